@@ -1,0 +1,1 @@
+"""From repeated views to a Mahalanobis metric."""

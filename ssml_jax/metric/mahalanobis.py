@@ -1,0 +1,63 @@
+"""A Mahalanobis metric, held as a factor (Wang, Section 3.1)."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from ssml_jax._numerics import as_floats, compiled, matmul, safe_divide, safe_sqrt, scatter
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Metric:
+    """The squared distance D_M(a, b) = (a - b)' M (a - b), with M = LL' and ||M||_F = 1.
+
+    Attributes:
+        factor: (d, K) L. A direction with no weight is a column of zeros.
+        eigenvalues: (K,) descending, of the matrix that chose the directions: R-hat, BB', their
+            whitened forms, or M itself for an optimised metric.
+    """
+
+    factor: Array
+    eigenvalues: Array
+
+    @property
+    def matrix(self) -> Array:
+        """M, (d, d)."""
+        return scatter(jnp.asarray(self.factor).T)
+
+    @property
+    def rank(self) -> Array:
+        """The number of directions with weight, or -1 if the metric is NaN."""
+        kept = (self.factor != 0).any(axis=-2).sum(axis=-1)
+        return jnp.where(jnp.isnan(self.factor).any(axis=(-2, -1)), -1, kept)
+
+    @compiled()
+    def transform(self, x: ArrayLike) -> Array:
+        """Map points (..., d) to xL (..., K), whose squared Euclidean distances are D_M."""
+        return matmul(*as_floats(self._checked("x", x), self.factor))
+
+    @compiled()
+    def distance(self, a: ArrayLike, b: ArrayLike) -> Array:
+        """D_M, a squared distance, between points (..., d) whose leading axes broadcast."""
+        a, b, _ = as_floats(self._checked("a", a), self._checked("b", b), self.factor)
+        a, b = jnp.broadcast_arrays(a, b)
+        return jnp.square(self.transform(a - b)).sum(axis=-1)
+
+    def _checked(self, name: str, x: ArrayLike) -> ArrayLike:
+        if jnp.shape(x)[-1:] != self.factor.shape[:1]:
+            raise ValueError(
+                f"{name} has shape {jnp.shape(x)}, but needs (..., {len(self.factor)})"
+            )
+        return x
+
+
+def normalised_metric(factor: Array, eigenvalues: Array) -> Metric:
+    """Scale L to ||LL'||_F = 1, and sign its columns alike on every backend."""
+    peaks = jnp.take_along_axis(factor, jnp.abs(factor).argmax(axis=0)[None], axis=0)
+    factor = safe_divide(factor * jnp.sign(peaks), jnp.abs(factor).max())
+    norm = safe_sqrt(jnp.square(scatter(factor)).sum())
+    return Metric(safe_divide(factor, safe_sqrt(norm)), eigenvalues)

@@ -1,0 +1,163 @@
+"""The sufficient statistics of the spectral estimator, and R-hat (Wang, Section 5.1)."""
+
+from dataclasses import dataclass
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from ssml_jax._numerics import (
+    all_finite,
+    as_float,
+    as_labels,
+    as_points,
+    centre,
+    check_count,
+    check_shape,
+    compiled,
+    matmul,
+    only_if,
+    safe_divide,
+    scatter,
+)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Moments:
+    """A one-way analysis of variance of m samples, of which sample i has n_i views.
+
+    Attributes:
+        num_samples: m, without empty samples. Like the other counts, it is a float.
+        total_views: N = sum n_i.
+        sum_squared_views: sum n_i^2.
+        mean: (d,) the mean of all views.
+        between: (d, d) SSB = sum n_i (mean_i - mean)(mean_i - mean)'.
+        within: (d, d) SSW = sum (x_ij - mean_i)(x_ij - mean_i)'.
+    """
+
+    num_samples: Array
+    total_views: Array
+    sum_squared_views: Array
+    mean: Array
+    between: Array
+    within: Array
+
+
+def balanced_moments(
+    m: ArrayLike, n: ArrayLike, mean: Array, between: Array, within: Array
+) -> Moments:
+    """The moments of m samples of n views each."""
+    m, n = jnp.asarray(m, mean.dtype), jnp.asarray(n, mean.dtype)
+    return Moments(m, m * n, m * n * n, mean, between, within)
+
+
+@compiled()
+def view_moments(views: ArrayLike) -> Moments:
+    """The `Moments` of samples with equal numbers of views (Wang, Section 5.1).
+
+    Args:
+        views: (m, n, d), with n >= 2.
+
+    >>> float(view_moments([[[0.0], [2.0]], [[4.0], [6.0]]]).between[0, 0])
+    16.0
+    """
+    views = as_float(views)
+    check_shape("views", views, "samples", "views", "features")
+    m, n, d = views.shape
+    if n < 2:
+        raise ValueError(
+            f"views has shape {views.shape}, but needs at least 2 views of each sample. "
+            "group_moments takes samples of one view."
+        )
+    origin = views[0, 0]
+    shifted = views - origin[None, None]
+    means = shifted.mean(axis=1)
+    centred, mean = centre(means)
+    within = scatter((shifted - means[:, None]).reshape(m * n, d))
+    return balanced_moments(m, n, origin + mean, n * scatter(centred), within)
+
+
+@compiled("num_groups")
+def group_moments(
+    x: ArrayLike, groups: ArrayLike, *, num_groups: int, where: ArrayLike | None = None
+) -> Moments:
+    """The `Moments` of samples with any numbers of views (Wang, Algorithm 1's input).
+
+    Args:
+        x: (N, d), one view a row.
+        groups: (N,) each row's sample, in 0, ..., num_groups - 1. Any other value gives NaN.
+        num_groups: An upper bound on m. Empty groups do not count.
+        where: (N,) booleans. Rows marked False are left out, whatever they hold.
+    """
+    x = as_points("x", x)
+    check_count("num_groups", num_groups)
+    groups = as_labels("groups", groups, len(x), num_groups)
+    used = jnp.ones(len(x), bool) if where is None else jnp.asarray(where, bool)
+    check_shape("where", used, len(x))
+
+    origin = jnp.where(used.any(), x[jnp.argmax(used)], 0)
+    shifted = jnp.where(used[:, None], x - origin[None], 0)
+    counts = jax.ops.segment_sum(used.astype(x.dtype), groups, num_groups)
+    means = safe_divide(jax.ops.segment_sum(shifted, groups, num_groups), counts[:, None])
+    mean = safe_divide(matmul(counts, means), counts.sum())
+    moments = Moments(
+        num_samples=(counts > 0).sum().astype(x.dtype),
+        total_views=counts.sum(),
+        sum_squared_views=jnp.square(counts).sum(),
+        mean=origin + mean,
+        between=scatter(jnp.sqrt(counts)[:, None] * (means - mean[None])),
+        within=scatter(jnp.where(used[:, None], shifted - means[groups], 0)),
+    )
+    return only_if(((groups >= 0) | ~used).all(), moments)
+
+
+@compiled()
+def merge_moments(a: Moments, b: Moments) -> Moments:
+    """The `Moments` of the union of two disjoint sets of samples.
+
+    Everything adds, and SSB gains (N_a N_b / N) (mean_b - mean_a)(mean_b - mean_a)'.
+    """
+    check_shape("b.mean", b.mean, len(a.mean))
+    total = a.total_views + b.total_views
+    share = safe_divide(b.total_views, total)
+    step = b.mean - a.mean
+    return Moments(
+        num_samples=a.num_samples + b.num_samples,
+        total_views=total,
+        sum_squared_views=a.sum_squared_views + b.sum_squared_views,
+        mean=a.mean + share * step,
+        between=a.between + b.between + a.total_views * share * jnp.outer(step, step),
+        within=a.within + b.within,
+    )
+
+
+def noise_covariance(moments: Moments) -> Array:
+    """S_w = SSW / (N - m), which is unbiased for the noise covariance."""
+    return moments.within / (moments.total_views - moments.num_samples)
+
+
+def total_variances(moments: Moments) -> Array:
+    """The variance of each feature over all views."""
+    return (jnp.diag(moments.between) + jnp.diag(moments.within)) / moments.total_views
+
+
+@compiled()
+def signal_covariance(moments: Moments) -> Array:
+    """R-hat, (d, d), which is unbiased for BB' under any noise (Wang, Section 5.1).
+
+        R-hat = (SSB / (m - 1) - SSW / (N - m)) / n0,    n0 = (N - sum n_i^2 / N) / (m - 1)
+
+    For equal n_i this is the paper's linear-time form, without its cancellation. It is NaN if
+    there are fewer than two samples or no sample has two views.
+
+    >>> float(signal_covariance(view_moments([[[0.0], [2.0]], [[4.0], [6.0]]]))[0, 0])
+    7.0
+    """
+    chex.assert_equal_shape([moments.between, moments.within])
+    m, total = moments.num_samples, moments.total_views
+    typical_views = (total - moments.sum_squared_views / total) / (m - 1)
+    r_hat = (moments.between / (m - 1) - noise_covariance(moments)) / typical_views
+    return only_if((m > 1) & (total > m) & all_finite(r_hat), r_hat)

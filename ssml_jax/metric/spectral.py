@@ -1,0 +1,133 @@
+"""The spectral metrics: Wang's Algorithm 1, its isotropic form, and a whitened form."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from ssml_jax._numerics import (
+    all_finite,
+    check_choice,
+    check_count,
+    compiled,
+    epsilon,
+    matmul,
+    only_if,
+    safe_divide,
+    safe_sqrt,
+)
+from ssml_jax.metric.mahalanobis import Metric, normalised_metric
+from ssml_jax.metric.moments import Moments, noise_covariance, signal_covariance, total_variances
+
+WEIGHTINGS = ("isotropic", "anisotropic", "whitened")
+DEFAULT_SHRINKAGE = 0.03
+
+
+@compiled("rank", "weighting")
+def spectral_metric(
+    moments: Moments,
+    *,
+    rank: int,
+    weighting: str = "isotropic",
+    shrinkage: ArrayLike = DEFAULT_SHRINKAGE,
+) -> Metric:
+    """Estimate the metric from the top eigenpairs (l_k, u_k) of R-hat (Wang, Algorithm 1).
+
+    M is proportional to sum_k w_k u_k u_k'. A direction whose eigenvalue is not positive beyond
+    rounding gets no weight, `Metric.rank` counts the others, and with none M is zero.
+
+    Args:
+        moments: Of d features.
+        rank: K, at most d.
+        weighting: "anisotropic" has w = l and estimates D*. "isotropic" has w = 1 and estimates
+            D** (Section 5.3). "whitened" is beyond the paper: it has w = l / (1 + l), for the
+            eigenpairs of R-hat against S = (1 - g) S_w + g tr(S_w) I / d, with u'Su = 1.
+        shrinkage: g, from 0 to 1. Only "whitened" uses it.
+
+    >>> from ssml_jax import view_moments
+    >>> views = [[[0.0, 1.0], [0.0, -1.0]], [[4.0, -1.0], [4.0, 1.0]]]
+    >>> float(spectral_metric(view_moments(views), rank=1).distance([0, 0], [3, 5]))
+    9.0
+    """
+    return metric_of_covariances(
+        signal_covariance(moments),
+        noise_covariance(moments),
+        total_variances(moments),
+        rank,
+        weighting,
+        shrinkage,
+    )
+
+
+def metric_of_covariances(
+    signal: Array,
+    noise: Array,
+    variances: Array,
+    rank: int,
+    weighting: str,
+    shrinkage: ArrayLike,
+    dim: int | None = None,
+) -> Metric:
+    """The spectral metric of a signal and a noise covariance.
+
+    `variances` are the features' and set the scale of rounding. `dim` is the number of features
+    if the covariances are in the coordinates of a subspace.
+    """
+    check_choice("weighting", weighting, WEIGHTINGS)
+    check_count("rank", rank, high=len(signal), of="the dimension")
+    valid = all_finite(signal, variances)
+    signal = jnp.where(valid, signal, 0)
+    if weighting == "whitened":
+        shrinkage = jnp.asarray(shrinkage, signal.dtype)
+        valid &= (shrinkage >= 0) & (shrinkage <= 1)
+        basis = whitener(noise, variances, shrinkage, dim or len(signal))
+        values, rotation = top_eigenpairs(matmul(matmul(basis.T, signal), basis), rank)
+        vectors = matmul(basis, rotation)
+    else:
+        values, vectors = top_eigenpairs(signal, rank)
+
+    rounding = _resolution(signal) * (jnp.abs(values[0]) + matmul(variances, jnp.square(vectors)))
+    kept = jnp.where(values > rounding, values, 0)
+    weights = {"anisotropic": kept, "isotropic": jnp.sign(kept), "whitened": kept / (1 + kept)}
+    return only_if(valid, normalised_metric(vectors * safe_sqrt(weights[weighting])[None], values))
+
+
+def whitener(noise: Array, variances: Array, shrinkage: ArrayLike, dim: int) -> Array:
+    """A matrix W with W'SW = I, for the shrunk noise covariance S.
+
+    Features are brought to one scale first, so that their units cost no precision. Noise below
+    the rounding level is raised to it.
+    """
+    identity = jnp.eye(len(noise), dtype=noise.dtype)
+    shrunk = (1 - shrinkage) * noise + shrinkage * jnp.trace(noise) / dim * identity
+    floor = _resolution(noise)
+    spread = safe_sqrt(jnp.maximum(jnp.diag(shrunk), floor * variances))
+    scale = safe_divide(1, spread)
+    values, vectors = top_eigenpairs(shrunk * scale[:, None] * scale[None], len(noise))
+    return scale[:, None] * vectors / jnp.sqrt(jnp.maximum(values, floor))[None]
+
+
+def _resolution(matrix: Array) -> float:
+    """The relative rounding error to expect in a scatter matrix's eigenvalues."""
+    return (8 + math.sqrt(len(matrix))) * epsilon(matrix)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def top_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
+    """The largest eigenvalues, descending, and their vectors. Others may repeat under `grad`."""
+    values, vectors = jnp.linalg.eigh(matrix)
+    return values[::-1][:count], vectors[:, ::-1][:, :count]
+
+
+@top_eigenpairs.defjvp
+def _top_eigenpairs_jvp(
+    count: int, primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    values, vectors = top_eigenpairs(primals[0], len(primals[0]))
+    top_values, top_vectors = values[:count], vectors[:, :count]
+    change = matmul(vectors.T, matmul((tangents[0] + tangents[0].T) / 2, top_vectors))
+    rotation = change * safe_divide(1, top_values[None] - values[:, None])
+    return (top_values, top_vectors), (jnp.diagonal(change), matmul(vectors, rotation))

@@ -1,0 +1,1 @@
+"""Sweeps over replicates and grids. Nothing here knows any statistical model."""

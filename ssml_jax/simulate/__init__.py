@@ -1,0 +1,1 @@
+"""Models to simulate from, and their true metrics."""

@@ -1,0 +1,97 @@
+"""Draw the estimator's sufficient statistics from their exact law, with no raw views."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from ssml_jax._numerics import check_shape, compiled, matmul, only_if, scatter
+from ssml_jax.metric.moments import Moments, balanced_moments
+from ssml_jax.simulate.model import FactorModel, class_loadings, colour_noise
+
+# In float32 jax.random.binomial is overdispersed at huge counts. Above this one, the rounded
+# normal differs from the binomial by less than float32 resolves.
+_NORMAL_LIMIT = 1e6
+
+
+@compiled()
+def sample_moments(
+    key: Array, model: FactorModel, *, num_samples: ArrayLike, num_views: ArrayLike
+) -> Moments:
+    """`Moments` with the law of `view_moments(sample_views(...))`, at a cost free of m and n.
+
+    With C = B(I - alpha alpha')B' + Sigma / n and m1 ~ Binomial(m, 1/2), independently:
+
+        SSW ~ Wishart(m (n - 1), Sigma)
+        SSB / n ~ Wishart(m - 2, C) + vv',    v ~ N(2 sqrt(m1 (m - m1) / m) B alpha, C)
+        mean ~ N((2 m1 / m - 1) B alpha, C / m)
+
+    Both counts are traced, so a grid of them compiles once. The moments are NaN unless they are
+    whole numbers with m >= 2 and n >= 1.
+    """
+    (dim, rank), dtype = model.loadings.shape, model.loadings.dtype
+    m, n = jnp.asarray(num_samples, dtype), jnp.asarray(num_views, dtype)
+    check_shape("num_samples", m)
+    check_shape("num_views", n)
+    valid = (m >= 2) & (n >= 1) & (m % 1 == 0) & (n % 1 == 0)
+    m, n = jnp.where(valid, m, 2), jnp.where(valid, n, 1)
+    normal_key, chi_key, count_key = jax.random.split(key, 3)
+
+    # C = F'F for a factor F of K + d rows, so no covariance is ever factorised. One normal matrix
+    # holds both Bartlett triangles, one on each side of its diagonal, and two spare rows.
+    size = rank + dim
+    normals = jax.random.normal(normal_key, (size + 2, size), dtype)
+    between_df = m - 2 - jnp.arange(size, dtype=dtype)
+    within_df = m * (n - 1) - jnp.arange(dim, dtype=dtype)
+    chi = jnp.sqrt(_chi_square(chi_key, jnp.maximum(jnp.concatenate([between_df, within_df]), 1)))
+    between = _bartlett(normals[:size], chi[:size], between_df)
+    within = _bartlett(normals[:dim, :dim].T, chi[size:], within_df)
+
+    white = jnp.concatenate([between, normals[size:]])
+    rows = matmul(white[:, :rank], class_loadings(model).T)
+    rows += colour_noise(model, white[:, rank:]) / jnp.sqrt(n)
+    contrast, mean = rows[size], rows[size + 1] / jnp.sqrt(m)
+    if model.shift is not None:
+        share = _fair_binomial(count_key, m) / m
+        contrast += 2 * jnp.sqrt(m * share * (1 - share)) * model.class_mean
+        mean += (2 * share - 1) * model.class_mean
+    between = n * (scatter(rows[:size]) + jnp.outer(contrast, contrast))
+    return only_if(
+        valid, balanced_moments(m, n, mean, between, scatter(colour_noise(model, within)))
+    )
+
+
+def _bartlett(normals: Array, chi: Array, df: Array) -> Array:
+    """Bartlett's triangle T, with T'T ~ Wishart(df[0], I). Rows past that many are zero."""
+    return jnp.where(df[:, None] > 0, jnp.triu(normals, 1) + jnp.diag(chi), 0)
+
+
+def _chi_square(key: Array, df: Array) -> Array:
+    """Chi-square draws for df >= 1, by Marsaglia and Tsang's method.
+
+    `jax.random.chisquare` draws one value at a time on a CPU, and in float32 its acceptance test
+    cancels at large df. Here all values are drawn together, and the test uses a series.
+    """
+    shape = df / 2 + 1 - 1 / 3  # Gamma(a) is Gamma(a + 1) U^(1/a).
+
+    def propose(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        attempt, draws = state
+        tiny = float(jnp.finfo(df.dtype).tiny)
+        uniform = jax.random.uniform(jax.random.fold_in(key, attempt), (3, len(df)), df.dtype, tiny)
+        t = jax.scipy.special.ndtri(uniform[0]) / jnp.sqrt(9 * shape)
+        series = t**4 * (-1 / 4 + t / 5 - t**2 / 6 + t**3 / 7)
+        remainder = jnp.where(jnp.abs(t) < 0.02, series, jnp.log1p(t) - t + t**2 / 2 - t**3 / 3)
+        accept = jnp.isnan(draws) & (t > -1) & (jnp.log(uniform[1]) < 3 * shape * remainder)
+        value = 2 * (shape + shape * t * (3 + t * (3 + t))) * uniform[2] ** (2 / df)
+        return attempt + 1, jnp.where(accept, jnp.maximum(value, 0), draws)
+
+    def unfinished(state: tuple[Array, Array]) -> Array:
+        return (jnp.isnan(state[1]) & jnp.isfinite(df)).any()
+
+    return jax.lax.while_loop(unfinished, propose, (jnp.int32(0), jnp.full_like(df, jnp.nan)))[1]
+
+
+def _fair_binomial(key: Array, count: Array) -> Array:
+    exact = jax.random.binomial(key, jnp.minimum(count, _NORMAL_LIMIT), 0.5, dtype=count.dtype)
+    limit = jnp.round((count + jnp.sqrt(count) * jax.random.normal(key, dtype=count.dtype)) / 2)
+    return jnp.where(count > _NORMAL_LIMIT, limit, exact)

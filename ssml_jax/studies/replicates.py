@@ -1,0 +1,162 @@
+"""The four studies of Wang's Section 6.1, one replicate each."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from ssml_jax._numerics import as_float, check_count, compiled, matmul, only_if
+from ssml_jax.metric.mahalanobis import Metric
+from ssml_jax.simulate.views import sample_labelled, sample_noise
+from ssml_jax.studies.design import PAPER, Design, distances
+from ssml_jax.tasks.energy import energy_test
+from ssml_jax.tasks.identification import identification_threshold, identify
+from ssml_jax.tasks.kmeans import kmeans, lloyd, misclustering_rate
+from ssml_jax.tasks.knn import knn_predict
+
+_RANK = 10
+
+
+def spread_over(length: ArrayLike, start: int, stop: int, rank: int = _RANK) -> Array:
+    """A (rank,) vector of this length, spread evenly over the entries `start` to `stop` - 1."""
+    entry = as_float(length) / math.sqrt(stop - start)
+    return jnp.zeros(rank, entry.dtype).at[start:stop].set(entry)
+
+
+def _under_each(
+    metrics: dict[str, Metric], task: Callable[..., Array], *points: Array
+) -> dict[str, Array]:
+    """task(*transformed points) for every metric, compiled once."""
+    stacked = jax.tree.map(lambda *x: jnp.stack(x), *metrics.values())
+    results = jax.lax.map(lambda metric: task(*map(metric.transform, points)), stacked)
+    return dict(zip(metrics, results, strict=True))
+
+
+def _rate(events: Array, valid: Array) -> Array:
+    return only_if(valid.all(), events.astype(jnp.float32).mean())
+
+
+@compiled("rank", "num_null_pairs", "design")
+def identification(
+    key: Array,
+    *,
+    separation: ArrayLike,
+    rank: int = _RANK,
+    lam: ArrayLike = 4.0,
+    level: ArrayLike = 0.05,
+    num_null_pairs: int = 499,
+    design: Design = PAPER,
+) -> dict[str, Array]:
+    """Table 3: 1 if a pair with |Z1 - Z2| = `separation` is told apart, and otherwise 0.
+
+    Z1 - Z2 lies evenly on the weaker half of the factors. Each replicate calibrates its own
+    thresholds on `num_null_pairs` pairs, so replicates are independent.
+    """
+    check_count("rank", rank)
+    model_key, fit_key, noise_key = jax.random.split(key, 3)
+    model = design.model(model_key, lam=lam, rank=rank)
+    # Only a pair's difference matters, and its noise is that of one view times sqrt(2).
+    noise = math.sqrt(2) * sample_noise(noise_key, model, num_null_pairs + 1)
+    shift = spread_over(jnp.asarray(separation, noise.dtype), rank // 2, rank, rank)
+    points = noise[1:], noise[0] + matmul(model.loadings, shift)
+
+    def rejects(null: Array, pair: Array) -> Array:
+        origin = jnp.zeros_like(pair)
+        threshold = identification_threshold(null, origin, level=level)
+        verdict = identify(pair, origin, threshold=threshold)
+        return _rate(verdict, verdict >= 0)
+
+    metrics = distances(fit_key, model, design)
+    return {"euclidean": rejects(*points), **_under_each(metrics, rejects, *points)}
+
+
+@compiled("num_samples", "num_permutations", "design")
+def two_sample(
+    key: Array,
+    *,
+    r: ArrayLike,
+    lam: ArrayLike = 1.0,
+    num_samples: int = 500,
+    level: ArrayLike = 0.05,
+    num_permutations: int = 199,
+    design: Design = PAPER,
+) -> dict[str, Array]:
+    """Figure 2: 1 if the energy test rejects, with |alpha| = `r` on factors 5 to 10."""
+    model_key, fit_key, data_key, test_key = jax.random.split(key, 4)
+    model = design.model(model_key, lam=lam, rank=_RANK, shift=spread_over(r, 4, 10))
+    x, y = sample_labelled(data_key, model, num_samples=num_samples)
+
+    def rejects(z: Array) -> Array:
+        pvalue = energy_test(test_key, z, y, num_permutations=num_permutations).pvalue
+        return _rate(pvalue <= jnp.asarray(level, z.dtype) * (1 + 1e-6), ~jnp.isnan(pvalue))
+
+    return {"euclidean": rejects(x), **_under_each(distances(fit_key, model, design), rejects, x)}
+
+
+@compiled("num_samples", "num_starts", "design")
+def clustering(
+    key: Array,
+    *,
+    r: ArrayLike,
+    lam: ArrayLike = 2.0,
+    num_samples: int = 500,
+    num_starts: int = 10,
+    design: Design = PAPER,
+) -> dict[str, Array]:
+    """Table 4: the mis-clustering rate, with |alpha| = `r` on factors 1 to 4.
+
+    `random_start/<distance>` is the best of `num_starts` runs from two random points, and
+    `perfect_start/<distance>` starts at the class means. A run has at most 100 iterations.
+    """
+    model_key, fit_key, data_key, start_key = jax.random.split(key, 4)
+    model = design.model(model_key, lam=lam, rank=_RANK, shift=spread_over(r, 0, 4))
+    x, y = sample_labelled(data_key, model, num_samples=num_samples)
+    points = x, jnp.stack([-model.class_mean, model.class_mean])
+
+    def errors(z: Array, means: Array) -> Array:
+        best = kmeans(
+            start_key, z, num_clusters=2, num_starts=num_starts, init="random", max_iterations=100
+        )
+        runs = best, lloyd(z, means, max_iterations=100)
+        return jnp.stack([misclustering_rate(run.labels, y, num_clusters=2) for run in runs])
+
+    metrics = distances(fit_key, model, design)
+    rates = {"euclidean": errors(*points), **_under_each(metrics, errors, *points)}
+    starts = enumerate(("random_start", "perfect_start"))
+    return {f"{start}/{name}": rate[i] for i, start in starts for name, rate in rates.items()}
+
+
+@compiled("num_samples", "num_queries", "design")
+def classification(
+    key: Array,
+    *,
+    r: ArrayLike,
+    num_samples: int = 2000,
+    lam: ArrayLike = 2.0,
+    num_queries: int = 500,
+    design: Design = PAPER,
+) -> dict[str, Array]:
+    """Figure 3: the test error of k-NN, with |alpha| = `r` on factors 6 to 10.
+
+    k = 2 ceil(s^(6 / (6 + p))), where p is d for `euclidean` and K for the others. That confounds
+    the distance with k, so `euclidean_matched` gives the Euclidean distance the others' k.
+    """
+    check_count("num_samples", num_samples)
+    model_key, fit_key, data_key, query_key = jax.random.split(key, 4)
+    model = design.model(model_key, lam=lam, rank=_RANK, shift=spread_over(r, 5, 10))
+    x, y = sample_labelled(data_key, model, num_samples=num_samples)
+    queries, truth = sample_labelled(query_key, model, num_samples=num_queries)
+
+    def error(z: Array, queries: Array, p: int = _RANK) -> Array:
+        k = 2 * math.ceil(num_samples ** (6 / (6 + p)))
+        labels = knn_predict(z, y, queries, num_neighbors=k, num_classes=2)
+        return _rate(labels != truth, labels >= 0)
+
+    return {
+        "euclidean": error(x, queries, design.dim),
+        "euclidean_matched": error(x, queries),
+        **_under_each(distances(fit_key, model, design), error, x, queries),
+    }

@@ -1,0 +1,60 @@
+"""Do two views come from different samples? (Wang, Section 4.1)."""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from ssml_jax._numerics import (
+    all_finite,
+    as_floats,
+    check_shape,
+    compiled,
+    epsilon,
+    only_if,
+)
+
+
+def _pair_distances(a: ArrayLike, b: ArrayLike) -> Array:
+    a, b = as_floats(a, b)
+    if a.ndim == 0 or a.shape[-1:] != b.shape[-1:]:
+        raise ValueError(f"a and b have shapes {a.shape} and {b.shape}, but need (..., d) both")
+    a, b = jnp.broadcast_arrays(a, b)
+    return jnp.square(a - b).sum(axis=-1)
+
+
+@compiled()
+def identification_threshold(a: ArrayLike, b: ArrayLike, *, level: ArrayLike = 0.05) -> Array:
+    """The cut-off T of `identify`, calibrated on N null pairs (Wang, Section 4.1).
+
+    T is the ceil((1 - level)(N + 1))-th smallest squared distance, so a fresh null pair exceeds it
+    with probability at most `level`. It is infinite if N < 1 / level - 1.
+
+    Args:
+        a: (N, d) one view of each of N samples.
+        b: (N, d) another view of the same samples.
+        level: The type I error, between 0 and 1.
+    """
+    distances = _pair_distances(a, b)
+    check_shape("the array of pairs", distances, "pairs")
+    level = jnp.asarray(level, distances.dtype)
+    above = jnp.floor(level * (len(distances) + 1) * (1 + 4 * epsilon(level))).astype(jnp.int32)
+    ranked = jnp.append(jnp.sort(distances), jnp.full(1, jnp.inf, distances.dtype))
+    threshold = ranked[jnp.maximum(len(distances) - above, 0)]
+    return only_if(all_finite(distances) & (level > 0) & (level < 1), threshold)
+
+
+@compiled()
+def identify(a: ArrayLike, b: ArrayLike, *, threshold: ArrayLike) -> Array:
+    """The test 1(|a - b|^2 > T) on pairs of points (..., d) (Wang, Section 4.1).
+
+    Returns:
+        (...) integers: 1 for different samples, 0 for the same, and -1 for a pair that is not
+        finite or a NaN threshold.
+
+    >>> identify([[0.0], [0.0]], [[1.0], [3.0]], threshold=4.0).tolist()
+    [0, 1]
+    """
+    distances = _pair_distances(a, b)
+    distances, threshold = jnp.broadcast_arrays(distances, jnp.asarray(threshold, distances.dtype))
+    valid = jnp.isfinite(distances) & ~jnp.isnan(threshold)
+    return only_if(valid, (distances > threshold).astype(jnp.int32))

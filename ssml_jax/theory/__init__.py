@@ -1,0 +1,29 @@
+"""What the theorems predict, as pure functions. docs/theory.md maps them to the papers."""
+
+from ssml_jax.theory.power import (
+    detection_radius,
+    energy_power,
+    identification_power,
+    samples_for_power,
+)
+from ssml_jax.theory.quadratic import chi_square_tail
+from ssml_jax.theory.rates import (
+    bayes_error,
+    centroid_error,
+    kmeans_rate,
+    kmeans_required_signal,
+    knn_rate,
+)
+
+__all__ = [
+    "bayes_error",
+    "centroid_error",
+    "chi_square_tail",
+    "detection_radius",
+    "energy_power",
+    "identification_power",
+    "kmeans_rate",
+    "kmeans_required_signal",
+    "knn_rate",
+    "samples_for_power",
+]

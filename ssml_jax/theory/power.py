@@ -1,0 +1,111 @@
+"""The power of the two tests, and what it takes to reach a power (Wang, Theorems 2 and 3).
+
+Every function takes a model and a metric. A metric of None is the Euclidean distance.
+"""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from ssml_jax._numerics import check_shape, compiled, epsilon, matmul, only_if
+from ssml_jax.metric.mahalanobis import Metric
+from ssml_jax.simulate.model import FactorModel
+from ssml_jax.theory.quadratic import bisect, noncentral_tail, upper_quantile
+
+
+def project(metric: Metric | None, mean: Array, covariance: Array) -> tuple[Array, Array]:
+    """A vector and a covariance in the coordinates in which the metric is Euclidean."""
+    if metric is None:
+        return mean, covariance
+    return metric.transform(mean), metric.transform(metric.transform(covariance).T)
+
+
+def _spectrum(metric: Metric | None, mean: Array, covariance: Array) -> tuple[Array, Array]:
+    """The weights and means of D_M(X, 0) as a sum of chi-squares, for X ~ N(mean, covariance)."""
+    mean, covariance = project(metric, mean, covariance)
+    values, vectors = jnp.linalg.eigh(covariance)
+    values = jnp.where(values <= len(values) * epsilon(values) * values[-1], 0, values)
+    return values, jnp.square(matmul(mean, vectors))
+
+
+def _power(weights: Array, means: Array, level: ArrayLike) -> Array:
+    return noncentral_tail(upper_quantile(jnp.asarray(level, means.dtype), weights), weights, means)
+
+
+def _gain_needed(weights: Array, means: Array, power: ArrayLike, level: ArrayLike) -> Array:
+    """The factor on `means` at which the test reaches `power`."""
+    power, level = jnp.asarray(power, means.dtype), jnp.asarray(level, means.dtype)
+    cutoff = upper_quantile(level, weights)
+    unit = weights.max() / means.sum()
+    span = jnp.full_like(cutoff, 20)
+    log_gain = bisect(
+        lambda u: noncentral_tail(cutoff, weights, unit * jnp.exp(u) * means) < power, -span, span
+    )
+    gain = jnp.where(means.sum() == 0, jnp.inf, unit * jnp.exp(log_gain))
+    return only_if((level < power) & (power < 1) & ~jnp.isnan(cutoff), gain)
+
+
+def _identification_law(
+    model: FactorModel, metric: Metric | None, name: str, difference: ArrayLike
+) -> tuple[Array, Array]:
+    difference = jnp.asarray(difference, model.loadings.dtype)
+    check_shape(name, difference, model.loadings.shape[1])
+    return _spectrum(metric, matmul(model.loadings, difference), 2 * model.noise_covariance)
+
+
+@compiled()
+def identification_power(
+    model: FactorModel, metric: Metric | None, *, difference: ArrayLike, level: ArrayLike = 0.05
+) -> Array:
+    """The exact power of `identify` at the exact null quantile (Wang, Theorem 2).
+
+    X1 - X2 ~ N(B difference, 2 Sigma), so D_M is a weighted sum of non-central chi-squares.
+    `difference` is Z1 - Z2, of shape (K,).
+    """
+    return _power(*_identification_law(model, metric, "difference", difference), level)
+
+
+@compiled()
+def detection_radius(
+    model: FactorModel,
+    metric: Metric | None,
+    *,
+    direction: ArrayLike | None = None,
+    power: ArrayLike = 0.95,
+    level: ArrayLike = 0.05,
+) -> Array:
+    """The |Z1 - Z2| at which `identification_power` reaches `power` (Wang, Theorem 2).
+
+    The paper's epsilon is level + 1 - power. `direction` is (K,). It defaults to the weakest
+    factor, which is the hardest for the three distances of the paper when Sigma = sigma^2 I.
+    """
+    if direction is None:
+        direction = jnp.arange(model.loadings.shape[1]) == jnp.argmin(model.eigenvalues)
+    direction = jnp.asarray(direction, model.loadings.dtype)
+    gain = _gain_needed(*_identification_law(model, metric, "direction", direction), power, level)
+    return jnp.sqrt(gain * jnp.square(direction).sum())
+
+
+@compiled()
+def energy_power(
+    model: FactorModel, metric: Metric | None, *, num_samples: ArrayLike, level: ArrayLike = 0.05
+) -> Array:
+    """The asymptotic power of `energy_test` at exponent 2, for equal classes (Wang, Theorem 3).
+
+    The difference of the class means is about N(mu, 4V / s), with mu = 2 B alpha and V the class
+    covariance, and E is twice its squared length less a constant.
+    """
+    weights, means = _spectrum(metric, model.class_mean, model.class_covariance)
+    return _power(weights, jnp.asarray(num_samples, means.dtype) * means, level)
+
+
+@compiled()
+def samples_for_power(
+    model: FactorModel, metric: Metric | None, *, power: ArrayLike = 0.8, level: ArrayLike = 0.05
+) -> Array:
+    """The least s, in both classes together, at which `energy_power` reaches `power`.
+
+    It is a whole float, and infinite if the metric sees no difference (Wang, Theorem 3).
+    """
+    weights, means = _spectrum(metric, model.class_mean, model.class_covariance)
+    return jnp.ceil(_gain_needed(weights, means, power, level))
