@@ -178,6 +178,15 @@ def squared_distances(a: Array, b: Array) -> Array:
     return jnp.square(a.T[:, :, None] - b.T[:, None, :]).sum(axis=0)
 
 
+def unstacked(routine: Callable[[Array], T], matrix: Array) -> T:
+    """A LAPACK routine that under `vmap` on a CPU takes its matrices in turn.
+
+    Two calls on stacks of matrices at once can deadlock jaxlib 0.10, and a stack gains nothing.
+    """
+    in_turn = jax.custom_batching.sequential_vmap(routine)
+    return jax.lax.platform_dependent(matrix, cpu=in_turn, default=routine)
+
+
 def psd_root(matrix: Array) -> Array:
     """The symmetric root of a covariance, which may be singular. NaN if it is no covariance."""
     values, vectors = jnp.linalg.eigh(matrix)

@@ -61,3 +61,9 @@ def normalised_metric(factor: Array, eigenvalues: Array) -> Metric:
     factor = safe_divide(factor * jnp.sign(peaks), jnp.abs(factor).max())
     norm = safe_sqrt(jnp.square(scatter(factor)).sum())
     return Metric(safe_divide(factor, safe_sqrt(norm)), eigenvalues)
+
+
+def equalised(metric: Metric) -> Metric:
+    """The isotropic form of a metric with orthogonal columns: equal weights on those it keeps."""
+    lengths = safe_sqrt(jnp.square(metric.factor).sum(axis=0))
+    return normalised_metric(safe_divide(metric.factor, lengths[None]), metric.eigenvalues)

@@ -18,6 +18,7 @@ from ssml_jax._numerics import (
     only_if,
     safe_divide,
     safe_sqrt,
+    unstacked,
 )
 from ssml_jax.metric.mahalanobis import Metric, normalised_metric
 from ssml_jax.metric.moments import Moments, noise_covariance, signal_covariance, total_variances
@@ -118,7 +119,7 @@ def _resolution(matrix: Array) -> float:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def top_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
     """The largest eigenvalues, descending, and their vectors. Others may repeat under `grad`."""
-    values, vectors = jnp.linalg.eigh(matrix)
+    values, vectors = unstacked(jnp.linalg.eigh, matrix)
     return values[::-1][:count], vectors[:, ::-1][:, :count]
 
 

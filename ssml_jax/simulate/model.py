@@ -17,11 +17,10 @@ from ssml_jax._numerics import (
     matmul,
     only_if,
     psd_root,
-    safe_divide,
     safe_sqrt,
     scatter,
 )
-from ssml_jax.metric.mahalanobis import Metric, normalised_metric
+from ssml_jax.metric.mahalanobis import Metric, equalised, normalised_metric
 from ssml_jax.metric.spectral import DEFAULT_SHRINKAGE, WEIGHTINGS, metric_of_covariances
 
 
@@ -141,7 +140,5 @@ def target_metric(
         variances = jnp.diag(signal + noise)
         return metric_of_covariances(signal, noise, variances, rank, weighting, shrinkage)
     order = jnp.argsort(model.eigenvalues, descending=True)
-    factor, eigenvalues = model.loadings[:, order], model.eigenvalues[order]
-    if weighting == "isotropic":
-        factor = safe_divide(factor, safe_sqrt(eigenvalues)[None])
-    return normalised_metric(factor, eigenvalues)
+    metric = normalised_metric(model.loadings[:, order], model.eigenvalues[order])
+    return equalised(metric) if weighting == "isotropic" else metric

@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ssml_jax._numerics import as_float, check_choice
-from ssml_jax.metric.mahalanobis import Metric
+from ssml_jax.metric.mahalanobis import Metric, equalised
 from ssml_jax.metric.moments import Moments
 from ssml_jax.metric.spectral import spectral_metric
 from ssml_jax.simulate.exact import sample_moments
@@ -64,8 +64,9 @@ def distances(key: Array, model: FactorModel, design: Design = PAPER) -> dict[st
     weightings = ("anisotropic", "isotropic")
     keys = jax.random.split(key, len(sizes))
 
-    def fit(moments: Moments) -> dict[str, Metric]:  # The compiler merges the two `eigh` calls.
-        return {w: spectral_metric(moments, rank=rank, weighting=w) for w in weightings}
+    def fit(moments: Moments) -> dict[str, Metric]:
+        metric = spectral_metric(moments, rank=rank, weighting="anisotropic")
+        return {"anisotropic": metric, "isotropic": equalised(metric)}
 
     if design.sampler == "exact":
         stacked = jax.lax.map(

@@ -1,0 +1,1 @@
+"""The papers' tables, figures and theorems, from the library's own functions."""

@@ -1,0 +1,85 @@
+"""The command line: `python -m experiments --help`."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+try:
+    import matplotlib
+    import typer
+except ModuleNotFoundError as error:
+    raise SystemExit(f'The experiments need {error.name}: run pip install ".[full]"') from error
+
+from experiments import figure1, figure2, figure3, figure4, table3, table4, table5
+from experiments.report import InputError, Run
+
+app = typer.Typer(
+    help="Reproduce and check the two papers.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="The random seed.")]
+Replicates = Annotated[
+    int | None, typer.Option(min=2, help="Replicates at each point. Each experiment has a default.")
+]
+Out = Annotated[Path, typer.Option(file_okay=False, help="The folder for tables and pictures.")]
+RESULTS = Path("results")
+
+
+def add(name: str, experiment: Callable[[Run], object]) -> None:
+    """Add a command that takes the three common options."""
+
+    @app.command(name, help=experiment.__doc__)
+    def command(seed: Seed = 0, replicates: Replicates = None, out: Out = RESULTS) -> None:
+        experiment(Run(seed, replicates, out))
+
+
+def paper(run: Run) -> None:
+    """Every table and figure of Wang's paper that needs no download."""
+    for module in (table3, figure2, table4, figure3, figure1, figure4):
+        module.main(run)
+
+
+add("paper", paper)
+add("table3", table3.main)
+add("figure2", figure2.main)
+add("table4", table4.main)
+add("figure3", figure3.main)
+add("figure1", figure1.main)
+
+
+@app.command("figure4", help=figure4.main.__doc__)
+def figure4_command(
+    seed: Seed = 0,
+    replicates: Replicates = None,
+    out: Out = RESULTS,
+    data_dir: Annotated[
+        Path | None, typer.Option(help="A folder of IDX files. By default, scikit-learn's digits.")
+    ] = None,
+) -> None:
+    figure4.main(Run(seed, replicates, out), data_dir)
+
+
+@app.command("table5", help=table5.main.__doc__)
+def table5_command(
+    seed: Seed = 0,
+    replicates: Replicates = None,
+    out: Out = RESULTS,
+    data_dir: Annotated[
+        list[Path] | None,
+        typer.Option(
+            help="A folder of the four IDX files; repeatable. By default, fetch both sets."
+        ),
+    ] = None,
+) -> None:
+    table5.main(Run(seed, replicates, out), data_dir or ())
+
+
+if __name__ == "__main__":
+    matplotlib.use("agg")
+    try:
+        app()
+    except (InputError, OSError) as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,42 @@
+"""Assertions and data that several test modules use."""
+
+import jax
+import numpy as np
+
+KEY = jax.random.key(0)
+
+
+def assert_mean(draws, expected, standard_errors=4.0):
+    """The mean over the first axis is within so many standard errors of `expected`."""
+    draws = np.asarray(draws, float)
+    error = draws.std(axis=0, ddof=1) / np.sqrt(len(draws))
+    np.testing.assert_array_less(np.abs(draws.mean(axis=0) - expected), standard_errors * error)
+
+
+def assert_rate(events, expected, standard_errors=4.0):
+    """The share of true events is within so many binomial standard errors of `expected`."""
+    error = np.sqrt(expected * (1 - expected) / len(events))
+    assert abs(np.mean(events) - expected) <= standard_errors * error
+
+
+def assert_trees_close(a, b, tol=1e-4):
+    for x, y in zip(jax.tree.leaves(a), jax.tree.leaves(b), strict=True):
+        np.testing.assert_allclose(np.asarray(x, float), np.asarray(y, float), rtol=tol, atol=tol)
+
+
+def keys(count, seed=0):
+    return jax.random.split(jax.random.key(seed), count)
+
+
+def make_views(seed=0, m=40, n=3, d=5, rank=2):
+    rng = np.random.default_rng(seed)
+    signal = 2 * rng.normal(size=(m, 1, rank)) @ rng.normal(size=(rank, d))
+    return (signal + rng.normal(size=(m, n, d))).astype(np.float32)
+
+
+def blobs(seed, size, clusters=3, dim=2, separation=4.0):
+    """Unit Gaussians whose centres are all `separation` apart if dim >= clusters."""
+    rng = np.random.default_rng(seed)
+    labels = np.arange(size) % clusters
+    centres = np.eye(clusters, dim) * separation / np.sqrt(2)
+    return (centres[labels] + rng.normal(size=(size, dim))).astype(np.float32), labels

@@ -1,0 +1,127 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import ssml_jax as sj
+from ssml_jax.montecarlo import executable
+from tests.helpers import KEY
+
+GRID = {"scale": [1.0, 2.0, 3.0], "offset": [0.0, 10.0]}
+
+
+def draw(key, scale, offset):
+    x = scale * jax.random.normal(key, (2,)) + offset
+    return {"x": x, "positive": x[0] > 0}
+
+
+def loop(count):
+    noise = np.stack([jax.random.normal(jax.random.fold_in(KEY, i), (2,)) for i in range(count)])
+    return np.array([[s * noise + o for o in GRID["offset"]] for s in GRID["scale"]])
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"batch_size": 3}, {"vectorize_grid": False}, {"static": ["scale"]}]
+)
+def test_matches_a_loop(options):
+    result = sj.sweep(draw, KEY, num_replicates=7, grid=GRID, **options)
+    np.testing.assert_allclose(result.values["x"], loop(7), rtol=1e-5)
+    assert result.values["positive"].dtype == bool
+
+
+@pytest.mark.parametrize("batch_size", [None, 3])
+def test_pure_form_matches_a_loop_under_jit(batch_size):
+    run = jax.jit(
+        lambda k: sj.pure_sweep(draw, k, num_replicates=7, grid=GRID, batch_size=batch_size)
+    )
+    np.testing.assert_allclose(run(KEY)["x"], loop(7), rtol=1e-5)
+
+
+def test_a_grid_of_numbers_is_traced_once_and_compiled_once(monkeypatch):
+    monkeypatch.setattr(executable, "_compiled", {})
+    traces = []
+
+    def fn(key, m, r):
+        traces.append(m)
+        return {"x": r * jax.random.randint(key, (), 0, m).astype(float)}
+
+    sj.sweep(fn, KEY, num_replicates=10, grid={"m": [5, 50], "r": [0.1, 0.2]}, batch_size=3)
+    assert len(traces) == 1
+    sj.sweep(
+        fn, jax.random.key(1), num_replicates=20, grid={"m": [6, 7], "r": [1.0, 2.0]}, batch_size=3
+    )
+    assert len(executable._compiled) == 1
+
+
+def test_a_changed_closure_is_never_stale():
+    settings = {"shift": 0.0, "table": jnp.zeros(2)}
+
+    def fn(key):
+        return {"x": settings["table"] + settings["shift"]}
+
+    for shift, table in [(0.0, 0.0), (1.0, 0.0), (1.0, 5.0)]:
+        settings.update(shift=shift, table=jnp.full(2, table))
+        assert (sj.sweep(fn, KEY, num_replicates=2).values["x"] == shift + table).all()
+
+
+def test_sizes_strings_and_vectors_can_be_swept():
+    seen = set()
+
+    def fn(key, n, count, kind, vector):
+        total = jnp.ones(n).sum() * vector.sum() + count.astype(float)
+        seen.add((n, kind))
+        return {"x": total if kind == "plus" else -total}
+
+    grid = {
+        "count": [0, 100],
+        "n": [2, 3],
+        "kind": ["plus", "minus"],
+        "vector": [[1.0, 0], [1.0, 1]],
+    }
+    values = sj.sweep(fn, KEY, num_replicates=1, grid=grid).values["x"]
+    assert len(seen) == 4
+    assert values.shape == (2, 2, 2, 2, 1)
+    assert (values[1, 1, 1, 1, 0], values[0, 0, 0, 0, 0]) == (-106, 2)
+
+
+def test_frame_has_means_and_standard_errors():
+    frame = sj.sweep(draw, KEY, num_replicates=7, grid=GRID).to_frame()
+    row = frame.query("scale == 2 and offset == 10 and output == 'x' and `index` == 1").squeeze()
+    draws = loop(7)[1, 1, :, 1]
+    assert len(frame) == 6 * 3
+    assert row["mean"] == pytest.approx(draws.mean(), rel=1e-5)
+    assert row.standard_error == pytest.approx(draws.std(ddof=1) / np.sqrt(7), rel=1e-4)
+
+
+def test_the_batch_shrinks_to_fit_the_memory(monkeypatch):
+    monkeypatch.setattr(executable, "_compiled", {})
+    monkeypatch.setattr(executable, "device_memory", lambda device: 16)
+    result = sj.sweep(draw, KEY, num_replicates=7, grid=GRID)
+    assert list(executable._compiled)[-1][2] == executable.Batch(1, (1, 1))
+    np.testing.assert_allclose(result.values["x"], loop(7), rtol=1e-5)
+
+
+@pytest.mark.parametrize("grid", [{"shift": [0.0]}, {"shift": [0.0, 1.0, 2.0, 3.0]}])
+def test_many_eigendecompositions_finish(grid):
+    def fn(key, shift):
+        x = jax.random.normal(key, (100, 100)) + shift
+        return {"gap": jnp.linalg.eigvalsh(x @ x.T).sum() / jnp.square(x).sum() - 1}
+
+    assert np.abs(sj.sweep(fn, KEY, num_replicates=128, grid=grid).values["gap"]).max() < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("fn", "options", "message"),
+    [
+        (lambda key: 1.0, {}, "dict of arrays"),
+        (lambda key: {"x": {"y": 1.0}}, {}, "'x' is dict"),
+        (lambda key, n: {"x": jnp.ones(n)}, {"grid": {"n": [1, 2]}}, "same names and shapes"),
+        (draw, {"grid": {"scale": []}}, "empty"),
+        (draw, {"grid": {"scale": 1.0}}, "list of values"),
+        (draw, {"grid": GRID, "static": ["n"]}, "static names"),
+        (draw, {"grid": GRID, "batch_size": 0}, "batch_size is 0"),
+    ],
+)
+def test_bad_arguments_are_named(fn, options, message):
+    with pytest.raises(ValueError, match=message):
+        sj.sweep(fn, KEY, num_replicates=2, **options)

@@ -1,0 +1,113 @@
+import itertools
+
+import dcor
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+
+import ssml_jax as sj
+from tests.helpers import KEY, assert_rate, blobs, keys
+
+both = pytest.mark.parametrize("exponent", [1, 2])
+
+
+def definition(z, y, exponent):
+    d, a, b = cdist(z, z) ** exponent, y == 1, y == 0
+    within = sum(d[g][:, g].sum() / (g.sum() * (g.sum() - 1)) for g in (a, b))
+    return 2 * d[a][:, b].mean() - within
+
+
+@both
+@pytest.mark.filterwarnings("ignore:The energy distance is not guaranteed")
+def test_matches_dcor(exponent, x64):
+    z = blobs(0, 1301, dim=3, separation=1)[0].astype(float)
+    y = np.arange(1301) % 3 == 0
+    expected = dcor.energy_distance(z[y], z[~y], exponent=exponent, estimation_stat="u_statistic")
+    assert sj.energy_statistic(z, y, exponent=exponent) == pytest.approx(expected, rel=1e-9)
+
+
+def test_known_values():
+    pixels = np.array([[0, 0], [10, 0], [200, 0], [250, 0]], np.uint8)
+    assert sj.energy_statistic(pixels, [0, 0, 1, 1], exponent=1) == pytest.approx(380)
+    assert sj.energy_statistic([0, 2, 5, 6, 10], [0, 0, 1, 1, 1], exponent=1) == pytest.approx(
+        20 / 3
+    )
+
+
+@both
+@given(seed=st.integers(0, 1000))
+def test_order_offset_and_swapped_labels_change_nothing(exponent, seed):
+    z, y = blobs(seed, 20, 2)
+    z, order = np.round(z * 256) / 256, np.random.default_rng(seed).permutation(20)
+    moved = sj.energy_statistic(z[order] + 1e4, 1 - y[order], exponent=exponent)
+    assert moved == pytest.approx(definition(z, y, exponent), rel=1e-4)
+
+
+@both
+def test_pvalue_matches_full_enumeration_with_many_ties(exponent):
+    z = np.array([0, 0, 1, 0, 1, 1, 2, 1, 2])[:, None] * 0.1
+    y = np.array([0, 0, 0, 0, 1, 1, 1, 1, 1])
+    labellings = [np.isin(range(9), c).astype(int) for c in itertools.combinations(range(9), 5)]
+    exact = np.mean(
+        [definition(z, p, exponent) >= definition(z, y, exponent) - 1e-12 for p in labellings]
+    )
+    pvalue = sj.energy_test(KEY, z, y, exponent=exponent, num_permutations=19_999).pvalue
+    assert abs(pvalue - exact) < 4 * np.sqrt(exact * (1 - exact) / 19_999)
+
+
+@both
+def test_ties_and_the_smallest_pvalue(exponent):
+    y = np.arange(10) // 5
+    assert sj.energy_test(KEY, np.full((10, 2), 0.3), y, exponent=exponent).pvalue == 1
+    z = np.float32([0.1, 0.2, 0.3, 9.1, 9.2, 9.3])
+    pvalue = sj.energy_test(KEY, z, np.arange(6) // 3, exponent=exponent).pvalue
+    assert abs(pvalue - 0.1) < 4 * np.sqrt(0.09 / 999)
+    far = sj.energy_test(KEY, *blobs(0, 60, 2, separation=20), exponent=exponent)
+    assert far.pvalue == pytest.approx(0.001)
+
+
+def test_permutations_in_several_chunks():
+    z, y = blobs(0, 20_000, 2, separation=0)
+    gap = z[y == 1].mean(axis=0) - z[y == 0].mean(axis=0)
+    exact = np.exp(-5000 * gap @ np.linalg.solve(np.cov(z.T), gap) / 2)
+    assert abs(sj.energy_test(KEY, z, y).pvalue - exact) < 4 * np.sqrt(0.25 / 999)
+
+
+@both
+def test_size_under_the_null(exponent):
+    def pvalue(key):
+        data, test = jax.random.split(key)
+        z, y = jax.random.normal(data, (15, 2)), np.arange(15) < 6
+        return sj.energy_test(test, z, y, exponent=exponent, num_permutations=39).pvalue
+
+    assert_rate(np.asarray(jax.vmap(pvalue)(keys(4000))) < 0.051, 0.05)
+
+
+@both
+@pytest.mark.parametrize(
+    ("value", "y"),
+    [
+        (np.nan, [0, 0, 0, 1, 1, 1]),
+        (np.inf, [0, 0, 0, 1, 1, 1]),
+        (1.0, [0, 1, 1, 1, 1, 1]),
+        (1.0, [0, 0, -1, 1, 1, 1]),
+        (1.0, [0, 0, 0.5, 1, 1, 1]),
+    ],
+)
+def test_bad_values_give_nan(exponent, value, y):
+    z = np.array([value, 0, 2, 5, 6, 9])
+    result = sj.energy_test(KEY, z, y, exponent=exponent)
+    assert np.isnan(
+        [result.statistic, result.pvalue, sj.energy_statistic(z, y, exponent=exponent)]
+    ).all()
+
+
+@both
+def test_gradient_at_a_repeated_row_is_finite(exponent):
+    z = np.float32([[0, 0], [0, 0], [1, 2], [3, 1]])
+    gradient = jax.grad(lambda z: sj.energy_statistic(z, [0, 0, 1, 1], exponent=exponent))(z)
+    assert np.isfinite(gradient).all()
+    assert gradient.any()

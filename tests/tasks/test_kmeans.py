@@ -1,0 +1,91 @@
+import itertools
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+from sklearn.cluster import KMeans
+
+import ssml_jax as sj
+from tests.helpers import KEY, assert_rate, blobs, keys
+
+
+@pytest.mark.parametrize(("clusters", "far"), [(1, 0), (2, 0), (7, 0), (3, 100)])
+def test_lloyd_matches_scikit_learn(clusters, far, x64):
+    z = blobs(clusters, 200, dim=4)[0].astype(float)
+    start = z[:clusters].copy()
+    start[-1] += far
+    expected = KMeans(clusters, init=start, n_init=1, tol=0).fit(z)
+    result = sj.lloyd(z, start)
+    assert result.converged
+    np.testing.assert_array_equal(result.labels, expected.labels_)
+    np.testing.assert_allclose(result.centroids, expected.cluster_centers_, atol=1e-10)
+    assert result.inertia == pytest.approx(expected.inertia_)
+
+
+@pytest.mark.parametrize("init", ["k-means++", "random"])
+def test_restarts_reach_scikit_learns_inertia(init):
+    z, _ = blobs(0, 200, 5, 5, separation=8)
+    result = sj.kmeans(KEY, z, num_clusters=5, num_starts=30, init=init)
+    assert result.inertia == pytest.approx(
+        KMeans(5, n_init=30, random_state=0).fit(z).inertia_, 1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("init", "chance"), [("random", 1 / 3), ("k-means++", (1 / 10 + 1 / 5) / 3)]
+)
+def test_starts_are_drawn_with_the_stated_chances(init, chance):
+    def start(key):
+        options = {"num_clusters": 2, "num_starts": 1, "max_iterations": 0}
+        return sj.kmeans(key, [0, 1, 3], init=init, **options).centroids.sum()
+
+    assert_rate(np.isclose(jax.vmap(start)(keys(5000)), 1), chance)
+
+
+@given(st.integers(0, 1000), st.sampled_from([(1, 1e4), (1e-6, 0), (1e6, 0)]))
+def test_offset_and_scale_change_no_label(seed, change):
+    z = np.round(blobs(seed, 60)[0] * 256) / 256
+    moved = np.float32(change[0]) * z + np.float32(change[1])
+    np.testing.assert_array_equal(sj.lloyd(moved, moved[:3]).labels, sj.lloyd(z, z[:3]).labels)
+
+
+def test_stopping_early_returns_a_consistent_result():
+    z, _ = blobs(1, 200, separation=2)
+    result = sj.lloyd(z, z[:3], max_iterations=1)
+    distances = cdist(z, result.centroids, "sqeuclidean")
+    assert not result.converged
+    assert result.num_iterations == 1
+    np.testing.assert_array_equal(result.labels, distances.argmin(axis=1))
+    assert result.inertia == pytest.approx(distances.min(axis=1).sum(), rel=1e-5)
+
+
+@pytest.mark.parametrize("init", ["k-means++", "random"])
+def test_more_clusters_than_distinct_points(init):
+    result = sj.kmeans(
+        KEY, np.repeat([[0.1, 0], [1.3, 0], [0, 5.7]], 6, 0), num_clusters=5, init=init
+    )
+    assert np.isfinite(result.centroids).all()
+    assert result.inertia < 1e-9
+    assert result.converged
+
+
+def test_bad_input():
+    z, _ = blobs(0, 4)
+    with pytest.raises(ValueError, match="num_clusters is 5.*4"):
+        sj.kmeans(KEY, z, num_clusters=5)
+    z[0, 0] = np.nan
+    result = sj.kmeans(KEY, z, num_clusters=2)
+    assert (result.labels == -1).all()
+    assert np.isnan(result.inertia)
+    assert not result.converged
+    assert np.isnan(sj.misclustering_rate([0, 1, -1], [0, 1, 1], num_clusters=2))
+
+
+@given(st.integers(0, 1000), st.sampled_from([1, 2, 4]))
+def test_misclustering_rate_is_the_best_over_all_relabellings(seed, count):
+    labels, truth = np.random.default_rng(seed).integers(count, size=(2, 30))
+    best = min(np.mean(np.array(p)[labels] != truth) for p in itertools.permutations(range(count)))
+    assert sj.misclustering_rate(labels, truth, num_clusters=count) == pytest.approx(best)

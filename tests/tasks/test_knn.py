@@ -1,0 +1,62 @@
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+from sklearn.neighbors import KNeighborsClassifier
+
+import ssml_jax as sj
+from tests.helpers import blobs
+
+
+def brute_force(z, y, queries, k):
+    nearest = np.argsort(cdist(queries, z, "sqeuclidean"), axis=1, kind="stable")[:, :k]
+    return [np.bincount(votes).argmax() for votes in y[nearest]]
+
+
+@pytest.mark.parametrize(("rows", "k"), [(3001, 1), (3001, 30), (50, 4), (7, 7)])
+def test_matches_scikit_learn(rows, k):
+    z, y = blobs(0, rows, 4, 5, separation=2)
+    queries, _ = blobs(1, 401, 4, 5, separation=2)
+    expected = KNeighborsClassifier(k).fit(z.astype(float), y).predict(queries)
+    np.testing.assert_array_equal(
+        sj.knn_predict(z, y, queries, num_neighbors=k, num_classes=4), expected
+    )
+
+
+@given(st.integers(0, 1000))
+def test_ties_go_to_the_earlier_row_alone_or_in_a_batch(seed):
+    rng = np.random.default_rng(seed)
+    z, queries, y = (
+        rng.integers(4, size=(2000, 3)),
+        rng.integers(4, size=(301, 3)),
+        rng.integers(3, size=2000),
+    )
+    expected = brute_force(z, y, queries, 5)
+    options = {"num_neighbors": 5, "num_classes": 3}
+    np.testing.assert_array_equal(sj.knn_predict(z, y, queries, **options), expected)
+    assert sj.knn_predict(z, y, queries[-1:], **options)[0] == expected[-1]
+
+
+@pytest.mark.parametrize("offsets", [(1e4, 1e4), (-1e4, 1e4)])
+def test_exact_far_from_the_origin_and_far_from_the_mean(offsets):
+    z, y = blobs(0, 2600, 3, 3, separation=1)
+    z += np.float32(offsets)[np.arange(2600) % 2, None]
+    labels = sj.knn_predict(z[100:], y[100:], z[:100], num_neighbors=3, num_classes=3)
+    np.testing.assert_array_equal(labels, brute_force(z[100:], y[100:], z[:100], 3))
+
+
+def test_bad_input():
+    options = {"num_neighbors": 1, "num_classes": 2}
+    assert sj.knn_predict([0, 5], [0, 1], [np.nan, 4], **options).tolist() == [-1, 1]
+    assert sj.knn_predict([0, np.inf], [0, 1], [1], **options).tolist() == [-1]
+    assert sj.knn_predict([0, 5], [-1, 1], [4], **options).tolist() == [-1]
+    with pytest.raises(ValueError, match="num_neighbors is 3.*2"):
+        sj.knn_predict([0, 5], [0, 1], [4], num_neighbors=3, num_classes=2)
+
+
+def test_memory_does_not_grow_with_queries_times_rows():
+    z, y = jax.ShapeDtypeStruct((50_000, 4), np.float32), jax.ShapeDtypeStruct((50_000,), np.int32)
+    predict = jax.jit(lambda *args: sj.knn_predict(*args, num_neighbors=5, num_classes=2))
+    assert predict.lower(z, y, z).compile().memory_analysis().temp_size_in_bytes < 1e8
