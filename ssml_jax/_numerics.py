@@ -183,7 +183,7 @@ def unstacked(routine: Callable[[Array], T], matrix: Array) -> T:
 
     Two calls on stacks of matrices at once can deadlock jaxlib 0.10, and a stack gains nothing.
     """
-    in_turn = jax.custom_batching.sequential_vmap(routine)
+    in_turn = jax.custom_batching.sequential_vmap(lambda x: routine(x))
     return jax.lax.platform_dependent(matrix, cpu=in_turn, default=routine)
 
 

@@ -84,7 +84,7 @@ def metric_of_covariances(
     if weighting == "whitened":
         shrinkage = jnp.asarray(shrinkage, signal.dtype)
         valid &= (shrinkage >= 0) & (shrinkage <= 1)
-        basis = whitener(noise, variances, shrinkage, dim or len(signal))
+        basis = whitener(signal, noise, variances, shrinkage, dim or len(signal))
         values, rotation = top_eigenpairs(matmul(matmul(basis.T, signal), basis), rank)
         vectors = matmul(basis, rotation)
     else:
@@ -96,11 +96,13 @@ def metric_of_covariances(
     return only_if(valid, normalised_metric(vectors * safe_sqrt(weights[weighting])[None], values))
 
 
-def whitener(noise: Array, variances: Array, shrinkage: ArrayLike, dim: int) -> Array:
+def whitener(
+    signal: Array, noise: Array, variances: Array, shrinkage: ArrayLike, dim: int
+) -> Array:
     """A matrix W with W'SW = I, for the shrunk noise covariance S.
 
     Features are brought to one scale first, so that their units cost no precision. Noise below
-    the rounding level is raised to it.
+    the rounding level is raised to it, and a direction in which nothing varies gets no weight.
     """
     identity = jnp.eye(len(noise), dtype=noise.dtype)
     shrunk = (1 - shrinkage) * noise + shrinkage * jnp.trace(noise) / dim * identity
@@ -108,7 +110,19 @@ def whitener(noise: Array, variances: Array, shrinkage: ArrayLike, dim: int) -> 
     spread = safe_sqrt(jnp.maximum(jnp.diag(shrunk), floor * variances))
     scale = safe_divide(1, spread)
     values, vectors = top_eigenpairs(shrunk * scale[:, None] * scale[None], len(noise))
-    return scale[:, None] * vectors / jnp.sqrt(jnp.maximum(values, floor))[None]
+    basis = scale[:, None] * vectors / jnp.sqrt(jnp.maximum(values, floor))[None]
+    total = jax.lax.stop_gradient(signal + noise)
+    return jax.lax.cond(values[-1] < floor, lambda: _within_range(basis, total), lambda: basis)
+
+
+def _within_range(columns: Array, covariance: Array) -> Array:
+    """The columns less their parts along the null directions of the covariance."""
+    scale, floor = safe_divide(1, safe_sqrt(jnp.diag(covariance))), _resolution(covariance)
+    correlation = covariance * scale[:, None] * scale[None] + jnp.diag(jnp.where(scale == 0, 1, 0))
+    values, vectors = unstacked(jnp.linalg.eigh, correlation)
+    vectors = scale[:, None] * jnp.where(jnp.abs(vectors) > floor, vectors, 0)
+    null = jnp.where((values < floor * values[-1])[None], unstacked(jnp.linalg.qr, vectors)[0], 0)
+    return columns - matmul(null, matmul(null.T, columns))
 
 
 def _resolution(matrix: Array) -> float:

@@ -109,7 +109,7 @@ def test_gradient_matches_differences_when_unused_eigenvalues_repeat(weighting, 
 
     gradient = jax.grad(value)(views)
     expected = (value(views + 1e-6 * step) - value(views - 1e-6 * step)) / 2e-6
-    assert (gradient * step).sum() == pytest.approx(expected, rel=1e-5)
+    assert (gradient * step).sum() == pytest.approx(float(expected), rel=1e-5)
 
 
 def test_gradient_of_a_distance_at_a_repeated_row_is_zero():

@@ -1,0 +1,69 @@
+"""Each workload beside its peers, in one run. docs/performance.md gives the method."""
+
+import functools
+import importlib
+import importlib.metadata
+import multiprocessing
+import platform
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+
+import jax
+import pandas as pd
+
+from experiments.benchmarks.harness import Workload, measure
+from experiments.report import InputError, Run, panels
+from ssml_jax.montecarlo.executable import cpu_cores
+
+# The module, the function that builds the workload, and its arguments. Some peers import slowly.
+WORKLOADS: dict[str, tuple] = {
+    "estimator": ("sweeps", "estimator", "exact"),
+    "estimator_raw": ("sweeps", "estimator", "raw"),
+}
+PACKAGES = ("jax", "numpy", "scikit-learn", "dcor", "faiss-cpu", "cvxpy", "scs")
+
+
+def build(name: str) -> Workload:
+    """The workload of this name."""
+    module, function, *arguments = WORKLOADS[name]
+    return getattr(importlib.import_module(f"{__name__}.{module}"), function)(*arguments)
+
+
+def setting() -> str:
+    """The hardware and the versions."""
+    installed = {d.name.replace("_", "-"): d.version for d in importlib.metadata.distributions()}
+    if missing := [name for name in PACKAGES if name not in installed]:
+        raise InputError(f'The benchmark needs {missing}: run pip install ".[benchmark]"')
+    versions = ", ".join(f"{name} {installed[name]}" for name in PACKAGES)
+    machine = f"{platform.machine()}, {cpu_cores()} cores, JAX on {jax.devices()[0].device_kind}"
+    return f"{machine}\nPython {platform.python_version()}, {versions}"
+
+
+def main(run: Run, names: Sequence[str] = ()) -> pd.DataFrame:
+    """Time each workload beside its peers, and at ten times its size."""
+    if unknown := set(names) - set(WORKLOADS):
+        raise InputError(f"There are no workloads {sorted(unknown)}. Choose from {[*WORKLOADS]}.")
+    rows = []
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
+        machine = pool.submit(setting).result()  # This process leaves the accelerator free.
+        print(machine)
+        for name in names or WORKLOADS:
+            found = pool.submit(measure, functools.partial(build, name)).result()
+            print(f"{name}: " + ", ".join(f"{r['ratio']:.3g}x {r['peer']}" for r in found))
+            rows += found
+    frame = pd.DataFrame(rows)
+    print(frame.to_string(index=False, float_format="{:.4g}".format, na_rep=""))
+
+    figure, (ax,) = panels("The peer's time over ours, warm")
+    figure.set_size_inches(9.5, 1.8 + 0.3 * len(frame))
+    labels = frame.work + ": " + frame.peer
+    colours = ["C0" if ratio >= 1 else "C3" for ratio in frame.ratio]
+    bars = ax.barh(labels, frame.ratio - 1, left=1, color=colours)
+    ax.bar_label(bars, [f"{ratio:.3g}x" for ratio in frame.ratio], padding=3)
+    ax.axvline(1, color="k", lw=0.8)
+    ax.set(xscale="log", xlim=(0.3, 3 * frame.ratio.max()))
+    ax.invert_yaxis()
+    figure.supxlabel(machine, fontsize="small")
+    run.save("benchmark", frame.assign(setting=machine.replace("\n", "; ")), figure)
+    return frame

@@ -1,0 +1,93 @@
+"""Time one workload beside its peers, after checking that they give the same answer."""
+
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+_SECONDS = 3.0  # Spent on each contender's warm calls, unless one call takes longer.
+_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A call, and the number of replicates in it."""
+
+    call: Callable[[], Any]
+    replicates: int = 1
+
+    def timed(self) -> tuple[float, Any]:
+        """The seconds that one call takes, and its answer."""
+        start = time.perf_counter()
+        answer = jax.block_until_ready(self.call())
+        return time.perf_counter() - start, answer
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One job, done by this library and by its peers.
+
+    Attributes:
+        title: The job.
+        ours: This library at the usual size.
+        peers: The same job by others.
+        agree: Whether our answer and a peer's are the same.
+        larger: This library at ten times the size.
+        growth: How much more work the algorithm needs at that size.
+    """
+
+    title: str
+    ours: Contender
+    peers: dict[str, Contender]
+    agree: Callable[[Any, Any], Any]
+    larger: Contender | None = None
+    growth: float = 10
+
+
+def peak_megabytes() -> float:
+    """The most memory that this process has held, with Python and JAX themselves."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+
+
+def _warm(contender: Contender, seconds: float) -> list[float]:
+    times = [contender.timed()[0]]
+    while sum(times) < seconds:
+        times.append(contender.timed()[0])
+    return times
+
+
+def measure(build: Callable[[], Workload]) -> list[dict[str, Any]]:
+    """A row for each peer, with median warm times. The peak memory needs a fresh process."""
+    work = build()
+    first, answer = work.ours.timed()
+    usual = statistics.median(_warm(work.ours, _SECONDS / _ROUNDS))
+    shared = {"compile_s": max(first - usual, 0), "peak_mb": peak_megabytes()}
+    if work.larger:
+        work.larger.timed()
+        shared |= {
+            "time_at_10x": statistics.median(_warm(work.larger, _SECONDS / _ROUNDS)) / usual,
+            "work_at_10x": work.growth,
+            "peak_mb_at_10x": peak_megabytes(),
+        }
+    rows = []
+    for name, peer in work.peers.items():
+        seconds, theirs = peer.timed()
+        if not work.agree(answer, theirs):
+            raise RuntimeError(f"{work.title}: {name} gives another answer")
+        slow = seconds > 3 * _SECONDS  # Its first call then serves: warming up is lost in it.
+        our_times, peer_times = [], [seconds] if slow else []
+        for _ in range(_ROUNDS):  # In turns, so that a drift in the machine's speed cancels.
+            time.sleep(0.3)  # Idle BLAS and OpenMP threads spin for a while.
+            our_times += _warm(work.ours, _SECONDS / _ROUNDS)
+            peer_times += [] if slow else _warm(peer, _SECONDS / _ROUNDS)
+        ours = 1000 * statistics.median(our_times) / work.ours.replicates
+        theirs = 1000 * statistics.median(peer_times) / peer.replicates
+        times = {"ours_ms": ours, "peer_ms": theirs, "ratio": theirs / ours}
+        rows.append({"work": work.title, "peer": name, **times, **shared})
+    return rows
