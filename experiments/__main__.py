@@ -11,7 +11,18 @@ try:
 except ModuleNotFoundError as error:
     raise SystemExit(f'The experiments need {error.name}: run pip install ".[full]"') from error
 
-from experiments import figure1, figure2, figure3, figure4, table3, table4, table5
+from experiments import (
+    benchmarks,
+    checks,
+    figure1,
+    figure2,
+    figure3,
+    figure4,
+    losses,
+    table3,
+    table4,
+    table5,
+)
 from experiments.report import InputError, Run
 
 app = typer.Typer(
@@ -48,6 +59,31 @@ add("figure2", figure2.main)
 add("table4", table4.main)
 add("figure3", figure3.main)
 add("figure1", figure1.main)
+add("losses", losses.main)
+
+
+@app.command("theory", help=checks.main.__doc__)
+def theory_command(
+    seed: Seed = 0,
+    replicates: Replicates = None,
+    out: Out = RESULTS,
+    check: Annotated[
+        list[str] | None, typer.Option(help=f"Only these; repeatable: {', '.join(checks.CHECKS)}.")
+    ] = None,
+) -> None:
+    if not checks.main(Run(seed, replicates, out), check or ()).as_expected.all():
+        raise typer.Exit(1)
+
+
+@app.command("benchmark", help=benchmarks.main.__doc__)
+def benchmark_command(
+    out: Out = RESULTS,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(help=f"Only these; repeatable: {', '.join(benchmarks.WORKLOADS)}."),
+    ] = None,
+) -> None:
+    benchmarks.main(Run(out=out), only or ())
 
 
 @app.command("figure4", help=figure4.main.__doc__)

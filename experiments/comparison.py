@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from jax import Array
 from matplotlib.axes import Axes
 
 import ssml_jax as sj
@@ -24,6 +25,11 @@ def known_metrics(model: sj.FactorModel) -> dict[str, sj.Metric | None]:
     """The distances that need no estimate, as `ssml_jax.theory` takes them."""
     targets = [sj.target_metric(model, weighting=w) for w in ("anisotropic", "isotropic")]
     return dict(zip(KNOWN, [None, *targets], strict=True))
+
+
+def under(metric: sj.Metric | None, x: Array) -> Array:
+    """Points in the coordinates of one of the `known_metrics`."""
+    return x if metric is None else metric.transform(x)
 
 
 def tidy(result: sj.SweepResult, x: str, setting: str = "") -> pd.DataFrame:

@@ -4,7 +4,16 @@ Every routine is a pure function for one replicate, and `sweep` is that function
 """
 
 from ssml_jax import studies, theory
+from ssml_jax.metric.fit import MetricFit, fit_metric
 from ssml_jax.metric.images import shifted_views
+from ssml_jax.metric.losses import (
+    anisotropic_factor,
+    contrastive_loss,
+    isotropic_factor,
+    linear_loss,
+    n_pair_loss,
+    triplet_loss,
+)
 from ssml_jax.metric.mahalanobis import Metric
 from ssml_jax.metric.moments import (
     Moments,
@@ -30,19 +39,26 @@ __all__ = [
     "EnergyTest",
     "FactorModel",
     "Metric",
+    "MetricFit",
     "Moments",
     "SweepResult",
+    "anisotropic_factor",
+    "contrastive_loss",
     "energy_statistic",
     "energy_test",
     "factor_model",
+    "fit_metric",
     "group_moments",
     "identification_threshold",
     "identify",
+    "isotropic_factor",
     "kmeans",
     "knn_predict",
+    "linear_loss",
     "lloyd",
     "merge_moments",
     "misclustering_rate",
+    "n_pair_loss",
     "pure_sweep",
     "sample_labelled",
     "sample_moments",
@@ -55,5 +71,6 @@ __all__ = [
     "sweep",
     "target_metric",
     "theory",
+    "triplet_loss",
     "view_moments",
 ]

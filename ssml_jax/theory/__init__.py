@@ -1,5 +1,12 @@
 """What the theorems predict, as pure functions. docs/theory.md maps them to the papers."""
 
+from ssml_jax.theory.estimation import (
+    estimation_error,
+    minimax_rate,
+    samples_for_error,
+    upper_rate,
+    views_for_error,
+)
 from ssml_jax.theory.power import (
     detection_radius,
     energy_power,
@@ -21,9 +28,14 @@ __all__ = [
     "chi_square_tail",
     "detection_radius",
     "energy_power",
+    "estimation_error",
     "identification_power",
     "kmeans_rate",
     "kmeans_required_signal",
     "knn_rate",
+    "minimax_rate",
+    "samples_for_error",
     "samples_for_power",
+    "upper_rate",
+    "views_for_error",
 ]
