@@ -14,6 +14,7 @@ except ModuleNotFoundError as error:
 from experiments import (
     benchmarks,
     checks,
+    curves,
     figure1,
     figure2,
     figure3,
@@ -36,6 +37,7 @@ Replicates = Annotated[
     int | None, typer.Option(min=2, help="Replicates at each point. Each experiment has a default.")
 ]
 Out = Annotated[Path, typer.Option(file_okay=False, help="The folder for tables and pictures.")]
+DataDir = Annotated[Path, typer.Option(help="The folder of data sets: see docs/experiments.md.")]
 RESULTS = Path("results")
 
 
@@ -70,9 +72,17 @@ def theory_command(
     check: Annotated[
         list[str] | None, typer.Option(help=f"Only these; repeatable: {', '.join(checks.CHECKS)}.")
     ] = None,
+    data_dir: Annotated[Path | None, typer.Option(help="Also check the real curves here.")] = None,
 ) -> None:
-    if not checks.main(Run(seed, replicates, out), check or ()).as_expected.all():
+    if not checks.main(Run(seed, replicates, out), check or (), data_dir).as_expected.all():
         raise typer.Exit(1)
+
+
+@app.command("curves", help=curves.main.__doc__)
+def curves_command(
+    data_dir: DataDir, seed: Seed = 0, replicates: Replicates = None, out: Out = RESULTS
+) -> None:
+    curves.main(Run(seed, replicates, out), data_dir)
 
 
 @app.command("benchmark", help=benchmarks.main.__doc__)

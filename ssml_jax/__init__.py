@@ -4,6 +4,12 @@ Every routine is a pure function for one replicate, and `sweep` is that function
 """
 
 from ssml_jax import studies, theory
+from ssml_jax.hilbert.certificate import Certificate, certify
+from ssml_jax.hilbert.curves import l2_gram, l2_points, sobolev_gram, sobolev_points
+from ssml_jax.hilbert.gram import linear_gram, polynomial_gram, rbf_gram
+from ssml_jax.hilbert.groups import CertifiedGap, certified_gap
+from ssml_jax.hilbert.rounding import Rounding, round_membership
+from ssml_jax.hilbert.sdp import SDPClustering, sdp_kmeans
 from ssml_jax.metric.fit import MetricFit, fit_metric
 from ssml_jax.metric.images import shifted_views
 from ssml_jax.metric.losses import (
@@ -26,6 +32,7 @@ from ssml_jax.metric.spectral import spectral_metric
 from ssml_jax.montecarlo.pure import pure_sweep
 from ssml_jax.montecarlo.result import SweepResult
 from ssml_jax.montecarlo.sweep import sweep
+from ssml_jax.simulate.curves import CurveMixture, curve_mixture, sample_curves
 from ssml_jax.simulate.exact import sample_moments
 from ssml_jax.simulate.model import FactorModel, factor_model, target_metric
 from ssml_jax.simulate.views import sample_labelled, sample_raw_moments, sample_views
@@ -35,15 +42,23 @@ from ssml_jax.tasks.kmeans import Clustering, kmeans, lloyd, misclustering_rate
 from ssml_jax.tasks.knn import knn_predict
 
 __all__ = [
+    "Certificate",
+    "CertifiedGap",
     "Clustering",
+    "CurveMixture",
     "EnergyTest",
     "FactorModel",
     "Metric",
     "MetricFit",
     "Moments",
+    "Rounding",
+    "SDPClustering",
     "SweepResult",
     "anisotropic_factor",
+    "certified_gap",
+    "certify",
     "contrastive_loss",
+    "curve_mixture",
     "energy_statistic",
     "energy_test",
     "factor_model",
@@ -54,18 +69,28 @@ __all__ = [
     "isotropic_factor",
     "kmeans",
     "knn_predict",
+    "l2_gram",
+    "l2_points",
+    "linear_gram",
     "linear_loss",
     "lloyd",
     "merge_moments",
     "misclustering_rate",
     "n_pair_loss",
+    "polynomial_gram",
     "pure_sweep",
+    "rbf_gram",
+    "round_membership",
+    "sample_curves",
     "sample_labelled",
     "sample_moments",
     "sample_raw_moments",
     "sample_views",
+    "sdp_kmeans",
     "shifted_views",
     "signal_covariance",
+    "sobolev_gram",
+    "sobolev_points",
     "spectral_metric",
     "studies",
     "sweep",

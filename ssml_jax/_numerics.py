@@ -2,13 +2,14 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 P = ParamSpec("P")
@@ -24,7 +25,7 @@ def compiled(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
 
         def prepare(name: str, value: Any) -> Any:
             if name not in static:
-                return _as_data(value)
+                return _as_data(name, value)
             if isinstance(value, jax.core.Tracer):
                 raise ValueError(
                     f"{name} fixes a shape or an algorithm, so it needs a Python value, but got a "
@@ -44,12 +45,15 @@ def compiled(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
     return decorate
 
 
-def _as_data(value: Any) -> Any:
+def _as_data(name: str, value: Any) -> Any:
     if isinstance(value, Array | jax.ShapeDtypeStruct):
         return value
+    if callable(value):  # As a pytree, so that the arrays of a `Partial` are traced.
+        return value if isinstance(value, Partial) else Partial(value)
     if type(value) is int:
         return value if abs(value) < 2**31 else float(value)
     if isinstance(value, list | tuple):
+        check_rows(name, value)
         if any(isinstance(leaf, Array) for leaf in jax.tree.leaves(value)):
             return jnp.asarray(value)
     elif not hasattr(value, "__array__"):
@@ -120,6 +124,14 @@ def check_shape(name: str, x: Array, *shape: int | str) -> None:
     )
     if not fits:
         raise ValueError(f"{name} has shape {x.shape}, but needs ({', '.join(map(str, shape))})")
+
+
+def check_rows(name: str, rows: Sequence[Any]) -> None:
+    """Raise, naming the first odd one, unless the rows of a list have one shape."""
+    shapes = [np.shape(row) for row in rows]
+    for index, shape in enumerate(shapes):
+        if shape != shapes[0]:
+            raise ValueError(f"{name}[{index}] has shape {shape}, but {name}[0] has {shapes[0]}")
 
 
 def check_count(name: str, value: Any, low: int = 1, high: int | None = None, of: str = "") -> None:

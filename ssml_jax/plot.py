@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ssml_jax.hilbert.sdp import SDPClustering
 from ssml_jax.montecarlo.result import SweepResult
 
 try:
@@ -13,7 +14,7 @@ try:
 except ModuleNotFoundError as error:
     raise ImportError("ssml_jax.plot needs matplotlib: install ssml_jax's `full` extra") from error
 
-__all__ = ["sweep"]
+__all__ = ["membership", "sweep"]
 
 
 def _axes(ax: Axes | None) -> Axes:
@@ -66,4 +67,14 @@ def sweep(
             ax.fill_between(grid[x], mean - width, mean + width, color=colour, alpha=0.15, lw=0)
     ax.set(xlabel=x, ylabel=names[0] if len(names) == 1 else "mean")
     ax.legend(fontsize="small")
+    return ax
+
+
+def membership(result: SDPClustering, *, ax: Axes | None = None) -> Axes:
+    """The matrix Z of `sdp_kmeans`, with its points sorted by label. A tight one is blocks."""
+    ax, order = _axes(ax), np.argsort(np.asarray(result.labels), kind="stable")
+    z = np.asarray(result.membership)[np.ix_(order, order)]
+    image = ax.imshow(z, cmap="Blues", vmin=0, vmax=np.quantile(z.diagonal(), 0.9))
+    ax.figure.colorbar(image, ax=ax, label="membership", extend="max")
+    ax.set(xlabel="points, by cluster", ylabel="points, by cluster")
     return ax

@@ -34,6 +34,11 @@ def make_views(seed=0, m=40, n=3, d=5, rank=2):
     return (signal + rng.normal(size=(m, n, d))).astype(np.float32)
 
 
+def inertia_of(x, labels):
+    x, labels = np.asarray(x, float), np.asarray(labels)
+    return sum(np.square(x[labels == k] - x[labels == k].mean(axis=0)).sum() for k in set(labels))
+
+
 def blobs(seed, size, clusters=3, dim=2, separation=4.0):
     """Unit Gaussians whose centres are all `separation` apart if dim >= clusters."""
     rng = np.random.default_rng(seed)

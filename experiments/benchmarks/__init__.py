@@ -19,7 +19,26 @@ from ssml_jax.montecarlo.executable import cpu_cores
 WORKLOADS: dict[str, tuple] = {
     "estimator": ("sweeps", "estimator", "exact"),
     "estimator_raw": ("sweeps", "estimator", "raw"),
+    "sdp200_apart": ("relaxation", "solver", 200, 8),
+    "sdp200_overlapping": ("relaxation", "solver", 200, 3),
+    "sdp400_apart": ("relaxation", "solver", 400, 8),
+    "sdp400_overlapping": ("relaxation", "solver", 400, 3),
+    "sdp_digits": ("relaxation", "digits"),
+    "certify": ("relaxation", "certificate"),
+    "certified_gap": ("relaxation", "gap"),
 }
+COLUMNS = [
+    "work",
+    "peer",
+    "ours_ms",
+    "peer_ms",
+    "ratio",
+    "compile_s",
+    "peak_mb",
+    "time_at_10x",
+    "work_at_10x",
+    "peak_mb_at_10x",
+]
 PACKAGES = ("jax", "numpy", "scikit-learn", "dcor", "faiss-cpu", "cvxpy", "scs")
 
 
@@ -50,19 +69,20 @@ def main(run: Run, names: Sequence[str] = ()) -> pd.DataFrame:
         print(machine)
         for name in names or WORKLOADS:
             found = pool.submit(measure, functools.partial(build, name)).result()
-            print(f"{name}: " + ", ".join(f"{r['ratio']:.3g}x {r['peer']}" for r in found))
+            print(f"{name}: {found[0]['ours_ms']:.4g} ms", flush=True)
             rows += found
-    frame = pd.DataFrame(rows)
+    frame = pd.DataFrame(rows, columns=COLUMNS)
     print(frame.to_string(index=False, float_format="{:.4g}".format, na_rep=""))
 
     figure, (ax,) = panels("The peer's time over ours, warm")
-    figure.set_size_inches(9.5, 1.8 + 0.3 * len(frame))
-    labels = frame.work + ": " + frame.peer
-    colours = ["C0" if ratio >= 1 else "C3" for ratio in frame.ratio]
-    bars = ax.barh(labels, frame.ratio - 1, left=1, color=colours)
-    ax.bar_label(bars, [f"{ratio:.3g}x" for ratio in frame.ratio], padding=3)
+    raced = frame.dropna(subset="ratio")
+    figure.set_size_inches(9.5, 1.8 + 0.3 * len(raced))
+    labels = [f"{row.work}: {row.peer}" for row in raced.itertuples()]
+    colours = ["C0" if ratio >= 1 else "C3" for ratio in raced.ratio]
+    bars = ax.barh(labels, raced.ratio - 1, left=1, color=colours)
+    ax.bar_label(bars, [f"{ratio:.3g}x" for ratio in raced.ratio], padding=3)
     ax.axvline(1, color="k", lw=0.8)
-    ax.set(xscale="log", xlim=(0.3, 3 * frame.ratio.max()))
+    ax.set(xlim=(0.3, 3 * max([1, *raced.ratio])), xscale="log")
     ax.invert_yaxis()
     figure.supxlabel(machine, fontsize="small")
     run.save("benchmark", frame.assign(setting=machine.replace("\n", "; ")), figure)

@@ -36,7 +36,7 @@ class Workload:
         title: The job.
         ours: This library at the usual size.
         peers: The same job by others.
-        agree: Whether our answer and a peer's are the same.
+        agree: Whether our answer and a peer's are the same. With no peer, it is given None.
         larger: This library at ten times the size.
         growth: How much more work the algorithm needs at that size.
     """
@@ -75,6 +75,10 @@ def measure(build: Callable[[], Workload]) -> list[dict[str, Any]]:
             "work_at_10x": work.growth,
             "peak_mb_at_10x": peak_megabytes(),
         }
+    if not work.peers:
+        if not work.agree(answer, None):
+            raise RuntimeError(f"{work.title}: the answer is not good enough")
+        return [{"work": work.title, "ours_ms": 1000 * usual, **shared}]
     rows = []
     for name, peer in work.peers.items():
         seconds, theirs = peer.timed()

@@ -1,16 +1,20 @@
 """The theorems as checks that can fail. Each draws a picture and returns its verdicts."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import pandas as pd
 
-from experiments import verdicts
+from experiments import curves, verdicts
 from experiments.checks import (
     clustering,
     estimation,
+    hanson_wright,
     identification,
+    inner_products,
     neighbours,
     plug_in,
+    recovery,
     settings,
     sufficiency,
     two_sample,
@@ -32,6 +36,14 @@ CHECKS: dict[str, Callable[[Run], list[verdicts.Verdict]]] = {
     "table2": clustering.table2,
     "r_hat": estimation.r_hat,
     "settings": settings.settings,
+    "hanson_wright": hanson_wright.hanson_wright,
+    "assumption2_7": hanson_wright.assumption2_7,
+    "theorem3_3": recovery.theorem3_3,
+    "corollary3_4": recovery.corollary3_4,
+    "debiasing": recovery.debiasing,
+    "misprints": recovery.misprints,
+    "sobolev": inner_products.sobolev,
+    "circles": inner_products.circles,
 }
 
 LIMITS = """\
@@ -42,13 +54,17 @@ a minimax bound over all estimators (Theorem 8), a universal constant, or a prob
 (d + m)^-5, and Theorem 5's check tests its upper bound but not its sharpness."""
 
 
-def main(run: Run, names: Sequence[str] = ()) -> pd.DataFrame:
+def main(run: Run, names: Sequence[str] = (), data_dir: Path | None = None) -> pd.DataFrame:
     """Check the theorems by simulation, and exit with status 1 on an unexpected verdict."""
-    if unknown := set(names) - set(CHECKS):
-        raise InputError(f"There are no checks {sorted(unknown)}. Choose from {list(CHECKS)}.")
+    offered = CHECKS | ({"curves": lambda run: curves.check(run, data_dir)} if data_dir else {})
+    if unknown := set(names) - set(offered):
+        raise InputError(
+            f"There are no checks {sorted(unknown)}. Choose from {list(CHECKS)}, or curves with "
+            "--data-dir."
+        )
     found = {}
-    for name in names or CHECKS:
-        found[name] = CHECKS[name](run)
+    for name in names or offered:
+        found[name] = offered[name](run)
         print(name)
         for v in found[name]:
             figures = (

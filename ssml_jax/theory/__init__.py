@@ -7,6 +7,11 @@ from ssml_jax.theory.estimation import (
     upper_rate,
     views_for_error,
 )
+from ssml_jax.theory.hanson_wright import (
+    hanson_wright_bound,
+    quadratic_form_mean,
+    quadratic_form_variance,
+)
 from ssml_jax.theory.power import (
     detection_radius,
     energy_power,
@@ -21,6 +26,7 @@ from ssml_jax.theory.rates import (
     kmeans_required_signal,
     knn_rate,
 )
+from ssml_jax.theory.recovery import recovery_separation, recovery_snr, squared_snr
 
 __all__ = [
     "bayes_error",
@@ -29,13 +35,19 @@ __all__ = [
     "detection_radius",
     "energy_power",
     "estimation_error",
+    "hanson_wright_bound",
     "identification_power",
     "kmeans_rate",
     "kmeans_required_signal",
     "knn_rate",
     "minimax_rate",
+    "quadratic_form_mean",
+    "quadratic_form_variance",
+    "recovery_separation",
+    "recovery_snr",
     "samples_for_error",
     "samples_for_power",
+    "squared_snr",
     "upper_rate",
     "views_for_error",
 ]

@@ -1,0 +1,77 @@
+"""The K-means relaxation beside CVXPY with SCS, and the certificates at scale."""
+
+import functools
+from typing import Any
+
+import cvxpy as cp
+import jax
+import numpy as np
+from sklearn.datasets import load_digits
+
+import ssml_jax as sj
+from experiments.benchmarks.harness import Contender, Workload
+
+KEY, CLUSTERS = jax.random.key(0), 4
+
+
+def mixture(size: int, separation: float) -> tuple[np.ndarray, np.ndarray]:
+    """Four unit Gaussians in ten dimensions, whose means are all `separation` apart."""
+    labels = np.arange(size) % CLUSTERS
+    noise = np.random.default_rng(0).standard_normal((size, 10))
+    return np.eye(CLUSTERS, 10)[labels] * separation / np.sqrt(2) + noise, labels
+
+
+def cvxpy_problem(gram: np.ndarray, num_clusters: int) -> cp.Problem:
+    """The relaxation, whose value is on the scale of an inertia."""
+    z = cp.Variable(gram.shape, PSD=True)
+    constraints = [z >= 0, cp.sum(z, axis=1) == 1, cp.trace(z) == num_clusters]
+    return cp.Problem(cp.Minimize(np.trace(gram) - cp.sum(cp.multiply(gram, z))), constraints)
+
+
+def solver(size: int, separation: float) -> Workload:
+    """Both in float64 at a tolerance of 1e-4. Our time includes the rounding and the bound."""
+    jax.config.update("jax_enable_x64", True)
+    gram = np.asarray(sj.linear_gram(mixture(size, separation)[0]))
+    problem = cvxpy_problem(gram, CLUSTERS)  # CVXPY keeps its own compilation after one solve.
+    problem.solve("SCS", max_iters=1)
+
+    def scs() -> float:
+        return problem.solve("SCS", eps=1e-4, warm_start=False)
+
+    def agree(ours: sj.SDPClustering, value: float) -> bool:
+        return bool(ours.converged) and abs(float(ours.lower_bound) / value - 1) <= 2e-4
+
+    ours = Contender(lambda: sj.sdp_kmeans(KEY, gram, num_clusters=CLUSTERS))
+    title = f"SDP, n = {size}, means {separation:g} apart"
+    return Workload(title, ours, {"CVXPY + SCS": Contender(scs)}, agree)
+
+
+def _alone(title: str, call: Any, usual: Any, larger: Any, holds: Any) -> Workload:
+    """A job with no peer, whose answer has to meet `holds`."""
+    grown = larger and Contender(functools.partial(call, *larger))
+    return Workload(title, Contender(functools.partial(call, *usual)), {}, holds, grown)
+
+
+def digits() -> Workload:
+    """scikit-learn's digits, n = 1797 and K = 10, to a tolerance of 1e-4."""
+    call = functools.partial(sj.sdp_kmeans, KEY, num_clusters=10)
+    gram = sj.linear_gram(load_digits().data)
+    return _alone("SDP, digits", call, [gram], None, lambda x, _: x.converged)
+
+
+def certificate() -> Workload:
+    """A million points whose means are 16 apart."""
+    call = functools.partial(sj.certify, num_clusters=CLUSTERS)
+    usual, larger = (jax.device_put(mixture(size, 16)) for size in (10**6, 10**7))
+    return _alone("certify, n = 1e6", call, usual, larger, lambda x, _: x.optimal)
+
+
+def gap() -> Workload:
+    """k-means, and then a gap of at most 3%, on points whose means are 3 apart."""
+
+    def call(x: np.ndarray) -> sj.CertifiedGap:
+        labels = sj.kmeans(KEY, x, num_clusters=CLUSTERS).labels
+        return sj.certified_gap(KEY, x, labels, num_clusters=CLUSTERS)
+
+    usual, larger = (mixture(size, 3)[:1] for size in (10**4, 10**5))
+    return _alone("certified_gap, n = 1e4", call, usual, larger, lambda x, _: x.gap <= 0.03)

@@ -1,0 +1,1 @@
+"""K-means in Hilbert spaces: Gram matrices, the semidefinite relaxation, and certificates."""

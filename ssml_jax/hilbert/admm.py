@@ -1,0 +1,194 @@
+"""Solve max <A, Z> over Z >= 0, Z psd, Z1 = 1, tr Z = K (Chen and Yang, equation 3.3).
+
+ADMM keeps one matrix W, whose positive part is the primal and whose negative part is the dual B.
+docs/clustering.md gives the iteration and the bound.
+"""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.nn import relu
+
+from ssml_jax._numerics import einsum, epsilon, matmul, safe_divide, unstacked
+from ssml_jax.hilbert.gram import double_centre
+
+_RELAXATION = 1.6
+_PERIOD = 25  # Iterations between tests of convergence.
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Iterate:
+    """The solver's state. Z = 11'/n + V diag(weights) V' for the `vectors` V."""
+
+    w: Array
+    rho: Array
+    vectors: Array
+    weights: Array
+    iteration: Array
+    bound: Array
+    residual: Array
+    converged: Array
+
+    @property
+    def membership(self) -> Array:
+        """Z."""
+        return _membership(self.vectors, self.weights)
+
+    @property
+    def dual(self) -> Array:
+        """B, which is symmetric and non-negative."""
+        return self.rho * relu(-(self.w + self.w.T) / 2)
+
+
+def _membership(vectors: Array, weights: Array) -> Array:
+    return 1 / len(vectors) + einsum("ir,jr->ij", vectors * weights[None], vectors)
+
+
+def _on_complement(matrix: Array) -> Array:
+    """The matrix on the complement of 1, in the basis of a Householder reflection."""
+    centred = double_centre(matrix)
+    shift = 1 / (math.sqrt(len(matrix)) + 1)
+    edge = shift * centred[0, 1:] - shift**2 * centred[0, 0] / 2
+    return centred[1:, 1:] - (edge[:, None] + edge[None])
+
+
+def _from_complement(vectors: Array) -> Array:
+    """Vectors in the basis of `_on_complement`, back in the standard one."""
+    root, sums = math.sqrt(len(vectors) + 1), vectors.sum(axis=0, keepdims=True)
+    return jnp.concatenate([-sums / root, vectors - sums / (root * (root + 1))])
+
+
+def _bound(a: Array, dual: Array, compressed: Array, num_clusters: int) -> Array:
+    top = unstacked(jnp.linalg.eigvalsh, compressed)[::-1][: num_clusters - 1]
+    return jnp.trace(a) - (a + dual).mean(axis=1).sum() - top.sum()
+
+
+def dual_bound(a: Array, dual: Array, num_clusters: int) -> Array:
+    """A lower bound on every partition's inertia, for any symmetric `dual` >= 0.
+
+    It is tr A - 1'(A + B)1/n, less the K - 1 largest eigenvalues of A + B on the complement of 1.
+    """
+    return _bound(a, dual, _on_complement(a + dual), num_clusters)
+
+
+def bound_margin(a: Array, dual: Array, num_clusters: int) -> Array:
+    """What rounding may have added to `dual_bound`."""
+    size = num_clusters * jnp.linalg.norm(a + dual) + jnp.abs(jnp.diag(a)).sum() / 4
+    return 2 * (8 + math.sqrt(len(a))) * epsilon(a) * size
+
+
+def _leading_pairs(matrix: Array, vectors: Array) -> tuple[Array, Array]:
+    """Eigenpairs on the complement of 1, descending: all, or one Krylov step from `vectors`."""
+    n, rank = vectors.shape
+    if rank == n - 1:
+        values, rotation = unstacked(jnp.linalg.eigh, _on_complement(matrix))
+        return values[::-1], _from_complement(rotation[:, ::-1])
+    span = jnp.concatenate([jnp.ones_like(vectors[:, :1]), vectors, matmul(matrix, vectors)], 1)
+    basis = unstacked(jnp.linalg.qr, span)[0][:, 1:]
+    values, rotation = unstacked(jnp.linalg.eigh, einsum("ir,is->rs", basis, matmul(matrix, basis)))
+    return values[::-1][:rank], matmul(basis, rotation[:, ::-1][:, :rank])
+
+
+def _on_simplex(values: Array, total: int) -> Array:
+    """The projection of descending values on the non-negative vectors with this sum."""
+    counts = jnp.arange(1, len(values) + 1, dtype=values.dtype)
+    return relu(values - ((jnp.cumsum(values) - total) / counts).max())
+
+
+def _period(a: Array, state: Iterate, num_clusters: int, tol: Array, limit: Array) -> Iterate:
+    """Iterate, test for convergence, and balance the two residuals."""
+    target = a / state.rho
+
+    def project(w: Array, vectors: Array) -> tuple[Array, Array, Array]:
+        values, vectors = _leading_pairs(jnp.abs(w) + target, vectors)
+        weights = _on_simplex(values, num_clusters - 1)
+        return w + _RELAXATION * (_membership(vectors, weights) - relu(w)), vectors, weights
+
+    stop = jnp.minimum(state.iteration + _PERIOD, limit)
+    start = state.w, state.vectors, state.weights
+    before, vectors, _ = jax.lax.fori_loop(
+        state.iteration, stop - 1, lambda _, x: project(*x[:2]), start
+    )
+    w, vectors, weights = project(before, vectors)
+    state = dataclasses.replace(state, w=w, vectors=vectors, weights=weights, iteration=stop)
+    z, dual = state.membership, state.dual
+
+    value, infeasibility = jnp.trace(a) - (a * z).sum(), (dual * relu(-z)).sum()
+    floor = 8 * epsilon(a) * num_clusters * jnp.linalg.norm(a + dual)
+
+    def error(bound: Array) -> Array:
+        return jnp.abs(value - bound) + infeasibility
+
+    def met(bound: Array) -> Array:
+        return error(bound) <= tol * jnp.abs(bound) + floor
+
+    # Ritz values give no valid bound, but show cheaply when the true one cannot be close enough.
+    guess = _bound(a, dual, einsum("ir,is->rs", vectors, matmul(a + dual, vectors)), num_clusters)
+    exact = (value - guess + infeasibility <= tol * jnp.abs(guess) + floor) | (stop >= limit)
+    exact &= (infeasibility <= tol * jnp.abs(guess) + floor) | (stop >= limit)
+    bound = jax.lax.cond(exact, lambda: dual_bound(a, dual, num_clusters), lambda: guess)
+
+    primal_change = jnp.linalg.norm(relu(-w) - relu(-before)) / jnp.linalg.norm(z)
+    dual_change = safe_divide(jnp.linalg.norm(relu(w) - relu(before)), jnp.linalg.norm(relu(-w)))
+    factor = jnp.clip(jnp.sqrt(2 * safe_divide(primal_change, dual_change)), 0.5, 2)
+    due = (stop <= 200) | (stop % 100 == 0)
+    factor = jnp.where(due & (dual_change > 0) & (jnp.abs(jnp.log(factor)) > 0.26), factor, 1)
+    return dataclasses.replace(
+        state,
+        w=jnp.where(w < 0, w / factor, w),
+        rho=state.rho * factor,
+        bound=bound,
+        residual=error(bound) / jnp.maximum(jnp.abs(bound), floor + epsilon(a) ** 2),
+        converged=exact & met(bound),
+    )
+
+
+def rank_ladder(n: int, num_clusters: int) -> list[int]:
+    """The numbers of eigenpairs to try in turn. The last is all of them."""
+    ranks, rank = [], num_clusters + 8
+    while 4 * rank <= n:
+        ranks.append(rank)
+        rank = 5 * rank // 2
+    return [*ranks, n - 1]
+
+
+def solve(key: Array, a: Array, num_clusters: int, tol: Array, limit: Array) -> Iterate:
+    """Iterate on a centred matrix of unit norm until the gap is below `tol`, or `limit` times.
+
+    The result's `bound` is a `dual_bound` if `limit` is at least 1.
+    """
+    n, zero = len(a), jnp.zeros((), a.dtype)
+    state = Iterate(
+        w=jnp.zeros_like(a),
+        rho=zero + 1,
+        vectors=jnp.zeros((n, 0), a.dtype),
+        weights=jnp.zeros(0, a.dtype),
+        iteration=jnp.int32(0),
+        bound=zero,
+        residual=zero,
+        converged=jnp.asarray(False),
+    )
+    for rank in rank_ladder(n, num_clusters):
+        extra = rank - len(state.weights)
+        fresh = jnp.zeros((n, extra), a.dtype)
+        if rank < n - 1:
+            fresh = jax.random.normal(jax.random.fold_in(key, rank), (n, extra), a.dtype)
+        vectors = jnp.concatenate([state.vectors, fresh], axis=1)
+        state = dataclasses.replace(
+            state, vectors=vectors, weights=jnp.pad(state.weights, (0, extra))
+        )
+
+        def running(state: Iterate, last: bool = rank == n - 1) -> Array:
+            # With weight on the last eigenpair the projection is cut short, and the solver stalls.
+            saturated = (state.weights[-1] > 0) & (not last)
+            return ~state.converged & (state.iteration < limit) & ~saturated
+
+        state = jax.lax.while_loop(
+            running, lambda x: _period(a, x, num_clusters, tol, limit), state
+        )
+    return state

@@ -1,0 +1,129 @@
+"""Prove a partition optimal in linear time, by the dual of Iguchi, Mixon, Peterson and Villar."""
+
+import math
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from ssml_jax._numerics import (
+    all_finite,
+    as_labels,
+    as_points,
+    centre,
+    check_count,
+    compiled,
+    einsum,
+    epsilon,
+    only_if,
+    safe_divide,
+    safe_sqrt,
+    scatter,
+    squared_distances,
+    unstacked,
+)
+from ssml_jax.hilbert.sdp import MAX_POINTS
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Certificate:
+    """The result of `certify`.
+
+    Attributes:
+        optimal: True proves that no partition into K clusters has less inertia. False proves
+            nothing: the partition may be optimal all the same.
+        inertia: The partition's sum of squared distances to its centroids.
+        slack: lambda less the top eigenvalue and the margins for rounding, in the units of the
+            inertia. The proof holds if it is positive.
+    """
+
+    optimal: Array
+    inertia: Array
+    slack: Array
+
+
+def cluster_residuals(z: Array, labels: Array, num_clusters: int) -> tuple[Array, Array, Array]:
+    """Each point less its centroid, the centroids, and the clusters' sizes."""
+    members = jax.nn.one_hot(labels, num_clusters, dtype=z.dtype)
+    sizes = members.sum(axis=0)
+    centroids = jnp.zeros((num_clusters, z.shape[1]), z.dtype)
+    for _ in range(2):  # The second pass removes the first's rounding.
+        step = safe_divide(einsum("nk,np->kp", members, z), sizes[:, None])
+        centroids, z = centroids + step, z - step[labels]
+    return z, centroids, sizes
+
+
+@compiled("num_clusters")
+def certify(z: ArrayLike, labels: ArrayLike, *, num_clusters: int) -> Certificate:
+    """Try to prove that a partition is the global K-means optimum, in time linear in n.
+
+    It builds a dual solution of Chen and Yang's relaxation (3.3). For i in cluster k, and l != k:
+
+        m_il = |z_i - c_l|^2 - |z_i - c_k|^2,   h_kl = n_k n_l / (n_k + n_l),   lambda = min h m
+        T_kk = R_k R_k',   T_kl = R_k (I - 2 dd' / (|d|^2 - lambda / h_kl)) R_l',   d = c_k - c_l
+
+    R_k'R_k is the cluster's scatter matrix. The partition is optimal if T's eigenvalues are below
+    lambda. That needs well-separated clusters: `certified_gap` bounds any partition.
+
+    Args:
+        z: (n, p) points. The smaller of n and Kp can be at most 5000.
+        labels: (n,) in 0, ..., K - 1. An empty cluster is never certified.
+        num_clusters: K.
+
+    >>> bool(certify([0, 1, 9, 10], [0, 0, 1, 1], num_clusters=2).optimal)
+    True
+    """
+    z = as_points("z", z)
+    n, p = z.shape
+    check_count("num_clusters", num_clusters, high=n, of="the number of points")
+    order = min(n, num_clusters * p)
+    if order > MAX_POINTS:
+        raise ValueError(
+            f"z has {n} rows and num_clusters x features is {num_clusters * p}, but one of the two "
+            f"needs to be at most {MAX_POINTS}. certified_gap has no such limit."
+        )
+    labels = as_labels("labels", labels, n, num_clusters)
+    z, _ = centre(z)
+    unit = jnp.abs(z).max()
+    residuals, centroids, sizes = cluster_residuals(safe_divide(z, unit), labels, num_clusters)
+    norms = jnp.square(residuals).sum(axis=1)
+    gaps = squared_distances(centroids, centroids)
+    harmonic = safe_divide(sizes[:, None] * sizes[None], sizes[:, None] + sizes[None])
+    others = ~jnp.eye(num_clusters, dtype=bool)
+
+    def along(rows: Array, owners: Array) -> Array:
+        """(rows, K) each row's product with c_k - c_l, where k is its own cluster."""
+        products = einsum("np,kp->nk", rows, centroids)
+        return jnp.take_along_axis(products, owners[:, None], axis=1) - products
+
+    reach = jnp.sqrt(norms.max()) + jnp.sqrt(gaps)
+    rounding = 8 * (4 + math.sqrt(p)) * epsilon(z) * reach * reach.max()
+    margins = (gaps - rounding)[labels] + 2 * along(residuals, labels)
+    lam = jnp.where(others[labels], harmonic[labels] * margins, jnp.inf).min()
+    lam *= 1 - math.sqrt(epsilon(z))  # Keeps the denominators of T clear of zero.
+
+    rows, owners = (residuals, labels) if order == n else _roots(residuals, labels, num_clusters)
+    gains = jnp.where(others & (lam > 0), 2 / (gaps - safe_divide(lam, harmonic)), 0)
+    tilt = (along(rows, owners) * jnp.sqrt(gains)[owners])[:, owners]
+    t = scatter(rows.T) + tilt * tilt.T
+    top = unstacked(jnp.linalg.eigvalsh, jnp.where(jnp.isfinite(t), t, 0))[-1]
+    spread = norms.sum() * (1 + (gains * jnp.sqrt(gaps)).max() * reach.max())
+    slack = lam - top - 2 * (8 + math.sqrt(n)) * epsilon(z) * spread
+    optimal = (slack > 0) & (sizes > 0).all() & all_finite(t)
+    certificate = Certificate(optimal, norms.sum() * unit**2, slack * unit**2)
+    return only_if(all_finite(z) & (labels >= 0).all(), certificate)
+
+
+def _roots(residuals: Array, labels: Array, num_clusters: int) -> tuple[Array, Array]:
+    """p rows for each cluster with the same scatter as its residuals, and each row's cluster."""
+
+    def root(cluster: Array) -> Array:
+        spread = scatter(jnp.where((labels == cluster)[:, None], residuals, 0))
+        values, vectors = unstacked(jnp.linalg.eigh, spread)
+        return safe_sqrt(values)[:, None] * vectors.T
+
+    clusters, p = jnp.arange(num_clusters, dtype=labels.dtype), residuals.shape[1]
+    return jax.lax.map(root, clusters).reshape(-1, p), jnp.repeat(clusters, p)

@@ -1,0 +1,153 @@
+"""The L2 and Sobolev inner products of sampled curves (Chen and Yang, Example 3.1)."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from ssml_jax._numerics import (
+    all_finite,
+    as_floats,
+    centre,
+    check_count,
+    check_shape,
+    compiled,
+    matmul,
+    only_if,
+    safe_divide,
+)
+from ssml_jax.hilbert.gram import linear_gram
+
+
+def _sorted(curves: ArrayLike, grid: ArrayLike) -> tuple[Array, Array, Array]:
+    """The curves and the grid in order, and the roots of the trapezoid rule's weights."""
+    curves, grid = as_floats(curves, grid)
+    check_shape("grid", grid, "points")
+    check_count("the number of grid points", len(grid), low=2)
+    check_shape("curves", curves, "curves", len(grid))
+    order = jnp.argsort(grid)
+    steps = jnp.diff(grid[order])
+    weights = (jnp.pad(steps, (0, 1)) + jnp.pad(steps, (1, 0))) / 2
+    roots = only_if(all_finite(grid) & (steps > 0).all(), jnp.sqrt(weights))
+    return curves[:, order], grid[order], roots
+
+
+@compiled()
+def l2_points(curves: ArrayLike, grid: ArrayLike) -> Array:
+    """(n, p) points whose inner products are the curves' in L2, by the trapezoid rule.
+
+    Use them wherever points are asked for, as in `certify` (Chen and Yang, Example 3.1).
+
+    Args:
+        curves: (n, p) values. A gap (NaN) makes that curve's point NaN.
+        grid: (p,) where they were taken, at any spacing and in any order. A repeat gives NaN.
+
+    >>> round(float(jnp.linalg.norm(l2_points([[3, 3, 3, 3]], [0, 0.1, 0.2, 4]))), 4)
+    6.0
+    """
+    curves, _, roots = _sorted(curves, grid)
+    return curves * roots[None]
+
+
+@compiled("order", "num_basis")
+def sobolev_points(
+    curves: ArrayLike,
+    grid: ArrayLike,
+    *,
+    order: int = 1,
+    num_basis: int | None = None,
+    weights: ArrayLike | None = None,
+) -> Array:
+    """(n, num_basis) points whose inner products are sum_j w_j <f^(j), g^(j)> in L2, j <= order.
+
+    Differences would amplify noise, so each curve is first fitted by least squares with splines
+    of degree `order` + 2, whose knots are quantiles of the grid (Chen and Yang, Example 3.1).
+
+    Args:
+        curves: (n, p) values, as in `l2_points`.
+        grid: (p,) as in `l2_points`. Its unit sets the weight of the derivatives.
+        order: The highest derivative.
+        num_basis: The number of splines, from `order` + 3 to p. Fewer smooth more. The default is
+            2 sqrt(p).
+        weights: (order + 1,) w. The default is ones.
+    """
+    curves, grid, roots = _sorted(curves, grid)
+    check_count("order", order, low=0)
+    degree, size = order + 2, len(grid)
+    check_count("the number of grid points", size, low=degree + 1)
+    if num_basis is None:
+        num_basis = min(max(round(2 * math.sqrt(size)), degree + 1), size)
+    check_count("num_basis", num_basis, degree + 1, size, of="the number of grid points")
+    weights = (
+        jnp.ones(order + 1, grid.dtype) if weights is None else jnp.asarray(weights, grid.dtype)
+    )
+    check_shape("weights", weights, order + 1)
+
+    # Knots that average `degree` neighbouring quantiles keep the fit well posed up to p splines.
+    grid = grid - grid[0]
+    sites = jnp.quantile(grid, jnp.linspace(0, 1, num_basis, dtype=grid.dtype))
+    inner = sum(sites[1 + i : num_basis - degree + i] for i in range(degree)) / degree
+    edges = jnp.concatenate([grid[:1], inner, grid[-1:]])
+    basis: Callable[[Array], Array] = functools.partial(_splines, edges=edges, degree=degree)
+    q, r = jnp.linalg.qr(roots[:, None] * basis(grid))
+    fit = jax.scipy.linalg.solve_triangular(r, q.T * roots[None])
+
+    # Gauss's rule is exact for the products of splines on each piece.
+    nodes, masses = (
+        jnp.asarray(x, grid.dtype) for x in np.polynomial.legendre.leggauss(degree + 1)
+    )
+    halves = jnp.diff(edges)[:, None] / 2
+    nodes, masses = (edges[:-1, None] + halves * (1 + nodes[None])).ravel(), halves * masses[None]
+    blocks = []
+    for weight in weights:
+        blocks.append(jnp.sqrt(weight * masses.reshape(-1, 1)) * basis(nodes))
+        basis = functools.partial(_derivative, basis)
+    return matmul(curves, matmul(jnp.linalg.qr(jnp.concatenate(blocks), mode="r"), fit).T)
+
+
+def _derivative(fn: Callable[[Array], Array], t: Array) -> Array:
+    return jax.jvp(fn, (t,), (jnp.ones_like(t),))[1]
+
+
+def _splines(t: Array, edges: Array, degree: int) -> Array:
+    """Every B-spline at every t, by the Cox-de Boor recursion."""
+    knots = jnp.pad(edges, degree, mode="edge")[None]
+    piece = degree + (t[:, None] >= edges[None, 1:-1]).sum(axis=1)
+    values = jax.nn.one_hot(piece, knots.size - 1, dtype=t.dtype)
+    for k in range(1, degree + 1):
+        ramps = safe_divide(t[:, None] - knots[:, :-k], knots[:, k:] - knots[:, :-k])
+        values = (ramps * values)[:, :-1] + ((1 - ramps) * values)[:, 1:]
+    return values
+
+
+def _centred(curves: ArrayLike, center: bool) -> Array:
+    (curves,) = as_floats(curves)
+    check_shape("curves", curves, "curves", "points")
+    return centre(curves)[0] if center else curves
+
+
+@compiled("center")
+def l2_gram(curves: ArrayLike, grid: ArrayLike, *, center: bool = True) -> Array:
+    """The (n, n) `linear_gram` of `l2_points` (Chen and Yang, Example 3.1)."""
+    return linear_gram(l2_points(_centred(curves, center), grid), center=False)
+
+
+@compiled("order", "num_basis", "center")
+def sobolev_gram(
+    curves: ArrayLike,
+    grid: ArrayLike,
+    *,
+    order: int = 1,
+    num_basis: int | None = None,
+    weights: ArrayLike | None = None,
+    center: bool = True,
+) -> Array:
+    """The (n, n) `linear_gram` of `sobolev_points` (Chen and Yang, Example 3.1)."""
+    curves = _centred(curves, center)
+    points = sobolev_points(curves, grid, order=order, num_basis=num_basis, weights=weights)
+    return linear_gram(points, center=False)

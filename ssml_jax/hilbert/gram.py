@@ -1,0 +1,119 @@
+"""Gram matrices of points, and the K-means objective on them (Chen and Yang, Section 3.1)."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from ssml_jax._numerics import (
+    all_finite,
+    as_floats,
+    as_points,
+    centre,
+    check_count,
+    check_shape,
+    compiled,
+    einsum,
+    matmul,
+    only_if,
+    safe_divide,
+    safe_sqrt,
+    squared_distances,
+    unstacked,
+)
+
+_SLACK = 1e-4  # Of the largest entry: what rounding may have done to a Gram matrix.
+
+
+def _pair(x: ArrayLike, other: ArrayLike | None) -> tuple[Array, Array]:
+    x, other = as_floats(x, x if other is None else other)
+    x, other = as_points("x", x), as_points("other", other)
+    check_shape("other", other, "rows", x.shape[1])
+    return x, other
+
+
+@compiled("center")
+def linear_gram(x: ArrayLike, other: ArrayLike | None = None, *, center: bool = True) -> Array:
+    """The (n, q) inner products of the rows of `x` and `other` (Chen and Yang, Section 3.1).
+
+    Args:
+        x: (n, p) points.
+        other: (q, p) points. The default is `x`.
+        center: Take the mean of `x` from both. That changes no distance and so no clustering, and
+            keeps an offset from costing precision.
+
+    >>> linear_gram([[1.0], [3.0]]).tolist()
+    [[1.0, -1.0], [-1.0, 1.0]]
+    """
+    x, other = _pair(x, other)
+    if center:
+        mean = centre(x)[1][None]
+        x, other = x - mean, other - mean
+    return einsum("np,qp->nq", x, other)
+
+
+@compiled()
+def rbf_gram(x: ArrayLike, other: ArrayLike | None = None, *, bandwidth: ArrayLike) -> Array:
+    """exp(-|a - b|^2 / (2 bandwidth^2)), (n, q), for the rows of (n, p) `x` and (q, p) `other`.
+
+    `other` defaults to `x` (Chen and Yang, Example 3.2).
+    """
+    x, other = _pair(x, other)
+    bandwidth = jnp.asarray(bandwidth, x.dtype)
+    check_shape("bandwidth", bandwidth)
+    gram = jnp.exp(-squared_distances(x, other) / (2 * bandwidth**2))
+    return only_if((bandwidth > 0) & all_finite(x, other), gram)
+
+
+@compiled("degree")
+def polynomial_gram(
+    x: ArrayLike,
+    other: ArrayLike | None = None,
+    *,
+    degree: int,
+    offset: ArrayLike = 1.0,
+    scale: ArrayLike = 1.0,
+) -> Array:
+    """(scale <a, b> + offset)^degree, (n, q), for the rows of (n, p) `x` and (q, p) `other`.
+
+    `other` defaults to `x` (Chen and Yang, Example 3.2). If an entry overflows, `sdp_kmeans` gives
+    NaN without iterating: choose a `scale` near 1 / |a|^2.
+    """
+    check_count("degree", degree)
+    products = linear_gram(x, other, center=False)
+    scale, offset = (jnp.asarray(number, products.dtype) for number in (scale, offset))
+    return (scale * products + offset) ** degree
+
+
+def is_symmetric(gram: Array) -> Array:
+    """Whether the matrix is symmetric up to rounding. NumPy arrays stay in NumPy."""
+    return abs(gram - gram.T).max() <= _SLACK * abs(gram).max()
+
+
+def implies_distances(gram: Array) -> Array:
+    """Whether no a_ii + a_jj - 2 a_ij is negative, which fails for a matrix of distances."""
+    half = gram.diagonal() / 2
+    return (half[:, None] + half[None] - gram).min() >= -_SLACK * abs(gram).max()
+
+
+def double_centre(gram: Array) -> Array:
+    """JAJ, for J = I - 11'/n: the Gram matrix of the points less their mean."""
+    means = gram.mean(axis=1)
+    means = means - means.mean() / 2
+    return gram - (means[:, None] + means[None])
+
+
+def gram_points(gram: Array) -> Array:
+    """(n, n) points with this Gram matrix, plus the least multiple of I that makes it one.
+
+    That multiple adds the same to the inertia of every partition into K clusters.
+    """
+    values, vectors = unstacked(jnp.linalg.eigh, gram)
+    return vectors * safe_sqrt(values - jnp.minimum(values[0], 0))[None]
+
+
+def gram_inertia(gram: Array, labels: Array, num_clusters: int) -> Array:
+    """tr A - <A, Z> for the partition's membership matrix Z (Chen and Yang, equation 3.1)."""
+    members = jax.nn.one_hot(labels, num_clusters, dtype=gram.dtype)
+    gaps = jnp.diag(gram)[:, None] - gram
+    return (safe_divide(members, members.sum(axis=0)[None]) * matmul(gaps, members)).sum()
