@@ -20,6 +20,7 @@ from experiments import (
     figure3,
     figure4,
     losses,
+    real,
     table3,
     table4,
     table5,
@@ -83,6 +84,13 @@ def curves_command(
     data_dir: DataDir, seed: Seed = 0, replicates: Replicates = None, out: Out = RESULTS
 ) -> None:
     curves.main(Run(seed, replicates, out), data_dir)
+
+
+@app.command("real", help=real.main.__doc__)
+def real_command(
+    data_dir: DataDir, seed: Seed = 0, replicates: Replicates = None, out: Out = RESULTS
+) -> None:
+    real.main(Run(seed, replicates, out), data_dir)
 
 
 @app.command("benchmark", help=benchmarks.main.__doc__)

@@ -28,7 +28,9 @@ from ssml_jax.metric.moments import (
     signal_covariance,
     view_moments,
 )
+from ssml_jax.metric.rank import RankChoice, choose_rank
 from ssml_jax.metric.spectral import spectral_metric
+from ssml_jax.metric.wide import wide_spectral_metric
 from ssml_jax.montecarlo.pure import pure_sweep
 from ssml_jax.montecarlo.result import SweepResult
 from ssml_jax.montecarlo.sweep import sweep
@@ -40,6 +42,7 @@ from ssml_jax.tasks.energy import EnergyTest, energy_statistic, energy_test
 from ssml_jax.tasks.identification import identification_threshold, identify
 from ssml_jax.tasks.kmeans import Clustering, kmeans, lloyd, misclustering_rate
 from ssml_jax.tasks.knn import knn_predict
+from ssml_jax.tasks.verification import Verification, verification_scores
 
 __all__ = [
     "Certificate",
@@ -51,12 +54,15 @@ __all__ = [
     "Metric",
     "MetricFit",
     "Moments",
+    "RankChoice",
     "Rounding",
     "SDPClustering",
     "SweepResult",
+    "Verification",
     "anisotropic_factor",
     "certified_gap",
     "certify",
+    "choose_rank",
     "contrastive_loss",
     "curve_mixture",
     "energy_statistic",
@@ -97,5 +103,7 @@ __all__ = [
     "target_metric",
     "theory",
     "triplet_loss",
+    "verification_scores",
     "view_moments",
+    "wide_spectral_metric",
 ]

@@ -116,6 +116,13 @@ def as_labels(name: str, labels: ArrayLike, length: int, count: int) -> Array:
     return jnp.where(valid, whole, -1)
 
 
+def as_mask(where: ArrayLike | None, length: int) -> Array:
+    """The rows to use: those marked True, or all."""
+    used = jnp.ones(length, bool) if where is None else jnp.asarray(where, bool)
+    check_shape("where", used, length)
+    return used
+
+
 def check_shape(name: str, x: Array, *shape: int | str) -> None:
     """Raise unless `x` has this shape. A string stands for any positive size."""
     fits = x.ndim == len(shape) and all(

@@ -91,7 +91,9 @@ def circles(run: Run) -> list[Verdict]:
     for ax, (name, result) in zip(axes, results.items(), strict=False):
         ax.scatter(*x.T, c=[f"C{label}" for label in result.labels], s=12)
         ax.set(aspect="equal", title=f"{name}: certified gap {float(result.gap):.2%}")
-    plot.membership(results["RBF"], ax=axes[2]).set_title("RBF: the solution Z")
+    plot.membership(results["RBF"].membership, results["RBF"].labels, ax=axes[2]).set_title(
+        "RBF: the solution Z"
+    )
     run.save_picture("circles", figure)
     return [
         Verdict("The linear kernel's recovery", mean(values["linear"]), "<=", 0.1),

@@ -24,6 +24,7 @@ from ssml_jax._numerics import (
     squared_distances,
     unstacked,
 )
+from ssml_jax.hilbert.gram import double_centre, gram_points
 from ssml_jax.hilbert.sdp import MAX_POINTS
 
 
@@ -115,6 +116,15 @@ def certify(z: ArrayLike, labels: ArrayLike, *, num_clusters: int) -> Certificat
     optimal = (slack > 0) & (sizes > 0).all() & all_finite(t)
     certificate = Certificate(optimal, norms.sum() * unit**2, slack * unit**2)
     return only_if(all_finite(z) & (labels >= 0).all(), certificate)
+
+
+@compiled("num_clusters")
+def certify_gram(gram: Array, labels: Array, num_clusters: int) -> Array:
+    """Whether `certify` proves a partition optimal for a Gram matrix, allowing for its rounding."""
+    n = len(gram)
+    proof = certify(gram_points(double_centre(gram)), labels, num_clusters=num_clusters)
+    rounding = (8 + math.sqrt(n)) * epsilon(gram) * jnp.linalg.norm(gram)
+    return proof.optimal & (proof.slack > 2 * math.sqrt(num_clusters * n) * rounding)
 
 
 def _roots(residuals: Array, labels: Array, num_clusters: int) -> tuple[Array, Array]:

@@ -12,6 +12,7 @@ from ssml_jax._numerics import (
     all_finite,
     as_float,
     as_labels,
+    as_mask,
     as_points,
     centre,
     check_count,
@@ -95,8 +96,7 @@ def group_moments(
     x = as_points("x", x)
     check_count("num_groups", num_groups)
     groups = as_labels("groups", groups, len(x), num_groups)
-    used = jnp.ones(len(x), bool) if where is None else jnp.asarray(where, bool)
-    check_shape("where", used, len(x))
+    used = as_mask(where, len(x))
 
     origin = jnp.where(used.any(), x[jnp.argmax(used)], 0)
     shifted = jnp.where(used[:, None], x - origin[None], 0)

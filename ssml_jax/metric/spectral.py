@@ -53,14 +53,16 @@ def spectral_metric(
     >>> float(spectral_metric(view_moments(views), rank=1).distance([0, 0], [3, 5]))
     9.0
     """
-    return metric_of_covariances(
-        signal_covariance(moments),
-        noise_covariance(moments),
-        total_variances(moments),
-        rank,
-        weighting,
-        shrinkage,
-    )
+    return metric_of_moments(moments, rank, weighting, shrinkage, len(moments.mean))
+
+
+@compiled("rank", "weighting")
+def metric_of_moments(
+    moments: Moments, rank: int, weighting: str, shrinkage: ArrayLike, dim: ArrayLike
+) -> Metric:
+    """`spectral_metric`, for moments in the coordinates of a subspace of `dim` features."""
+    covariances = signal_covariance(moments), noise_covariance(moments), total_variances(moments)
+    return metric_of_covariances(*covariances, rank, weighting, shrinkage, dim)
 
 
 def metric_of_covariances(
@@ -70,12 +72,12 @@ def metric_of_covariances(
     rank: int,
     weighting: str,
     shrinkage: ArrayLike,
-    dim: int | None = None,
+    dim: ArrayLike,
 ) -> Metric:
     """The spectral metric of a signal and a noise covariance.
 
-    `variances` are the features' and set the scale of rounding. `dim` is the number of features
-    if the covariances are in the coordinates of a subspace.
+    `variances` are the features' and set the scale of rounding. `dim` is the number of features,
+    which is more than the covariances' size if they are in the coordinates of a subspace.
     """
     check_choice("weighting", weighting, WEIGHTINGS)
     check_count("rank", rank, high=len(signal), of="the dimension")
@@ -84,7 +86,7 @@ def metric_of_covariances(
     if weighting == "whitened":
         shrinkage = jnp.asarray(shrinkage, signal.dtype)
         valid &= (shrinkage >= 0) & (shrinkage <= 1)
-        basis = whitener(signal, noise, variances, shrinkage, dim or len(signal))
+        basis = whitener(signal, noise, variances, shrinkage, dim)
         values, rotation = top_eigenpairs(matmul(matmul(basis.T, signal), basis), rank)
         vectors = matmul(basis, rotation)
     else:
@@ -97,7 +99,7 @@ def metric_of_covariances(
 
 
 def whitener(
-    signal: Array, noise: Array, variances: Array, shrinkage: ArrayLike, dim: int
+    signal: Array, noise: Array, variances: Array, shrinkage: ArrayLike, dim: ArrayLike
 ) -> Array:
     """A matrix W with W'SW = I, for the shrunk noise covariance S.
 
@@ -105,17 +107,19 @@ def whitener(
     the rounding level is raised to it, and a direction in which nothing varies gets no weight.
     """
     identity = jnp.eye(len(noise), dtype=noise.dtype)
-    shrunk = (1 - shrinkage) * noise + shrinkage * jnp.trace(noise) / dim * identity
+    level = jnp.trace(noise) / jnp.asarray(dim, noise.dtype)
+    shrunk = (1 - shrinkage) * noise + shrinkage * level * identity
     floor = _resolution(noise)
     spread = safe_sqrt(jnp.maximum(jnp.diag(shrunk), floor * variances))
     scale = safe_divide(1, spread)
     values, vectors = top_eigenpairs(shrunk * scale[:, None] * scale[None], len(noise))
     basis = scale[:, None] * vectors / jnp.sqrt(jnp.maximum(values, floor))[None]
     total = jax.lax.stop_gradient(signal + noise)
-    return jax.lax.cond(values[-1] < floor, lambda: _within_range(basis, total), lambda: basis)
+    return jax.lax.cond(values[-1] < floor, lambda: within_range(basis, total), lambda: basis)
 
 
-def _within_range(columns: Array, covariance: Array) -> Array:
+@compiled()
+def within_range(columns: Array, covariance: Array) -> Array:
     """The columns less their parts along the null directions of the covariance."""
     scale, floor = safe_divide(1, safe_sqrt(jnp.diag(covariance))), _resolution(covariance)
     correlation = covariance * scale[:, None] * scale[None] + jnp.diag(jnp.where(scale == 0, 1, 0))

@@ -138,7 +138,9 @@ def target_metric(
         signal, noise = scatter(model.loadings.T), model.noise_covariance
         rank = model.loadings.shape[1]
         variances = jnp.diag(signal + noise)
-        return metric_of_covariances(signal, noise, variances, rank, weighting, shrinkage)
+        return metric_of_covariances(
+            signal, noise, variances, rank, weighting, shrinkage, len(signal)
+        )
     order = jnp.argsort(model.eigenvalues, descending=True)
     metric = normalised_metric(model.loadings[:, order], model.eigenvalues[order])
     return equalised(metric) if weighting == "isotropic" else metric

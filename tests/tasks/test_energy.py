@@ -111,3 +111,25 @@ def test_gradient_at_a_repeated_row_is_finite(exponent):
     gradient = jax.grad(lambda z: sj.energy_statistic(z, [0, 0, 1, 1], exponent=exponent))(z)
     assert np.isfinite(gradient).all()
     assert gradient.any()
+
+
+def test_permuting_whole_subjects_keeps_the_size_and_permuting_rows_does_not():
+    groups = np.repeat(np.arange(20), [3, 9] * 10)
+
+    def pvalues(key):
+        effect_key, noise_key, label_key, test_key = jax.random.split(key, 4)
+        z = jax.random.normal(effect_key, (20, 2))[groups]
+        z += 0.3 * jax.random.normal(noise_key, z.shape)
+        y = jax.random.permutation(label_key, np.arange(20) % 2)[groups]
+        subjects = sj.energy_test(test_key, z, y, num_permutations=99, groups=groups, num_groups=25)
+        return subjects.pvalue, sj.energy_test(test_key, z, y, num_permutations=99).pvalue
+
+    subjects, rows = jax.lax.map(pvalues, keys(1500))
+    assert_rate(subjects < 0.051, 0.05)
+    assert (rows < 0.051).mean() > 0.4
+
+
+def test_a_subject_with_both_labels_gives_nan():
+    z, groups = np.arange(8.0), np.arange(8) // 2
+    test = sj.energy_test(KEY, z, [0, 0, 0, 1, 1, 1, 1, 1], groups=groups, num_groups=4)
+    assert np.isnan(test.pvalue)

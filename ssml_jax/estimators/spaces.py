@@ -1,0 +1,119 @@
+"""The inner products that `SDPKMeans` offers, fitted to a table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+from sklearn.metrics import pairwise_distances
+
+from ssml_jax._numerics import check_choice
+from ssml_jax.estimators.scaling import Scaling, scaled
+from ssml_jax.hilbert.curves import l2_points, sobolev_points
+from ssml_jax.hilbert.gram import implies_distances, is_symmetric, polynomial_gram, rbf_gram
+
+_CURVES: dict[str, Callable[..., Array]] = {"l2": l2_points, "sobolev": sobolev_points}
+_KERNELS = ("linear", *_CURVES, "rbf", "polynomial", "precomputed")
+
+
+@dataclass(frozen=True)
+class Space:
+    """Rows become (x - origin) / length, and `kernel` gives their inner products."""
+
+    kernel: str | Callable[..., Array]
+    origin: np.ndarray
+    length: float
+    degree: int
+    grid: np.ndarray | None = None
+
+    @property
+    def explicit(self) -> bool:
+        """Whether `points` are vectors of the space itself, so that no kernel is needed."""
+        return self.kernel in ("linear", *_CURVES)
+
+    @property
+    def unit(self) -> float:
+        """What turns an inertia of the scaled rows into one of the user's."""
+        if self.kernel == "precomputed":
+            return self.length
+        return self.length**2 if self.explicit else 1.0
+
+    def points(self, x: np.ndarray) -> np.ndarray:
+        """The rows for the core. Those of a precomputed matrix are centred in the space."""
+        if self.kernel == "precomputed":
+            x = x - (x.mean(axis=1, keepdims=True, dtype=float) - self.origin.mean())
+        z = scaled(x, self.origin, 1 / self.length)
+        return z if self.grid is None else np.asarray(_CURVES[str(self.kernel)](z, self.grid))
+
+    def function(self) -> Callable[..., Array]:
+        """The Gram matrix of two sets of `points`, for a kernel that is a function."""
+        if callable(self.kernel):
+            return self.kernel
+        if self.kernel == "rbf":
+            return Partial(rbf_gram, bandwidth=1.0)
+        return Partial(_Polynomial(self.degree))
+
+
+@dataclass(frozen=True)
+class _Polynomial:
+    """Equal for equal degrees, so that a compilation is reused."""
+
+    degree: int
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        return polynomial_gram(a, b, degree=self.degree)
+
+
+def fit_space(x: np.ndarray, kernel: Any, bandwidth: Any, degree: int, grid: Any) -> Space:
+    """The space that `SDPKMeans`' parameters describe, for this table."""
+    if callable(kernel):
+        return Space(kernel, np.zeros(x.shape[1]), 1.0, degree)
+    check_choice("kernel", kernel, _KERNELS)
+    if bandwidth is not None and not (np.isreal(bandwidth) and 0 < bandwidth < np.inf):
+        raise ValueError(f"bandwidth is {bandwidth!r}, but needs to be positive")
+    if (grid is None) == (kernel in _CURVES):
+        raise ValueError(
+            f"kernel is {kernel!r} and grid is {'None' if grid is None else 'given'}, but 'l2' and "
+            "'sobolev' need the columns' positions as grid, and no other kernel takes them"
+        )
+    scaling = Scaling.of(x)
+    if kernel == "precomputed":
+        _check_gram(x)
+    elif kernel == "polynomial":
+        length = np.sqrt((scaling.mean**2 + scaling.spread**2).sum())
+        return Space(kernel, np.zeros(x.shape[1]), float(bandwidth or length or 1), degree)
+    elif kernel == "rbf":
+        return Space(kernel, scaling.mean, float(bandwidth or _median_distance(x)), degree)
+    grid = None if grid is None else _read_grid(grid, x.shape[1])
+    return Space(kernel, scaling.mean, scaling.unit, degree, grid)
+
+
+def _median_distance(x: np.ndarray) -> float:
+    sample = x[np.random.default_rng(0).permutation(len(x))[:1000]]
+    distances = pairwise_distances(sample - sample[0].astype(float), metric="minkowski")
+    return float(np.median(distances[distances > 0])) if distances.any() else 1.0
+
+
+def _check_gram(x: Any) -> None:
+    if x.shape[0] != x.shape[1]:
+        raise ValueError(f"X has shape {x.shape}, but a precomputed Gram matrix is square")
+    if not is_symmetric(x):
+        row, column = np.unravel_index(np.abs(x - x.T).argmax(), x.shape)
+        raise ValueError(f"X is not symmetric at row {row}, column {column}, as a Gram matrix is")
+    if not implies_distances(x):
+        raise ValueError(
+            "X is no Gram matrix: some x_ii + x_jj - 2 x_ij is negative. If it holds Euclidean "
+            "distances D, pass -D**2 / 2."
+        )
+
+
+def _read_grid(grid: Any, columns: int) -> np.ndarray:
+    grid = np.asarray(grid, float)
+    if grid.shape != (columns,) or not np.isfinite(grid).all():
+        raise ValueError(f"grid has shape {grid.shape}, but needs {columns} finite positions")
+    values, counts = np.unique(grid, return_counts=True)
+    if counts.max() > 1:
+        raise ValueError(f"grid repeats {values[counts.argmax()]}: average those columns")
+    return grid - values[0]

@@ -1,0 +1,233 @@
+"""The spectral metric as a scikit-learn transformer that tunes itself."""
+
+import numbers
+import warnings
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from ssml_jax._numerics import check_choice, check_count
+from ssml_jax.estimators.inputs import forget, key_of, read_subjects, read_table, unchanged_on_error
+from ssml_jax.estimators.scaling import Scaling, chunks, scaled
+from ssml_jax.estimators.selection import AUTO, default_settings, select
+from ssml_jax.estimators.table import (
+    MAX_ORDER,
+    Settings,
+    Table,
+    merged,
+    moments_metric,
+    scaling_of,
+)
+from ssml_jax.metric.mahalanobis import Metric
+from ssml_jax.metric.moments import Moments
+from ssml_jax.metric.spectral import WEIGHTINGS
+from ssml_jax.tasks.verification import verification_scores
+
+
+class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """A linear map under which a subject's rows are close (Wang, Algorithm 1, and whitened).
+
+    Settings left at "auto" are chosen by the verification AUC of four folds of whole subjects.
+    With fewer than 12 subjects of two rows or more, the shrinkage is 0.2, every positive
+    eigenvalue is kept, and columns are standardised if their spreads differ over tenfold.
+
+    Args:
+        n_components: An integer, "auto", "sign_flip" for `choose_rank`'s, or "all" for every
+            positive eigenvalue.
+        weighting: "whitened", or the paper's "isotropic" (D**) or "anisotropic" (D*).
+        shrinkage: "auto", or from 0 to 1, as in `spectral_metric`. Only "whitened" uses it.
+        standardize: "auto", or whether to bring the columns to unit variance first.
+        random_state: Draws the folds and the signs.
+
+    Attributes:
+        components_: (n_components_, n_features_in_) L', in the units of X, with ||LL'||_F = 1.
+        mean_: (n_features_in_,) what `transform` subtracts.
+        eigenvalues_: The spectrum, descending, including what was left out.
+        n_components_: The number of output columns, at least 1.
+        rank_: How many of them have weight.
+        shrinkage_: The shrinkage used.
+        standardize_: Whether the columns were standardised.
+        validation_: A DataFrame of every candidate's AUC, or None without validation.
+        metric_: The same map as a `ssml_jax.Metric`, for the pure functions.
+
+    >>> x = [[0, 9], [0, 1], [4, 2], [4, 8], [9, 0], [9, 9]]
+    >>> SpectralMetric().fit(x, groups=list("aabbcc")).transform(x).shape
+    (6, 1)
+    """
+
+    __metadata_request__fit: ClassVar = {"groups": True}
+    __metadata_request__partial_fit: ClassVar = {"groups": True}
+    __metadata_request__score: ClassVar = {"groups": True}
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        weighting: str = "whitened",
+        shrinkage: float | str = "auto",
+        standardize: bool | str = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.weighting = weighting
+        self.shrinkage = shrinkage
+        self.standardize = standardize
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, *, groups: Any = None) -> Self:
+        """Learn from X, with one view a row. `groups`, or else `y`, holds each row's subject."""
+        with unchanged_on_error(self):
+            forget(self)
+            x, subjects, _ = self._read(X, y, groups, reset=True)
+            _check_pairs(subjects, "fit")
+            check_count("the smaller of X's sizes", min(x.shape), 1, MAX_ORDER, of="the limit")
+            request, table = self._request(), Table(x, subjects)
+            settings, self.validation_ = select(key_of(self.random_state), table, request)
+            self._last_ids: list[str] = []
+            self._moments: Moments | None = None if table.wide else table.moments()
+            if self._moments is None:
+                self._keep(table.wide_metric(settings), table.scaling, settings)
+            else:
+                self._keep(moments_metric(self._moments, settings), table.scaling, settings)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, *, groups: Any = None) -> Self:
+        """Add the rows of new subjects, in memory that does not grow with them.
+
+        A subject's rows must all come in one call, and an id of the previous call is refused.
+        "auto" scaling and shrinkage are validated on the first call's subjects. Unless
+        `n_components` is an integer, every positive eigenvalue is kept.
+        """
+        with unchanged_on_error(self):
+            first = not hasattr(self, "n_features_in_")
+            x, subjects, ids = self._read(X, y, groups, reset=first)
+            check_count("partial_fit's number of features", x.shape[1], 1, MAX_ORDER, "the limit")
+            request, table = self._request(), Table(x, subjects)
+            if isinstance(self.n_components, str):
+                request["n_components"] = "all"
+            if first:
+                self.validation_ = select(key_of(self.random_state), table, request)[1]
+                moments = table.moments()
+            else:
+                moments = merged(self._earlier_moments(ids), table.moments())
+            self._moments, self._last_ids = moments, [str(name) for name in ids]
+            if 1 < moments.num_samples < moments.total_views:
+                if self.validation_ is not None:
+                    chosen = self.validation_[self.validation_.chosen].iloc[0]
+                    request |= {k: chosen[k] for k, value in request.items() if value == AUTO}
+                settings = default_settings(request, scaling_of(moments))
+                self._keep(moments_metric(moments, settings), scaling_of(moments), settings)
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """(rows, n_components_) points, whose Euclidean distances are the learnt ones."""
+        return self._points(self._read_fitted(X))
+
+    def score(self, X: Any, y: Any = None, *, groups: Any = None) -> float:
+        """The verification AUC. It is honest only on subjects that the fit has not seen."""
+        z = self._points(self._read_fitted(X))
+        subjects, _ = read_subjects(_ids(y, groups), X, len(z))
+        _check_pairs(subjects, "score")
+        scaling = Scaling.of(z)
+        z, most = scaled(z, scaling.mean, 1 / scaling.unit), int(np.bincount(subjects).max())
+        return float(verification_scores(z, subjects, max_views=most).auc)
+
+    def get_mahalanobis_matrix(self) -> np.ndarray:
+        """M, (n_features_in_, n_features_in_), in the units of X."""
+        check_is_fitted(self)
+        return self.components_.T @ self.components_
+
+    @property
+    def metric_(self) -> Metric:
+        """The map as a `Metric`. Unlike `transform`, it works in JAX's type and keeps the mean."""
+        check_is_fitted(self)
+        arrays: list[Any] = [self.components_.T, self.eigenvalues_[: self.n_components_]]
+        return Metric(*arrays)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "components_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+    def _request(self) -> dict[str, Any]:
+        """The checked parameters."""
+        check_choice("weighting", self.weighting, WEIGHTINGS)
+        check_choice("standardize", self.standardize, (AUTO, True, False))
+        if isinstance(self.n_components, str):
+            check_choice("n_components", self.n_components, (AUTO, "sign_flip", "all"))
+        else:
+            limit = self.n_features_in_
+            check_count("n_components", self.n_components, high=limit, of="the number of features")
+        number = isinstance(self.shrinkage, numbers.Real) and 0 <= float(self.shrinkage) <= 1
+        if not number and self.shrinkage != AUTO:
+            raise ValueError(f"shrinkage is {self.shrinkage!r}, but needs 'auto' or from 0 to 1")
+        names = "n_components", "weighting", "shrinkage", "standardize"
+        return {name: getattr(self, name) for name in names}
+
+    def _read(
+        self, table: Any, y: Any, groups: Any, reset: bool
+    ) -> tuple[np.ndarray, np.ndarray, pd.Index]:
+        x = read_table(self, table, reset=reset)
+        return x, *read_subjects(_ids(y, groups), table, len(x))
+
+    def _read_fitted(self, table: Any) -> np.ndarray:
+        advice = "This %(name)s is not fitted. It needs two subjects, and one with two rows."
+        check_is_fitted(self, msg=advice)
+        return read_table(self, table, reset=False)
+
+    def _points(self, x: np.ndarray) -> np.ndarray:
+        parts = [(x[part] - self.mean_) @ self.components_.T for part in chunks(*x.shape)]
+        return np.concatenate(parts)
+
+    def _earlier_moments(self, ids: pd.Index) -> Moments:
+        if self._moments is None:
+            raise ValueError(
+                "partial_fit cannot go on from a fit with more features than rows, which keeps no "
+                "moments. Use partial_fit from the start, or fit all the rows."
+            )
+        if repeated := set(self._last_ids).intersection(map(str, ids)):
+            raise ValueError(
+                f"subject {min(repeated)} was in the previous call too, but partial_fit needs all "
+                "of a subject's rows in one call, and new ids for new subjects"
+            )
+        return self._moments
+
+    def _keep(self, metric: Metric, scaling: Scaling, settings: Settings) -> None:
+        factor = np.asarray(metric.factor)
+        self.rank_ = int(factor.any(axis=0).sum())
+        if isinstance(self.n_components, str):
+            factor = factor[:, : max(self.rank_, 1)]
+        self.components_, self.n_components_ = factor.T, factor.shape[1]
+        self.mean_, self.eigenvalues_ = scaling.mean, np.asarray(metric.eigenvalues)
+        self.shrinkage_, self.standardize_ = settings.shrinkage, settings.standardize
+        if self.rank_ == 0:
+            message = "No direction varies more between subjects than within, so the metric is zero"
+            warnings.warn(message, stacklevel=3)
+
+
+def _ids(y: Any, groups: Any) -> Any:
+    if groups is None and y is None:
+        raise ValueError(
+            "SpectralMetric needs each row's subject as `groups`. Without that it requires y to be "
+            "passed, but the target y is None."
+        )
+    return y if groups is None else groups
+
+
+def _check_pairs(subjects: np.ndarray, purpose: str) -> None:
+    counts = np.bincount(subjects)
+    if len(counts) < 2 or counts.max() < 2:
+        raise ValueError(
+            f"X has {len(subjects)} sample(s) of {len(counts)} subject(s), but {purpose} needs two "
+            "subjects, and one with two rows"
+        )

@@ -1,0 +1,102 @@
+"""Choose the number of factors, which Wang's Algorithm 1 takes as known."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from ssml_jax._numerics import (
+    all_finite,
+    as_labels,
+    as_mask,
+    as_points,
+    check_count,
+    compiled,
+    matmul,
+    only_if,
+    safe_divide,
+    scatter,
+    unstacked,
+)
+from ssml_jax.metric.spectral import whitener
+from ssml_jax.metric.wide import row_coordinates
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class RankChoice:
+    """The result of `choose_rank`.
+
+    Attributes:
+        rank: How many eigenvalues are above the threshold.
+        eigenvalues: (min(N, d, num_groups),) descending: each direction's share of scatter that is
+            between samples.
+        threshold: The largest such share in any sign flip.
+    """
+
+    rank: Array
+    eigenvalues: Array
+    threshold: Array
+
+
+@compiled("num_groups", "num_flips")
+def choose_rank(
+    key: Array,
+    x: ArrayLike,
+    groups: ArrayLike,
+    *,
+    num_groups: int,
+    num_flips: int = 19,
+    shrinkage: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> RankChoice:
+    """Count the eigenvalues of SSB against SSB + SSW that no random sign flip reaches.
+
+    Flipping the signs of centred views removes what a sample's views share, and keeps each view's
+    size. So the test allows noise whose level varies by sample. It assumes symmetric noise, misses
+    weak factors, and finds a factor in pure noise with chance 1 / (1 + num_flips). It is beyond
+    Wang's paper.
+
+    Args:
+        key: Draws the signs.
+        x: (N, d), one view a row. With d > N no d x d matrix is formed.
+        groups: (N,) each row's sample, in 0, ..., num_groups - 1.
+        num_groups: An upper bound on m.
+        num_flips: How many to draw.
+        shrinkage: Of SSB + SSW towards a multiple of I. The default is 0, which is free of the
+            features' units, if N - m > 2d, and otherwise 0.9.
+        where: (N,) booleans. Rows marked False are left out.
+    """
+    x = as_points("x", x)
+    check_count("num_groups", num_groups)
+    check_count("num_flips", num_flips)
+    dim, used = x.shape[1], as_mask(where, len(x))
+    groups = as_labels("groups", groups, len(x), num_groups)
+    counts = jax.ops.segment_sum(used.astype(x.dtype), groups, num_groups)
+    num_samples, total_views = (counts > 0).sum().astype(x.dtype), counts.sum()
+    if shrinkage is None:
+        shrinkage = jnp.where(total_views - num_samples > 2 * dim, 0.0, 0.9)
+    shrinkage = jnp.asarray(shrinkage, x.dtype)
+
+    x = jnp.where(used[:, None], x - x[jnp.argmax(used)][None], 0)
+    x = jnp.where(used[:, None], x - x.sum(axis=0, keepdims=True) / total_views, 0)
+    x = row_coordinates(safe_divide(x, jnp.abs(x).max()))
+    total = scatter(x)  # No flip changes it, so the views are whitened once.
+    white = matmul(x, whitener(0 * total, total, jnp.diag(total), shrinkage, dim))
+
+    def shares(signs: Array) -> Array:
+        sums = jax.ops.segment_sum(signs[:, None] * white, groups, num_groups)
+        sums -= counts[:, None] * sums.sum(axis=0, keepdims=True) / total_views
+        rows = safe_divide(sums, jnp.sqrt(counts)[:, None])
+        between = scatter(rows if len(rows) > rows.shape[1] else rows.T)
+        return unstacked(jnp.linalg.eigvalsh, between)[::-1]
+
+    signs = jax.random.rademacher(key, (1 + num_flips, len(x)), x.dtype).at[0].set(1)
+    spectra = jax.lax.map(shares, signs)
+    threshold = spectra[1:, 0].max()
+    choice = RankChoice((spectra[0] > threshold).sum().astype(jnp.int32), spectra[0], threshold)
+    valid = all_finite(total, spectra) & ((groups >= 0) | ~used).all()
+    valid &= (num_samples > 1) & (total_views > num_samples) & (shrinkage >= 0) & (shrinkage <= 1)
+    return only_if(valid, choice)

@@ -1,0 +1,49 @@
+"""The spectral metric for more features than rows, in the span of the rows."""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from ssml_jax._numerics import as_points, centre, check_count, compiled, matmul, only_if
+from ssml_jax.metric.mahalanobis import Metric, normalised_metric
+from ssml_jax.metric.moments import group_moments
+from ssml_jax.metric.spectral import DEFAULT_SHRINKAGE, metric_of_moments
+
+
+@compiled()
+def row_coordinates(x: Array) -> Array:
+    """(N, min(N, d)) points with the same inner products as the rows of `x`."""
+    return jnp.linalg.qr(x.T, mode="r").T if x.shape[1] > len(x) else x
+
+
+@compiled("num_groups", "rank", "weighting")
+def wide_spectral_metric(
+    x: ArrayLike,
+    groups: ArrayLike,
+    *,
+    num_groups: int,
+    rank: int,
+    weighting: str = "isotropic",
+    shrinkage: ArrayLike = DEFAULT_SHRINKAGE,
+) -> Metric:
+    """`spectral_metric(group_moments(...))` with no d x d matrix (Wang, Algorithm 1).
+
+    Every direction with weight lies in the span of the centred rows, X' = QR. So the metric is
+    fitted to R', and its factor multiplied by Q. That takes time N^2 d and memory N d.
+
+    Args:
+        x: (N, d), one view a row.
+        groups: (N,) each row's sample, in 0, ..., num_groups - 1.
+        num_groups: An upper bound on the number of samples.
+        rank: K, at most d.
+        weighting: As in `spectral_metric`.
+        shrinkage: As in `spectral_metric`. With d >= N - m, "whitened" needs some.
+    """
+    x = as_points("x", x)
+    check_count("rank", rank, high=x.shape[1], of="the dimension")
+    basis, triangle = jnp.linalg.qr(centre(x)[0].T)
+    moments = group_moments(triangle.T, groups, num_groups=num_groups)
+    inner = metric_of_moments(moments, min(rank, len(x)), weighting, shrinkage, x.shape[1])
+    spare = (0, rank - len(inner.eigenvalues))
+    factor = matmul(basis, jnp.pad(inner.factor, [(0, 0), spare]))
+    return only_if(inner.rank >= 0, normalised_metric(factor, jnp.pad(inner.eigenvalues, spare)))

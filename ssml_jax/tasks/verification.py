@@ -1,0 +1,134 @@
+"""How well distances tell a subject's own rows from others', at every threshold."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from ssml_jax._numerics import (
+    all_finite,
+    as_labels,
+    as_mask,
+    as_points,
+    check_count,
+    compiled,
+    only_if,
+    safe_divide,
+)
+
+MAX_ROWS = 65_000  # Pairs are counted in 32 bits.
+_MAX_STORED = 2**27  # Of rows x max_views, the distances that are sorted.
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Verification:
+    """The result of `verification_scores`.
+
+    Attributes:
+        auc: The chance that a pair from one subject is closer than a pair from two. A tie is half.
+        equal_error_rate: Where the two errors of a threshold meet, on the interpolated ROC curve.
+        top1: The share of rows, among subjects with several, whose nearest row is their own
+            subject's. A tie counts as a miss.
+    """
+
+    auc: Array
+    equal_error_rate: Array
+    top1: Array
+
+
+@compiled("max_views")
+def verification_scores(
+    z: ArrayLike,
+    groups: ArrayLike,
+    *,
+    max_views: int | None = None,
+    where: ArrayLike | None = None,
+) -> Verification:
+    """Score the test of Wang's Section 4.1 exactly, over all pairs of rows and all thresholds.
+
+    Use subjects that the metric was not fitted on. The scores are NaN if no pair is from one
+    subject, or none from two. Time is quadratic in N.
+
+    Args:
+        z: (N, d) points, with N at most 65,000.
+        groups: (N,) each row's subject, as an integer from 0 up.
+        max_views: An upper bound on a subject's rows, past which the scores are NaN. Memory is
+            N x max_views, which can be at most 2^27. The default is N.
+        where: (N,) booleans. Rows marked False are left out.
+
+    >>> float(verification_scores([0, 2, 3, 4], [0, 0, 1, 1]).auc)
+    0.75
+    """
+    z = as_points("z", z)
+    size, used = len(z), as_mask(where, len(z))
+    check_count("the number of rows", size, 3, MAX_ROWS, of="the limit")
+    max_views = size if max_views is None else max_views
+    check_count("max_views", max_views, low=2)
+    max_views = min(max_views, size)
+    check_count("max_views", max_views, 2, _MAX_STORED // size, of="2^27 / rows")
+    groups = as_labels("groups", groups, size, 2**31 - 1)
+    z = jnp.where(used[:, None], z, 0)
+    valid = all_finite(jnp.square(2 * z).sum(axis=1)) & ((groups >= 0) | ~used).all()
+
+    # With a subject's rows together, shifting the rows by 1, 2, ... meets its own pairs first.
+    groups = jnp.where(used, groups, -1)
+    order = jnp.argsort(groups)
+    z, groups, rows = z[order].T, groups[order], jnp.arange(size, dtype=jnp.int32)
+    valid &= ((groups[max_views:] != groups[:-max_views]) | (groups[max_views:] < 0)).all()
+    twice, groups_twice = jnp.tile(z, 2), jnp.tile(groups, 2)
+
+    def pairs(shift: Array) -> tuple[Array, Array]:
+        """Each row's distance to the row `shift` later: if its subject's, and if another's."""
+        others = jax.lax.dynamic_slice_in_dim(groups_twice, shift, size)
+        gaps = z - jax.lax.dynamic_slice_in_dim(twice, shift, size, axis=1)
+        distances = jnp.where((groups >= 0) & (others >= 0), jnp.square(gaps).sum(axis=0), jnp.inf)
+        same = others == groups
+        return jnp.where(same, distances, jnp.inf), jnp.where(same, jnp.inf, distances)
+
+    def nearer(nearest: Array, distances: Array, shift: Array) -> Array:
+        return jnp.minimum(nearest, jnp.minimum(distances, jnp.roll(distances, shift)))
+
+    def gather(nearest: Array, shift: Array) -> tuple[Array, Array]:
+        distances = jnp.where(rows + shift < size, pairs(shift)[0], jnp.inf)
+        return nearer(nearest, distances, shift), distances
+
+    far = jnp.full(size, jnp.inf, z.dtype)
+    nearest_own, own = jax.lax.scan(gather, far, rows[1:max_views])
+    own = jnp.sort(own.ravel(), stable=False)  # The last is always infinite.
+
+    def tally(state: tuple[Array, Array], shift: Array) -> tuple[tuple[Array, Array], None]:
+        """Bin 2j counts the distances just below own[j], and bin 2j + 1 those equal to it."""
+        bins, nearest = state
+        distances = jnp.where((2 * shift < size) | (rows < shift), pairs(shift)[1], jnp.inf)
+        place = jnp.searchsorted(own, distances)
+        place = 2 * place + (own[place] == distances).astype(place.dtype)
+        bins = bins.at[place].add(jnp.isfinite(distances).astype(bins.dtype))
+        return (bins, nearer(nearest, distances, shift)), None
+
+    start = jnp.zeros(2 * len(own), jnp.int32), far
+    (bins, nearest_other), _ = jax.lax.scan(tally, start, rows[1 : size // 2 + 1])
+    auc, equal_error_rate = _read_curve(own, bins)
+    top1 = (nearest_own < nearest_other).astype(z.dtype).mean(where=jnp.isfinite(nearest_own))
+    return only_if(valid & all_finite(auc), Verification(auc, equal_error_rate, top1))
+
+
+def _read_curve(own: Array, bins: Array) -> tuple[Array, Array]:
+    """The AUC and the equal error rate, from the corners of the ROC curve."""
+    real = jnp.isfinite(own)
+    first, after = (jnp.searchsorted(own, own, side=side) for side in ("left", "right"))
+    accepted = jnp.cumsum(bins).astype(own.dtype) / bins.sum().astype(own.dtype)
+    false_accepts = jnp.stack([accepted[2 * first], accepted[2 * first + 1]])
+    hits = jnp.minimum(
+        jnp.stack([first, after]).astype(own.dtype) / real.sum().astype(own.dtype), 1
+    )
+    auc = 1 - false_accepts.mean(axis=0).mean(where=real)
+
+    rates = jnp.pad(false_accepts.ravel(), (1, 0))
+    excess = rates - (1 - jnp.pad(hits.ravel(), (1, 0)))
+    low = jnp.argmax(jnp.where(excess <= 0, excess, -jnp.inf))
+    high = jnp.argmin(jnp.where(excess > 0, excess, jnp.inf))
+    share = safe_divide(excess[low], excess[low] - excess[high])
+    return auc, rates[low] + share * (rates[high] - rates[low])

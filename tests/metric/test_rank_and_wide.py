@@ -1,0 +1,61 @@
+import jax
+import numpy as np
+import pytest
+import scipy.linalg
+
+import ssml_jax as sj
+from tests.helpers import KEY, assert_rate, keys, make_views
+
+
+def rows_of(views):
+    return views.reshape(-1, views.shape[-1]), np.repeat(np.arange(len(views)), views.shape[1])
+
+
+@pytest.mark.parametrize("weighting", ["isotropic", "anisotropic", "whitened"])
+def test_the_wide_path_gives_the_same_metric(weighting):
+    x, groups = rows_of(make_views(m=6, n=3, d=40))
+    options = {"rank": 25, "weighting": weighting, "shrinkage": 0.3}
+    wide = sj.wide_spectral_metric(x, groups, num_groups=6, **options)
+    narrow = sj.spectral_metric(sj.group_moments(x, groups, num_groups=6), **options)
+    assert wide.factor.shape == (40, 25)
+    assert wide.rank == narrow.rank
+    np.testing.assert_allclose(wide.matrix, narrow.matrix, atol=1e-4)
+
+
+def test_the_wide_path_forms_no_square_matrix():
+    x, groups = jax.ShapeDtypeStruct((20, 7777), np.float32), np.arange(20) // 2
+    for fit in (
+        lambda x: sj.wide_spectral_metric(x, groups, num_groups=10, rank=3, weighting="whitened"),
+        lambda x: sj.choose_rank(KEY, x, groups, num_groups=10),
+    ):
+        assert "7777x7777" not in jax.jit(fit).lower(x).as_text()
+
+
+def test_the_eigenvalues_are_scipys_in_any_units():
+    x, groups = rows_of(make_views())
+    moments = jax.tree.map(np.float64, sj.group_moments(x, groups, num_groups=40))
+    expected = scipy.linalg.eigvalsh(moments.between, moments.between + moments.within)[::-1]
+    choice = sj.choose_rank(KEY, x * np.float32([1e-4, 1, 1, 10, 1e4]), groups, num_groups=40)
+    np.testing.assert_allclose(choice.eigenvalues, expected, atol=1e-4)
+    assert choice.rank == 2
+
+
+@pytest.mark.parametrize("counts", [[4] * 40, [1, 2, 3, 10] * 10])
+def test_pure_noise_has_a_factor_one_time_in_twenty_when_its_level_varies(counts):
+    groups = np.repeat(np.arange(40), counts)
+    levels = np.exp(np.random.default_rng(0).normal(size=(40, 1)) / 2)[groups].astype(np.float32)
+
+    def found(key):
+        x = levels * jax.random.normal(jax.random.fold_in(key, 1), (len(groups), 4))
+        return sj.choose_rank(key, x, groups, num_groups=40).rank > 0
+
+    assert_rate(jax.lax.map(found, keys(1500)), 0.05)
+
+
+def test_planted_ranks_are_found_in_wide_data_and_bad_values_are_flagged():
+    x, groups = rows_of(make_views(m=30, n=4, d=200, rank=3))
+    assert sj.choose_rank(KEY, x, groups, num_groups=30).rank == 3
+    assert sj.choose_rank(KEY, x, groups - 1, num_groups=30).rank == -1
+    x[3, 3] = np.nan
+    assert sj.choose_rank(KEY, x, groups, num_groups=30).rank == -1
+    assert sj.wide_spectral_metric(x, groups, num_groups=30, rank=3).rank == -1

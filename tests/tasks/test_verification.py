@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import pdist, squareform
+from sklearn.metrics import roc_auc_score, roc_curve
+
+import ssml_jax as sj
+
+
+def by_definition(z, groups):
+    distances, same = pdist(z, "sqeuclidean"), pdist(groups[:, None]) == 0
+    false_accepts, hits, _ = roc_curve(same, -distances, drop_intermediate=False)
+    square, own = squareform(distances), squareform(same)
+    nearest_own = np.where(own, square, np.inf).min(axis=1)
+    nearest_other = np.where(squareform(~same), square, np.inf).min(axis=1)
+    return (
+        roc_auc_score(same, -distances),
+        np.interp(1, false_accepts + hits, false_accepts),
+        (nearest_own < nearest_other)[own.any(axis=1)].mean(),
+    )
+
+
+@pytest.mark.parametrize("size", [30, 31])
+@given(st.integers(0, 999), st.booleans())
+def test_matches_scikit_learn_with_ties_and_masked_rows(size, seed, coarse):
+    rng = np.random.default_rng(seed)
+    groups, where = rng.integers(0, 12, size), rng.random(size) < 0.8
+    z = rng.normal(size=(12, 2))[groups] + rng.normal(size=(size, 2))
+    z = np.round(z if coarse else 200 * z)
+    z[~where] = np.nan
+    scores = sj.verification_scores(z, 1000 * groups, max_views=9, where=where)
+    expected = by_definition(z[where], groups[where])
+    np.testing.assert_allclose(list(vars(scores).values()), expected, atol=1e-5)
+
+
+def test_the_extremes():
+    groups = [0, 0, 1, 1]
+    assert list(vars(sj.verification_scores([0, 1, 5, 6], groups)).values()) == [1, 0, 1]
+    assert list(vars(sj.verification_scores([3, 3, 3, 3], groups)).values()) == [0.5, 0.5, 0]
+
+
+@pytest.mark.parametrize(
+    ("z", "groups"),
+    [
+        ([0, 1, 2, 3], [0, 1, 2, 3]),
+        ([0, 1, 2, 3], [0, 0, 0, 0]),
+        ([0, 1, 2, 3], [0, 0, 0, 1]),
+        ([0, 1, 2, 3], [0, 0, -1, -1]),
+        ([0, 1, 2, np.nan], [0, 0, 1, 1]),
+    ],
+)
+def test_undefined_scores_are_nan(z, groups):
+    assert np.isnan(list(vars(sj.verification_scores(z, groups, max_views=2)).values())).all()
+
+
+def test_too_many_rows_are_refused():
+    with pytest.raises(ValueError, match="65001.*65000"):
+        sj.verification_scores(np.zeros(65_001), np.zeros(65_001))
