@@ -84,7 +84,7 @@ def against_margin(key: Array, noise: Array, margin: Array) -> dict[str, Array]:
 
 
 def main(run: Run) -> pd.DataFrame:
-    """The error of the three losses against steps, samples and margin (4 to 10 replicates)."""
+    """The error of the three losses against steps, samples and margin (4 to 40 replicates)."""
     sweep = functools.partial(run.sweep, vectorize_grid=False, batch_size=1)
     noises = {"noise": [0, 1]}
     paths = sweep(against_steps, 4, grid=noises)
@@ -93,7 +93,7 @@ def main(run: Run) -> pd.DataFrame:
             {name: x.swapaxes(1, 2) for name, x in paths.values.items()},
             {**noises, "step": list(range(10, STEPS + 1, 10))},
         ),
-        "m": sweep(against_size, 10, grid={**noises, "m": SIZES}, static=["m"]),
+        "m": sweep(against_size, 40, grid={**noises, "m": SIZES}, static=["m"]),
         "margin": sweep(against_margin, 4, grid={**noises, "margin": MARGINS}),
     }
     titles = {

@@ -9,6 +9,7 @@ import jax
 import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 import ssml_jax as sj
 
@@ -46,6 +47,14 @@ class Run:
 
     def save_picture(self, name: str, figure: Figure) -> None:
         """Write `name`.png."""
+        for axis in (axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis)):
+            low, high = sorted(axis.get_view_interval())
+            if axis.get_scale() == "log" and high < 200 * low:  # Minor labels would collide.
+                axis.set_major_locator(
+                    LogLocator(subs=(1, 2, 5) if high > 4 * low else range(1, 10))
+                )
+                axis.set_major_formatter("{x:g}")
+                axis.set_minor_formatter(NullFormatter())
         figure.savefig(self.out / f"{name}.png", dpi=130)
         plt.close(figure)
 

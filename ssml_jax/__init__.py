@@ -33,6 +33,7 @@ from ssml_jax.metric.spectral import spectral_metric
 from ssml_jax.metric.wide import wide_spectral_metric
 from ssml_jax.montecarlo.pure import pure_sweep
 from ssml_jax.montecarlo.result import SweepResult
+from ssml_jax.montecarlo.store import load_sweep
 from ssml_jax.montecarlo.sweep import sweep
 from ssml_jax.simulate.curves import CurveMixture, curve_mixture, sample_curves
 from ssml_jax.simulate.exact import sample_moments
@@ -80,6 +81,7 @@ __all__ = [
     "linear_gram",
     "linear_loss",
     "lloyd",
+    "load_sweep",
     "merge_moments",
     "misclustering_rate",
     "n_pair_loss",

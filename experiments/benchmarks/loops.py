@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import threadpoolctl
 from numpy.random import Generator
+from sklearn.cluster import KMeans
 
 from ssml_jax.montecarlo.executable import cpu_cores
 
@@ -55,3 +56,42 @@ def estimator(rng: Generator) -> np.ndarray:
     b = loadings(rng, 2.0, 10)
     fitted, true = fit(rng, b, 5000)[1], b / np.linalg.norm(b, axis=0)
     return np.square(fitted @ fitted.T - true @ true.T).sum() / 10
+
+
+def seven_distances(rng: Generator, b: np.ndarray) -> list[np.ndarray | None]:
+    """The factors, in the order of the studies' sorted outputs. None is the Euclidean distance."""
+    fits = [fit(rng, b, 1000), fit(rng, b, 5000), [b, b / np.linalg.norm(b, axis=0)]]
+    return [*(x[0] for x in fits), None, *(x[1] for x in fits)]
+
+
+def table3(rng: Generator) -> np.ndarray:
+    """Whether a pair is told apart, by distance, rank and separation."""
+    rejects = np.zeros((7, 2, 5))
+    for j, rank in enumerate((10, 50)):
+        b = loadings(rng, 4.0, rank)
+        step = b[:, rank // 2 :].sum(axis=1) / np.sqrt(rank // 2)
+        noise = np.sqrt(2) * rng.standard_normal((500, DIM))
+        differences = np.concatenate([noise[1:], noise[0] + np.outer(np.arange(1, 6), step)])
+        for i, factor in enumerate(seven_distances(rng, b)):
+            squares = np.square(differences if factor is None else differences @ factor).sum(axis=1)
+            rejects[i, j] = squares[499:] > np.partition(squares[:499], 474)[474]
+    return rejects
+
+
+def table4(rng: Generator) -> np.ndarray:
+    """The mis-clustering rate, by start, distance and r. Each metric is fitted once."""
+    b, rates = loadings(rng, 2.0, 10), np.zeros((2, 7, 4))
+    factors, y = seven_distances(rng, b), rng.integers(2, size=500)
+    latent, noise = rng.standard_normal((500, 10)), rng.standard_normal((500, DIM))
+    for j, r in enumerate((0.4, 0.6, 0.8, 1.0)):
+        alpha = r / 2 * (np.arange(10) < 4)
+        root = np.eye(10) - np.outer(alpha, alpha) / (1 + np.sqrt(1 - r**2))
+        x = (np.outer(2 * y - 1, alpha) + latent @ root) @ b.T + noise
+        points = np.concatenate([np.outer([-1, 1], b @ alpha), x]).astype(np.float32)
+        for i, factor in enumerate(factors):
+            z = points if factor is None else points @ factor.astype(np.float32)
+            for start, (init, starts) in enumerate([(z[:2], 1), ("random", 10)]):
+                options = {"max_iter": 100, "tol": 0, "random_state": rng.integers(2**31)}
+                labels = KMeans(2, init=init, n_init=starts, **options).fit(z[2:]).labels_
+                rates[start, i, j] = min((labels != y).mean(), (labels == y).mean())
+    return rates.reshape(14, 4)

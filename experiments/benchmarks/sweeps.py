@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 import ssml_jax as sj
+from experiments import table3, table4
 from experiments.benchmarks import loops
 from experiments.benchmarks.harness import Contender, Workload
 
@@ -26,7 +27,13 @@ def same_means(ours: np.ndarray, theirs: np.ndarray) -> bool:
 
 
 def against_loops(
-    title: str, fn: Callable[..., Any], count: int, peer: Any, peer_count: int, **options: Any
+    title: str,
+    fn: Callable[..., Any],
+    count: int,
+    peer: Any,
+    peer_count: int,
+    library: str = "NumPy",
+    **options: Any,
 ) -> Workload:
     """A sweep of `count` replicates, beside `peer` in a loop and on threads."""
 
@@ -35,8 +42,8 @@ def against_loops(
         return np.stack([result.values[name] for name in sorted(result.values)])
 
     peers = {
-        name: Contender(functools.partial(run, peer, peer_count), peer_count)
-        for name, run in {"NumPy loop": loops.loop, "NumPy threads": loops.threaded}.items()
+        f"{library}, {name}": Contender(functools.partial(run, peer, peer_count), peer_count)
+        for name, run in {"loop": loops.loop, "threads": loops.threaded}.items()
     }
     ours, larger = (Contender(functools.partial(sweep, n), n) for n in (count, 10 * count))
     return Workload(title, ours, peers, same_means, larger)
@@ -54,3 +61,14 @@ def estimator(sampler: str) -> Workload:
 
     count = 4000 if sampler == "exact" else 40
     return against_loops(f"Estimator, {sampler} sampler", replicate, count, loops.estimator, 16)
+
+
+def identification() -> Workload:
+    """Table 3: both ranks, five separations and seven distances."""
+    study, grid = sj.studies.identification, table3.GRID
+    return against_loops("Table 3", study, 500, loops.table3, 24, grid=grid, static=["rank"])
+
+
+def clustering() -> Workload:
+    """Table 4: four values of r, seven distances and both kinds of start."""
+    return against_loops("Table 4", sj.studies.clustering, 200, loops.table4, 12, grid=table4.GRID)

@@ -66,6 +66,7 @@ def theorem4(run: Run) -> list[Verdict]:
             Verdict(f"{label}: Lloyd's error", mean(result.values[name][4]), "<=", bounds[4])
         )
     ax.set(xlabel="$\\lambda_1$", ylabel="mis-clustering rate", yscale="log")
+    ax.set_title("The Euclidean curves lie under those of D**", fontsize="small")
     run.save_picture("theorem4", figure)
 
     # Lloyd's labels do not depend on the units, but the printed exponent of D* does.

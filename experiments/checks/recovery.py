@@ -145,7 +145,7 @@ def misprints(run: Run) -> list[Verdict]:
     found, counts = np.unique(values["found"], return_counts=True)
     left.bar(found, counts / counts.sum())
     left.set(xlabel="$\\hat K$ on Iris, K = 3", ylabel="share of the orderings", xticks=found)
-    right.hist(values["ratio"], 20)
+    right.hist(values["ratio"], np.linspace(0.001, 0.061, 31))
     for size, style, label in [
         (30, ":", "as printed"),
         (10, "--", "with the least cluster's size"),

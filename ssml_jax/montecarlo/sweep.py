@@ -1,7 +1,9 @@
 """Run a one-replicate function over keys and a grid."""
 
 import contextlib
+import functools
 import itertools
+import os
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,11 +16,13 @@ import threadpoolctl
 from jax import Array
 from tqdm.auto import tqdm
 
+from ssml_jax.montecarlo.cells import Cells
 from ssml_jax.montecarlo.executable import Batch, Executable, cpu_cores, plan
 from ssml_jax.montecarlo.grid import Grid, check_positive, read_grid, typed_key
 from ssml_jax.montecarlo.program import Program, common_outputs, trace_programs
 from ssml_jax.montecarlo.pure import Replicate
 from ssml_jax.montecarlo.result import SweepResult
+from ssml_jax.montecarlo.store import Request, open_store
 
 
 def sweep(
@@ -28,6 +32,7 @@ def sweep(
     num_replicates: int,
     grid: Mapping[str, Iterable[Any]] | None = None,
     batch_size: int | None = None,
+    store: str | os.PathLike[str] | None = None,
     static: Collection[str] = (),
     vectorize_grid: bool = True,
     devices: Sequence[Any] | None = None,
@@ -47,6 +52,8 @@ def sweep(
             one shape are traced, and compile once. Any other value, and an integer that `fn` needs
             as a size, is static and costs a compilation.
         batch_size: Replicates at a time on each device. By default it suits the backend.
+        store: A folder that keeps finished replicates. The same call resumes from it, and one with
+            more replicates or grid values extends it. Another key or computation is refused.
         static: Names of axes to pass as Python values even though they could be traced.
         vectorize_grid: Run grid points together, so that work which an axis does not change is done
             once. Turn it off if points need very different numbers of iterations.
@@ -70,10 +77,11 @@ def sweep(
     threads = cpu_cores() if on_cpu and len(devices) == 1 else 1
 
     columns, programs = trace_programs(fn, key, axes, static)
-    shape = (*map(len, axes.values()), num_replicates)
-    outputs = common_outputs(programs.values())
-    values = {name: np.zeros(shape + x.shape, x.dtype) for name, x in outputs.items()}
-    done = np.zeros(shape, bool)
+    cells = Cells(axes, num_replicates, common_outputs(programs.values()))
+
+    def replay(grid: Grid, count: int) -> SweepResult:
+        local = jax.local_devices()[:1]
+        return sweep(fn, key, num_replicates=count, grid=grid, static=static, devices=local)
 
     def build(program: Program, block: tuple[int, ...], count: int) -> Executable:
         share = -(-count // (len(devices) * (4 * threads if on_cpu else 1)))
@@ -83,24 +91,25 @@ def sweep(
             batch = Batch(min(batch_size, -(-count // len(devices))), batch.block)
         return Executable(program, key, batch, devices, fixed_size=batch_size is not None)
 
-    with tqdm(
-        total=done.size,
-        initial=int(done.sum()),
-        unit="replicate",
-        delay=1,
-        leave=False,
-        disable=not progress or jax.process_index() > 0,
-    ) as bar:
+    with (
+        open_store(store, Request(fn, key, axes, list(programs.values()), replay), cells) as save,
+        tqdm(
+            total=cells.done.size,
+            initial=int(cells.done.sum()),
+            unit="replicate",
+            delay=1,
+            mininterval=0.5,
+            leave=False,
+            disable=not progress or jax.process_index() > 0,
+        ) as bar,
+    ):
         for position, program in programs.items():
-            jobs = _jobs(axes, columns, position, done, lambda *a, p=program: build(p, *a))
-            for job, out in _run(jobs, threads, on_cpu):
-                where = np.ix_(*job.positions, job.replicates)
-                fresh = ~done[where]
-                for name, x in out.items():
-                    values[name][where] = x.reshape(fresh.shape + outputs[name].shape)
-                done[where] = True
-                bar.update(int(fresh.sum()))
-    return SweepResult(values, axes)
+            jobs = _jobs(axes, columns, position, cells.done, functools.partial(build, program))
+            for job, outputs in _run(jobs, threads, on_cpu):
+                bar.update(cells.fill(np.ix_(*job.positions, job.replicates), outputs))
+                save(only_if_due=True)
+            save()
+    return SweepResult(cells.values, axes)
 
 
 @dataclass(frozen=True)

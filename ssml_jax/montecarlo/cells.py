@@ -1,0 +1,27 @@
+"""A sweep's outputs as they fill in. A cell is one replicate at one grid point."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ssml_jax.montecarlo.grid import Grid
+
+
+class Cells:
+    """`values` for each output, and which cells are `done`."""
+
+    def __init__(self, grid: Grid, num_replicates: int, outputs: Mapping[str, Any]) -> None:
+        shape = (*map(len, grid.values()), num_replicates)
+        self.values = {name: np.zeros(shape + x.shape, x.dtype) for name, x in outputs.items()}
+        self.done = np.zeros(shape, bool)
+
+    def fill(self, where: tuple[np.ndarray, ...], outputs: Mapping[str, np.ndarray]) -> int:
+        """Set the cells at this index that are not done yet, and return how many those are."""
+        fresh = ~self.done[where]
+        for name, values in self.values.items():
+            old = values[where]
+            old[fresh] = outputs[name].reshape(old.shape)[fresh]
+            values[where] = old
+        self.done[where] = True
+        return int(fresh.sum())

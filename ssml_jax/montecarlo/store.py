@@ -1,0 +1,242 @@
+"""Keep a sweep's finished cells in a folder of batch files. docs/formats.md describes it."""
+
+import contextlib
+import json
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from ssml_jax.montecarlo import identity
+from ssml_jax.montecarlo.archive import (
+    PARTIAL_SUFFIX,
+    DamagedFileError,
+    read_archive,
+    write_archive,
+)
+from ssml_jax.montecarlo.cells import Cells
+from ssml_jax.montecarlo.grid import Grid, read_grid
+from ssml_jax.montecarlo.program import Program
+from ssml_jax.montecarlo.pure import Replicate
+from ssml_jax.montecarlo.result import SweepResult
+
+_FORMAT, _VERSION = "ssml_jax sweep", 1
+_REPLAYED = 32  # Replicates that are run again when hashes cannot decide.
+_LONGEST_WAIT = 60.0  # Seconds between writes.
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """One batch file."""
+
+    header: dict[str, Any]
+    cells: np.ndarray
+    outputs: dict[str, np.ndarray]
+
+    def copy_into(self, target: Cells, grid: Grid) -> None:
+        """Fill those of a sweep's cells that this batch holds."""
+        columns = []
+        for name, values in grid.items():
+            places = {identity.label(value): i for i, value in enumerate(values)}
+            moves = np.array([places.get(identity.label(v), -1) for v in self.header["grid"][name]])
+            columns.append(moves[self.cells[:, list(self.header["grid"]).index(name)]])
+        where = np.stack([*columns, self.cells[:, -1]])
+        wanted = (where >= 0).all(axis=0) & (where[-1] < target.done.shape[-1])
+        target.fill(tuple(where[:, wanted]), {k: x[wanted] for k, x in self.outputs.items()})
+
+
+def _read(folder: Path, damaged: list[Path]) -> Iterator[_Stored]:
+    for path in sorted(folder.glob("batch-*.npz")):
+        try:
+            header, arrays = read_archive(path, _FORMAT, _VERSION)
+        except DamagedFileError as error:
+            warnings.warn(f"{error}. Its replicates count as not done.", stacklevel=2)
+            damaged.append(path)
+            continue
+        outputs = {name: arrays[f"output{i}"] for i, name in enumerate(header["outputs"])}
+        yield _Stored(header, arrays["cells"], outputs)
+
+
+def load_sweep(
+    store: str | os.PathLike[str], *, grid: Mapping[str, Iterable[Any]] | None = None
+) -> SweepResult:
+    """Read a store without its function, even while it is being written.
+
+    The result has as many leading replicates as are done at every grid point. `grid` narrows some
+    axes, which otherwise have every stored value.
+    """
+    batches = list(_read(Path(store), []))
+    if not batches:
+        raise ValueError(f"{store} holds no batch of a sweep")
+    axes = {
+        name: list({identity.label(v): v for b in batches for v in b.header["grid"][name]}.values())
+        for name in batches[0].header["grid"]
+    }
+    narrowed = identity.plain_grid(read_grid(grid, ()))
+    if unknown := set(narrowed) - set(axes):
+        raise ValueError(f"{store} has no axes {sorted(unknown)}: it has {list(axes)}")
+    axes |= narrowed
+    outputs = {
+        name: np.zeros(x.shape[1:], np.result_type(*{b.outputs[name].dtype for b in batches}))
+        for name, x in batches[0].outputs.items()
+    }
+    cells = Cells(axes, 1 + max(int(b.cells[:, -1].max()) for b in batches), outputs)
+    for batch in batches:
+        batch.copy_into(cells, axes)
+    count = np.append(cells.done.all(axis=tuple(range(len(axes)))), False).argmin()
+    if count == 0:
+        place = np.argwhere(~cells.done[..., 0])[0]
+        point = {name: axes[name][i] for name, i in zip(axes, place, strict=True)}
+        raise ValueError(
+            f"{store} lacks replicate 0 at {point}: narrow `grid`, or resume the sweep"
+        )
+    kept = (slice(None),) * len(axes) + (slice(count),)
+    return SweepResult({name: x[kept] for name, x in cells.values.items()}, axes)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The sweep that wants a store. `replay(grid, count)` runs part of it again, locally."""
+
+    fn: Replicate
+    key: jax.Array
+    grid: Grid
+    programs: list[Program]
+    replay: Callable[[Grid, int], SweepResult]
+
+
+class Store:
+    """A locked folder, whose batches are known to come from the requested sweep."""
+
+    def __init__(self, folder: Path, request: Request, cells: Cells) -> None:
+        self._folder, self._request, self._cells = folder, request, cells
+        self._header: dict[str, Any] = {
+            "key": identity.describe_key(request.key),
+            "grid": identity.plain_grid(request.grid),
+            "outputs": list(cells.values),
+            "programs": [identity.describe(program) for program in request.programs],
+        }
+        self._restore()
+        self._saved = cells.done.copy()
+        numbers = [path.stem.removeprefix("batch-") for path in folder.glob("batch-*")]
+        self._count = max((int(number) for number in numbers if number.isdigit()), default=0)
+        self._opened = self._written = time.monotonic()
+
+    def save(self, only_if_due: bool = False) -> None:
+        """Write the new cells. A write is due after a tenth of the time so far, or a minute."""
+        now = time.monotonic()
+        if only_if_due and now - self._written < min((now - self._opened) / 10, _LONGEST_WAIT):
+            return
+        new = self._cells.done & ~self._saved
+        if new.any():
+            arrays = {"cells": np.argwhere(new).astype(np.uint32)}
+            for i, x in enumerate(self._cells.values.values()):
+                arrays[f"output{i}"] = x[new].astype(np.float32) if x.dtype.kind == "V" else x[new]
+            self._count += 1
+            path = self._folder / f"batch-{self._count:08}.npz"
+            write_archive(path, _FORMAT, _VERSION, self._header, arrays)
+            self._saved |= new
+        self._written = time.monotonic()
+
+    def _refuse(self, cause: str) -> ValueError:
+        return ValueError(
+            f"The store {self._folder} is from {cause}, and was left as it is. Use a new folder, "
+            "or read this one with load_sweep."
+        )
+
+    def _restore(self) -> None:
+        request, header, damaged = self._request, self._header, list[Path]()
+        shapes = {k: x.shape[self._cells.done.ndim :] for k, x in self._cells.values.items()}
+        verdicts: dict[str, str] = {}
+        doubted: Cells | None = None
+        for batch in _read(self._folder, damaged):
+            if batch.header["key"] != header["key"]:
+                raise self._refuse("another seed")
+            if set(batch.header["grid"]) != set(header["grid"]):
+                raise self._refuse(f"a grid with the axes {list(batch.header['grid'])}")
+            if {name: x.shape[1:] for name, x in batch.outputs.items()} != shapes:
+                raise self._refuse("another computation, with other outputs")
+            found = set()
+            for program in batch.header["programs"]:
+                if (text := json.dumps(program)) not in verdicts:
+                    arguments = header["programs"], request.fn, request.key, request.grid
+                    verdicts[text] = identity.compare(program, *arguments)
+                found.add(verdicts[text])
+            if "different" in found:
+                raise self._refuse("another computation")
+            batch.copy_into(self._cells, header["grid"])
+            if "doubtful" in found:
+                outputs = {k: np.zeros(shapes[k], x.dtype) for k, x in self._cells.values.items()}
+                doubted = doubted or Cells(request.grid, self._cells.done.shape[-1], outputs)
+                batch.copy_into(doubted, header["grid"])
+        if set(verdicts.values()) == {"absent"} or (doubted and not doubted.done.any()):
+            raise self._refuse("a sweep that shares no grid point by which to check this one")
+        if doubted and not self._replays(doubted):
+            raise self._refuse("another computation, or from software that gives other results")
+        for path in damaged:
+            path.rename(path.with_suffix(".damaged"))
+        for path in self._folder.glob(f".*{PARTIAL_SUFFIX}"):
+            path.unlink()
+
+    def _replays(self, stored: Cells) -> bool:
+        """Whether running the first stored replicates again gives 99% of each output's values."""
+        *spans, replicates = (np.unique(axis) for axis in np.nonzero(stored.done))
+        count = 1 + int(replicates[:_REPLAYED][-1])
+        axes = zip(self._request.grid.items(), spans, strict=True)
+        again = self._request.replay({k: [v[i] for i in span] for (k, v), span in axes}, count)
+        where = np.ix_(*spans, np.arange(count))
+        for name, values in stored.values.items():
+            old, new = (x[stored.done[where]] * 1.0 for x in (values[where], again.values[name]))
+            spread = np.std(finite) if len(finite := old[np.isfinite(old)]) else 0
+            if np.isclose(old, new, rtol=1e-4, atol=1e-3 * spread, equal_nan=True).mean() < 0.99:
+                return False
+        return True
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    import fcntl  # Only POSIX has it, and only a store needs it.
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("a") as file:  # The system frees the lock if the process is killed.
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise RuntimeError(f"Another sweep is writing to the store {folder}") from error
+        yield
+
+
+def _from_first_process(x: np.ndarray) -> np.ndarray:
+    if jax.process_count() == 1:
+        return x
+    received = multihost_utils.broadcast_one_to_all(x.reshape(-1).view(np.uint8))
+    return np.asarray(received, np.uint8).view(x.dtype).reshape(x.shape).copy()
+
+
+@contextlib.contextmanager
+def open_store(
+    folder: str | os.PathLike[str] | None, request: Request, cells: Cells
+) -> Iterator[Callable[..., None]]:
+    """Fill `cells` from the store, and give `Store.save`. Only the first process touches files."""
+    with contextlib.ExitStack() as stack:
+        store = None
+        if folder is not None:
+            try:
+                if jax.process_index() == 0:
+                    stack.enter_context(_locked(Path(folder)))
+                    store = Store(Path(folder), request, cells)
+                    stack.callback(store.save)
+            finally:
+                opened = _from_first_process(np.array([store is not None]))
+            if not opened:
+                raise RuntimeError(f"Process 0 could not open the store {folder}")
+            cells.done[...] = _from_first_process(cells.done)
+            cells.values |= {name: _from_first_process(x) for name, x in cells.values.items()}
+        yield store.save if store else lambda only_if_due=False: None

@@ -1,0 +1,69 @@
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.montecarlo import study
+
+LOOPBACK_UP = (
+    "import fcntl, socket, struct;"
+    "fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH22x', b'lo', 0x41))"
+)
+
+
+@pytest.fixture(scope="module")
+def clean():
+    return study.run().values
+
+
+def command(**settings):
+    return [sys.executable, "-m", "tests.montecarlo.study", json.dumps(settings, default=str)]
+
+
+def launch(arguments, devices=1):
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
+    return subprocess.run(arguments, env=environment, timeout=240).returncode
+
+
+def assert_same(values, clean):
+    for name, expected in clean.items():
+        np.testing.assert_allclose(values[name] * 1.0, expected * 1.0, rtol=1e-4)
+
+
+@pytest.mark.parametrize("moment", [("fill", 1), ("fsync", 2), ("replace", 2), ("fill", 20)])
+def test_a_killed_sweep_resumes_to_the_clean_result(tmp_path, clean, moment, standard_promotion):
+    options = {"store": tmp_path, "batch_size": 2}
+    assert launch(command(kill=moment, sweeps=[options])) == -signal.SIGKILL
+    kept = {path: path.read_bytes() for path in tmp_path.glob("batch-*")}
+    assert bool(kept) == (moment != ("fill", 1))
+    assert_same(study.run(store=tmp_path, batch_size=5).values, clean)
+    assert all(path.read_bytes() == content for path, content in kept.items())
+    assert not list(tmp_path.glob(".*"))
+
+
+def test_four_devices_extend_the_store_of_one(tmp_path, clean):
+    store, out = tmp_path / "store", tmp_path / "out.npz"
+    study.run(5, store=store)
+    assert launch(command(sweeps=[{"store": store}], out=out), devices=4) == 0
+    assert np.load(out)["devices"] == 4
+    assert_same(np.load(out), clean)
+
+
+def test_two_processes_on_loopback_share_a_sweep_and_its_store(tmp_path, clean):
+    isolated, up = ["unshare", "-n", "sh", "-c"], shlex.join([sys.executable, "-c", LOOPBACK_UP])
+    if not shutil.which("unshare") or launch([*isolated, up]):
+        pytest.skip("cannot make a network namespace that has only loopback")
+    sweeps = [{"store": tmp_path / "store", "num_replicates": n} for n in (7, 23)]
+    first, second = (
+        shlex.join(command(process=i, sweeps=sweeps, out=tmp_path / f"{i}.npz")) for i in (0, 1)
+    )
+    assert launch([*isolated, f"{up} && {{ {first} & {second} && wait $!; }}"], devices=2) == 0
+    for i in (0, 1):
+        assert np.load(tmp_path / f"{i}.npz")["devices"] == 4
+        assert_same(np.load(tmp_path / f"{i}.npz"), clean)

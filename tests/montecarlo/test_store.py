@@ -1,0 +1,149 @@
+import errno
+import os
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import ssml_jax as sj
+from ssml_jax.montecarlo import executable, identity, store
+from tests.helpers import KEY, assert_trees_close
+from tests.montecarlo import study
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """The number of cells in each call of a compiled sweep."""
+    counts, call = [], executable.Executable.__call__
+
+    def counted(self, indices, columns):
+        counts.append(len(indices) * np.prod([len(c) for c in columns], dtype=int))
+        return call(self, indices, columns)
+
+    monkeypatch.setattr(executable.Executable, "__call__", counted)
+    return counts
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def draw(key, scale, size=2, table=(1.0, 1.0)):
+    return {"x": scale * (jax.random.normal(key, (size,)).sum() + np.float32(table)).sum()}
+
+
+def run(folder, fn=draw, key=KEY, count=6, **grid):
+    return sj.sweep(fn, key, num_replicates=count, grid=grid or {"scale": [1.0]}, store=folder)
+
+
+def test_only_missing_cells_are_computed(tmp_path, computed):
+    study.run(5, store=tmp_path)
+    computed.clear()
+    study.run(3, store=tmp_path)
+    assert not computed
+    grid = {"size": [4, 2, 3], "scale": [2.0, 1.0]}
+    extended = study.run(8, grid, store=tmp_path, batch_size=3)
+    assert sum(computed) == 6 * 8 - 4 * 5
+    assert_trees_close(extended.values, study.run(8, grid).values)
+    loaded = sj.load_sweep(tmp_path)
+    assert loaded.grid == {"scale": [1.0, 2.0], "size": [3, 4, 2]}
+    assert_trees_close(loaded.values, study.run(8, loaded.grid).values)
+
+
+def test_whole_numbers_extend_to_fractions(tmp_path, standard_promotion):
+    run(tmp_path, scale=[1, 2])
+    assert_trees_close(run(tmp_path, scale=[1, 1.5]).values, run(None, scale=[1, 1.5]).values)
+
+
+def test_a_ragged_store_is_read_in_parts(tmp_path):
+    run(tmp_path, count=9)
+    run(tmp_path, count=4, scale=[2.0])
+    assert sj.load_sweep(tmp_path).values["x"].shape == (2, 4)
+    assert sj.load_sweep(tmp_path, grid={"scale": [1]}).values["x"].shape == (1, 9)
+    with pytest.raises(ValueError, match="lacks replicate 0 at {'scale': 3}"):
+        sj.load_sweep(tmp_path, grid={"scale": [3]})
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"key": jax.random.key(1)}, "another seed"),
+        ({"fn": lambda key, scale, size: draw(key, scale * 1.000001, size)}, "another computation"),
+        ({"fn": lambda *a, **k: draw(*a, **k, table=(1.0, 2.0))}, "another computation"),
+        ({"fn": lambda *a, **k: draw(*a, **k, table=(1.0, 2.0)), "size": [3]}, "another comp"),
+        ({"fn": lambda *a, **k: {"y": draw(*a, **k)["x"]}}, "other outputs"),
+        ({"table": [(1.0, 1.0)], "fn": lambda key, table, **k: draw(key, **k)}, "the axes"),
+    ],
+)
+def test_another_sweep_is_refused_and_the_store_left_whole(tmp_path, options, cause):
+    grid = {"scale": [1.0], "size": [2]}
+    run(tmp_path, **grid)
+    before = contents(tmp_path)
+    with pytest.raises(ValueError, match=cause):
+        run(tmp_path, **grid | options)
+    assert contents(tmp_path) == before
+
+
+def test_one_entry_of_an_array_inside_a_jitted_helper_counts(tmp_path):
+    def make(last):
+        table = jnp.zeros(5000).at[-1].set(last)
+        helper = jax.jit(lambda x: (x + table).max())
+        return lambda key, scale: {"x": helper(scale)}
+
+    run(tmp_path, make(0.0))
+    assert run(None, make(1.0)).mean("x") == 2
+    with pytest.raises(ValueError, match="another computation"):
+        run(tmp_path, make(1.0))
+
+
+def test_after_an_upgrade_stored_replicates_are_checked_by_running_them(tmp_path, monkeypatch):
+    run(tmp_path)
+    monkeypatch.setattr(identity, "_software", lambda: "newer")
+    with pytest.raises(ValueError, match="other results"):
+        run(tmp_path, lambda key, scale: draw(key, 1.01 * scale))
+    rewritten = run(tmp_path, lambda key, scale: draw(key, jnp.exp(jnp.log(scale))), count=9)
+    assert_trees_close(rewritten.values, run(None, count=9).values)
+
+
+def test_a_damaged_batch_is_computed_again(tmp_path):
+    expected = run(tmp_path)
+    path = next(tmp_path.glob("batch-*"))
+    path.write_bytes(path.read_bytes().replace(b"scale", b"scalf").replace(b"<f4", b"<i4"))
+    with pytest.warns(UserWarning, match="damaged"):
+        assert_trees_close(run(tmp_path).values, expected.values)
+    assert_trees_close(sj.load_sweep(tmp_path).values, expected.values)
+
+
+def test_a_full_disk_is_an_error_and_loses_nothing_stored(tmp_path, monkeypatch):
+    run(tmp_path)
+    before = contents(tmp_path)
+
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space left.*batch"):
+        patch.setattr(os, "fsync", full)
+        run(tmp_path, count=9)
+    assert contents(tmp_path) == before
+    assert_trees_close(run(tmp_path, count=9).values, run(None, count=9).values)
+
+
+def test_a_second_writer_and_a_newer_format_are_refused(tmp_path, monkeypatch):
+    with store._locked(tmp_path), pytest.raises(RuntimeError, match="Another sweep"):
+        run(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "_VERSION", 2)
+        run(tmp_path)
+    with pytest.raises(ValueError, match="version 2"):
+        run(tmp_path)
+
+
+def test_grid_values_need_distinct_names(tmp_path):
+    def fn(key, link):
+        return {"x": link(jax.random.uniform(key))}
+
+    first = run(tmp_path, fn, link=[jnp.sin])
+    assert_trees_close(run(tmp_path, fn, link=[jnp.cos, jnp.sin]).mean("x")[1:], first.mean("x"))
+    with pytest.raises(ValueError, match="look alike"):
+        run(tmp_path, fn, link=[lambda x: x, lambda x: -x])

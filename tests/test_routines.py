@@ -1,0 +1,187 @@
+"""Every public pure routine: eagerly, under jit and vmap, and exported for accelerators."""
+
+import functools
+import inspect
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import ssml_jax as sj
+from ssml_jax import studies, theory
+from tests.helpers import KEY, assert_trees_close, blobs
+
+GROUPS, LABELS = np.arange(24) // 3, np.arange(24) % 2
+GRID = np.float32([0, 0.1, 0.3, 0.4, 0.8, 1])
+SMALL = studies.Design(dim=12, unlabelled_sizes=(50,))
+SIZES = {"dim": 9, "noise": 1.0, "num_views": 3}
+
+
+def views(x):
+    return x.reshape(8, 3, 6)
+
+
+def spectrum(x):
+    return 1 + x[0, :2] ** 2
+
+
+def model(x):
+    shift = np.float32([0.5, 0.1])
+    return sj.factor_model(KEY, dim=6, eigenvalues=spectrum(x), noise=1 + x[1] ** 2, shift=shift)
+
+
+def metric(x):
+    return sj.target_metric(model(x), weighting="anisotropic")
+
+
+def mixture(x):
+    return sj.curve_mixture(GRID, x[:2], spectrum=spectrum(x), noise=0.1)
+
+
+def solved(x):
+    result = sj.sdp_kmeans(KEY, sj.linear_gram(x), num_clusters=2)
+    return result.inertia, result.lower_bound, result.labels == result.labels[0]
+
+
+def used(metric, x):
+    return metric.matrix, metric.distance(x[0], x[1]), jnp.abs(metric.transform(x))
+
+
+CASES = {
+    "anisotropic_factor": sj.anisotropic_factor,
+    "certified_gap": lambda x: sj.certified_gap(KEY, x, LABELS, num_clusters=2, group_size=12),
+    "certify": lambda x: sj.certify(x, LABELS, num_clusters=2),
+    "choose_rank": lambda x: sj.choose_rank(KEY, x, GROUPS, num_groups=8),
+    "contrastive_loss": lambda x: sj.contrastive_loss(x[0], x[1]),
+    "curve_mixture": mixture,
+    "energy_statistic": lambda x: sj.energy_statistic(x, LABELS),
+    "energy_test": lambda x: sj.energy_test(KEY, x, LABELS, exponent=1, num_permutations=19),
+    "factor_model": model,
+    "fit_metric": lambda x: sj.fit_metric(KEY, views(x), rank=2, num_steps=3).losses,
+    "group_moments": lambda x: sj.group_moments(x, GROUPS, num_groups=8),
+    "identification_threshold": lambda x: sj.identification_threshold(x, x[::-1], level=0.2),
+    "identify": lambda x: sj.identify(x, x[0], threshold=50.0),
+    "isotropic_factor": sj.isotropic_factor,
+    "kmeans": lambda x: sj.kmeans(KEY, x, num_clusters=2).inertia,
+    "knn_predict": lambda x: sj.knn_predict(x, LABELS, x + 1, num_neighbors=3, num_classes=2),
+    "l2_gram": lambda x: sj.l2_gram(x, GRID),
+    "l2_points": lambda x: sj.l2_points(x, GRID),
+    "linear_gram": sj.linear_gram,
+    "linear_loss": lambda x: sj.linear_loss(x[0], x[1]),
+    "lloyd": lambda x: sj.lloyd(x, x[:3]),
+    "merge_moments": lambda x: sj.merge_moments(*(sj.view_moments(views(v)) for v in (x, x**2))),
+    "misclustering_rate": lambda x: sj.misclustering_rate(x[:, 0] > 1, LABELS, num_clusters=3),
+    "n_pair_loss": lambda x: sj.n_pair_loss(x[:, 0], x),
+    "polynomial_gram": lambda x: sj.polynomial_gram(x, degree=2),
+    "pure_sweep": lambda x: sj.pure_sweep(
+        lambda key, r: {"x": r * jax.random.normal(key, dtype=r.dtype)},
+        KEY,
+        num_replicates=3,
+        grid={"r": x[0]},
+    ),
+    "rbf_gram": lambda x: sj.rbf_gram(x, bandwidth=2.0),
+    "round_membership": lambda x: sj.round_membership(sj.linear_gram(x)),
+    "sample_curves": lambda x: sj.sample_curves(KEY, mixture(x), cluster_sizes=(2, 3)),
+    "sample_labelled": lambda x: sj.sample_labelled(KEY, model(x), num_samples=5),
+    "sample_moments": lambda x: sj.sample_moments(KEY, model(x), num_samples=9, num_views=3),
+    "sample_raw_moments": lambda x: sj.sample_raw_moments(
+        KEY, model(x), num_samples=9, num_views=3
+    ),
+    "sample_views": lambda x: sj.sample_views(KEY, model(x), num_samples=4, num_views=2),
+    "sdp_kmeans": solved,
+    "shifted_views": lambda x: sj.shifted_views(x.reshape(4, 6, 6)),
+    "signal_covariance": lambda x: sj.signal_covariance(sj.view_moments(views(x))),
+    "sobolev_gram": lambda x: sj.sobolev_gram(x, GRID),
+    "sobolev_points": lambda x: jnp.abs(sj.sobolev_points(x, GRID)),
+    "spectral_metric": lambda x: used(
+        sj.spectral_metric(sj.view_moments(views(x)), rank=2, weighting="whitened"), x
+    ),
+    "target_metric": metric,
+    "triplet_loss": lambda x: sj.triplet_loss(x[0], x[1]),
+    "verification_scores": lambda x: sj.verification_scores(x, GROUPS),
+    "view_moments": lambda x: sj.view_moments(views(x)),
+    "wide_spectral_metric": lambda x: sj.wide_spectral_metric(
+        x.T, GROUPS[:6], num_groups=2, rank=1
+    ),
+    "bayes_error": lambda x: theory.bayes_error(model(x)),
+    "centroid_error": lambda x: theory.centroid_error(model(x), metric(x)),
+    "chi_square_tail": lambda x: theory.chi_square_tail(3.0, spectrum(x)),
+    "detection_radius": lambda x: theory.detection_radius(model(x), metric(x)),
+    "energy_power": lambda x: theory.energy_power(model(x), None, num_samples=9),
+    "estimation_error": lambda x: theory.estimation_error(spectrum(x), num_samples=9, **SIZES),
+    "hanson_wright_bound": lambda x: theory.hanson_wright_bound(9.0, x[:6], spectrum(x)),
+    "identification_power": lambda x: theory.identification_power(
+        model(x), None, difference=x[2, :2]
+    ),
+    "kmeans_rate": lambda x: theory.kmeans_rate(model(x), None, num_samples=9),
+    "kmeans_required_signal": lambda x: theory.kmeans_required_signal(
+        model(x), None, num_samples=9
+    ),
+    "knn_rate": lambda x: theory.knn_rate(num_samples=spectrum(x), dim=2),
+    "minimax_rate": lambda x: theory.minimax_rate(spectrum(x), num_samples=9, **SIZES),
+    "quadratic_form_mean": lambda x: theory.quadratic_form_mean(x[:6], spectrum(x)),
+    "quadratic_form_variance": lambda x: theory.quadratic_form_variance(x[:6], spectrum(x)),
+    "recovery_separation": lambda x: theory.recovery_separation(
+        num_samples=9, dim=spectrum(x), num_clusters=2
+    ),
+    "recovery_snr": lambda x: theory.recovery_snr(num_samples=9, min_cluster_size=spectrum(x)),
+    "samples_for_error": lambda x: theory.samples_for_error(spectrum(x), error=0.01, **SIZES),
+    "samples_for_power": lambda x: theory.samples_for_power(model(x), None),
+    "squared_snr": lambda x: theory.squared_snr(x[:2], spectrum(x), min_cluster_size=9),
+    "upper_rate": lambda x: theory.upper_rate(spectrum(x), num_samples=9, **SIZES),
+    "views_for_error": lambda x: theory.views_for_error(
+        spectrum(x), error=0.01, dim=9, noise=1.0, num_samples=99
+    ),
+}
+# A sweep already holds these to vmap, and they are slow to compile.
+STUDIES = {
+    "classification": functools.partial(studies.classification, num_samples=40, num_queries=9),
+    "clustering": functools.partial(studies.clustering, num_samples=40),
+    "distances": lambda key, r, lam, design: studies.distances(
+        key, design.model(key, lam=lam, rank=2), design
+    ),
+    "identification": lambda key, r, **options: studies.identification(
+        key, separation=r, **options
+    ),
+    "two_sample": functools.partial(studies.two_sample, num_samples=40),
+}
+EXPORTED = CASES | {
+    name: lambda x, study=study: study(KEY, r=x[0, 0], lam=x[0, 1], design=SMALL)
+    for name, study in STUDIES.items()
+}
+
+
+def test_every_public_routine_has_a_case():
+    public = {
+        name
+        for module in (sj, theory, studies)
+        for name in module.__all__
+        if inspect.isfunction(getattr(module, name))
+    }
+    assert public - set(EXPORTED) == {"sweep", "load_sweep"}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_eager_jit_and_vmap_agree(name):
+    batch = jnp.stack([blobs(seed, 24, clusters=2, dim=6, separation=12)[0] for seed in (0, 1)])
+    eager = [CASES[name](x) for x in batch]
+    assert all(not np.isnan(leaf).any() for leaf in jax.tree.leaves(eager))
+    assert_trees_close(jax.jit(CASES[name])(batch[0]), eager[0], 2e-3)
+    stacked = jax.tree.map(lambda *x: np.stack(x), *eager)
+    assert_trees_close(jax.vmap(CASES[name])(batch), stacked, 2e-3)
+
+
+@pytest.mark.parametrize("name", EXPORTED)
+def test_exports_for_accelerators_in_full_float32(name, x64):
+    def leaves(x):
+        return jax.tree.leaves(EXPORTED[name](x))
+
+    export = jax.export.export(jax.jit(leaves), platforms=["cuda", "tpu"])
+    text = export(jax.ShapeDtypeStruct((24, 6), np.float32)).mlir_module()
+    text = re.sub(r"(?m)^#loc.*$| loc\(.*$", "", text)
+    assert "callback" not in text
+    assert not re.findall(r".*tensor<(?:\d+x)+(?:complex<)?f64.*", text)[:3]
+    for product in re.findall(r".*stablehlo\.dot_general.*f32.*", text):
+        assert "HIGHEST, HIGHEST" in product
