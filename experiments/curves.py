@@ -49,9 +49,8 @@ def main(run: Run, data_dir: Path) -> pd.DataFrame:
                     "gap": float(ours.gap),
                 }
             )
-            for curve, label in zip(
-                curves[:: len(curves) // 90], ours.labels[:: len(curves) // 90], strict=True
-            ):
+            step = max(len(curves) // 90, 1)
+            for curve, label in zip(curves[::step], ours.labels[::step], strict=True):
                 ax.plot(grid, curve, f"C{label}", lw=0.5, alpha=0.7)
             title = f"{product}: accuracy {accuracy:.0%}, gap {float(ours.gap):.1%}"
             ax.set(title=title, xlabel=AXES[name][0], ylabel=AXES[name][1])

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
-from jax.typing import ArrayLike
 
+ArrayLike = jax.typing.ArrayLike | Sequence[Any]
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -180,7 +180,7 @@ def safe_sqrt(x: Array) -> Array:
     return jnp.where(x <= 0, 0, jnp.sqrt(jnp.where(x <= 0, 1, x)))
 
 
-def safe_divide(a: ArrayLike, b: Array) -> Array:
+def safe_divide(a: Array | float, b: Array) -> Array:
     """a / b, and 0 where b is 0."""
     return jnp.where(b == 0, 0, a / jnp.where(b == 0, 1, b))
 

@@ -114,7 +114,12 @@ def embedding(z: Any, groups: Any, *, ax: Axes | None = None) -> Axes:
     markers = "o^sDvP"
     for style in range(min(len(ids), 10 * len(markers))):
         rows = subjects % (10 * len(markers)) == style
-        look = {"color": f"C{style % 10}", "marker": markers[style // 10], "lw": 0, "alpha": 0.7}
+        look: dict[str, Any] = {
+            "color": f"C{style % 10}",
+            "marker": markers[style // 10],
+            "lw": 0,
+            "alpha": 0.7,
+        }
         ax.scatter(points[rows, 0], heights[rows], s=14, label=str(ids[style]), **look)
     ax.set(xlabel="component 1", ylabel="subject" if flat else "component 2")
     if len(ids) <= 10:

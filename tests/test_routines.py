@@ -13,7 +13,7 @@ import ssml_jax as sj
 from ssml_jax import studies, theory
 from tests.helpers import KEY, assert_trees_close, blobs
 
-GROUPS, LABELS = np.arange(24) // 3, np.arange(24) % 2
+GROUPS, LABELS = np.arange(24, dtype=np.int32) // 3, np.arange(24, dtype=np.int32) % 2
 GRID = np.float32([0, 0.1, 0.3, 0.4, 0.8, 1])
 SMALL = studies.Design(dim=12, unlabelled_sizes=(50,))
 SIZES = {"dim": 9, "noise": 1.0, "num_views": 3}

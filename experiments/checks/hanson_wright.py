@@ -55,8 +55,8 @@ def hanson_wright(run: Run) -> list[Verdict]:
     # With A = 1 and Gamma = I, Q is a chi-square, and t = p is the bound's tightest point.
     dfs = np.array([10, 30, 100, 200, 300, 400, 500])
     for label, constant in {"1/8": 1 / 8, "1/6": 1 / 6}.items():
-        bounds = [theory.hanson_wright_bound(p, [[1]], np.ones(p), constant=constant) for p in dfs]
-        excess = scipy.stats.chi2.logsf(2 * dfs, dfs) - np.log(np.array(bounds, float))
+        tight = [theory.hanson_wright_bound(p, [[1]], np.ones(p), constant=constant) for p in dfs]
+        excess = scipy.stats.chi2.logsf(2 * dfs, dfs) - np.log(np.array(tight, float))
         right.plot(dfs, excess, ".-", label=f"C = {label}")
         claim = f"C = {label} on exact chi-square tails: the largest log(tail / bound)"
         rows.append(Verdict(claim, (excess.max(), 0), "<=", 0, erratum=label == "1/6"))

@@ -43,7 +43,7 @@ def theorem2(run: Run) -> list[Verdict]:
     figure, (ax,) = panels("Theorem 2: simulated power, and the exact power (circles)")
     plot.sweep(result, outputs={name: STYLES[name] for name in KNOWN}, ax=ax)
     for name, metric in metrics.items():
-        differences = np.outer(fractions, [0, 0, 0, radii[name]])
+        differences = np.outer(fractions, [0, 0, 0, float(radii[name])])
         exact = [theory.identification_power(model, metric, difference=x) for x in differences]
         ax.plot(fractions, exact, "o", mfc="none", color=STYLES[name]["color"])
     ax.set(xlabel="$\\|Z_1 - Z_2\\|$ / detection radius", ylabel="power")

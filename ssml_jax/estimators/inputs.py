@@ -43,7 +43,7 @@ def read_table(estimator: Any, table: Any, *, reset: bool, min_rows: int = 1) ->
         for name, column in frame.items():
             _check_numeric(name, column)
     elif isinstance(table, np.ma.MaskedArray):
-        table = table.astype(float).filled(np.nan)
+        table = np.ma.filled(table.astype(float), np.nan)
     elif isinstance(table, list | tuple):
         check_rows("X", table)
     x = validate_data(

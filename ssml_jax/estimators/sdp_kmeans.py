@@ -156,7 +156,7 @@ class SDPKMeans(ClusterMixin, BaseEstimator):
         self._weights = members / np.maximum(members.sum(axis=0), 1)
         norms = (self._weights * (np.asarray(gram) @ self._weights)).sum(axis=0)
         self._norms = np.where(members.any(axis=0), norms, np.inf)
-        proved = certify_gram(gram, self.labels_, k)
+        proved = certify_gram(jnp.asarray(gram), result.labels, k)
         return float(result.inertia), float(result.lower_bound), bool(proved)
 
     def _fit_large(self, key: Array, z: np.ndarray) -> tuple[float, float, bool]:

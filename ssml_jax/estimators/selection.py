@@ -74,9 +74,14 @@ def select(
     frame = pd.DataFrame(candidates, columns=["standardize", "shrinkage", "n_components"])
     frame["auc"] = np.mean(scores, axis=0)
     frame["standard_error"] = np.std(scores, axis=0, ddof=1) / np.sqrt(_FOLDS)
-    best = int(frame.auc.to_numpy().argmax())  # Ties go to no scaling and more shrinkage.
+
+    # The AUC is smooth in the shrinkage and its estimate is noisy, so neighbours lend their scores.
+    auc = frame.auc.to_numpy().reshape(len(scalings), len(shrinkages), len(ranks))
+    edged = np.pad(auc, [(0, 0), (1, 1), (0, 0)], mode="edge")
+    smooth = ((edged[:, :-2] + 2 * auc + edged[:, 2:]) / 4).ravel()
+    best = int(smooth.argmax())  # Ties go to no scaling and more shrinkage.
     tested = best - best % len(ranks)
-    chosen = tested if frame.auc[tested] >= frame.auc[best] - _CLOSE_ENOUGH else best
+    chosen = tested if smooth[tested] >= smooth[best] - _CLOSE_ENOUGH else best
     return settings(*candidates[chosen]), frame.assign(chosen=frame.index == chosen)
 
 

@@ -60,7 +60,8 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
 
     __metadata_request__fit: ClassVar = {"groups": True}
     __metadata_request__partial_fit: ClassVar = {"groups": True}
-    __metadata_request__score: ClassVar = {"groups": True}
+    # Pipeline.score routes a sample_weight of None, and fails unless some step knows the name.
+    __metadata_request__score: ClassVar = {"groups": True, "sample_weight": None}
 
     def __init__(
         self,

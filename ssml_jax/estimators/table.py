@@ -111,7 +111,7 @@ def moments_metric(moments: Moments, settings: Settings) -> Metric:
         total = np.asarray(moments.between + moments.within) / scaling.unit**2
         factor = factor * scaling.unit
         change = np.asarray(within_range(factor, total), float) - factor
-        if (change * (total @ change)).sum() < 1e-8 * (factor * (total @ factor)).sum():
+        if (change * (total @ change)).sum() < 1e-4 * (factor * (total @ factor)).sum():
             factor += change
     return _normalised(factor, eigenvalues)
 

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from ssml_jax._numerics import (
+    ArrayLike,
     all_finite,
     as_floats,
     centre,

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
-from jax.typing import ArrayLike
 
 from ssml_jax._numerics import (
+    ArrayLike,
     all_finite,
     as_float,
     centre,
@@ -166,7 +166,8 @@ def fit_metric(
 
     start_key, batch_key = jax.random.split(key)
     start = jax.random.normal(start_key, (d, rank), views.dtype) / math.sqrt(d * math.sqrt(rank))
-    with jax.numpy_dtype_promotion("standard"):  # As optax needs.
+    # optax needs standard promotion, and it and QR's gradient make products of their own.
+    with jax.numpy_dtype_promotion("standard"), jax.default_matmul_precision("highest"):
         state = start, solver.init(start), jnp.zeros_like(start)
         (parameters, _, drift), (values, squares, path) = jax.lax.scan(
             step, state, jnp.arange(num_steps)

@@ -2,9 +2,8 @@
 
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
-from ssml_jax._numerics import as_float, check_count, compiled
+from ssml_jax._numerics import ArrayLike, as_float, check_count, compiled
 
 
 @compiled("pixels")

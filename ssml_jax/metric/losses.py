@@ -6,9 +6,16 @@ The paper sums its terms. These average them, so that a minibatch estimates the 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
-from ssml_jax._numerics import as_float, as_floats, check_shape, compiled, safe_sqrt, scatter
+from ssml_jax._numerics import (
+    ArrayLike,
+    as_float,
+    as_floats,
+    check_shape,
+    compiled,
+    safe_sqrt,
+    scatter,
+)
 
 
 @compiled()

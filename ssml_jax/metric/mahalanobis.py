@@ -5,9 +5,16 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
-from ssml_jax._numerics import as_floats, compiled, matmul, safe_divide, safe_sqrt, scatter
+from ssml_jax._numerics import (
+    ArrayLike,
+    as_floats,
+    compiled,
+    matmul,
+    safe_divide,
+    safe_sqrt,
+    scatter,
+)
 
 
 @jax.tree_util.register_dataclass
@@ -47,11 +54,10 @@ class Metric:
         a, b = jnp.broadcast_arrays(a, b)
         return jnp.square(self.transform(a - b)).sum(axis=-1)
 
-    def _checked(self, name: str, x: ArrayLike) -> ArrayLike:
-        if jnp.shape(x)[-1:] != self.factor.shape[:1]:
-            raise ValueError(
-                f"{name} has shape {jnp.shape(x)}, but needs (..., {len(self.factor)})"
-            )
+    def _checked(self, name: str, x: ArrayLike) -> Array:
+        x = jnp.asarray(x)
+        if x.shape[-1:] != self.factor.shape[:1]:
+            raise ValueError(f"{name} has shape {x.shape}, but needs (..., {len(self.factor)})")
         return x
 
 

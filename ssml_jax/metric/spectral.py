@@ -6,9 +6,9 @@ import math
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 from ssml_jax._numerics import (
+    ArrayLike,
     all_finite,
     check_choice,
     check_count,
@@ -99,7 +99,7 @@ def metric_of_covariances(
 
 
 def whitener(
-    signal: Array, noise: Array, variances: Array, shrinkage: ArrayLike, dim: ArrayLike
+    signal: Array, noise: Array, variances: Array, shrinkage: Array, dim: ArrayLike
 ) -> Array:
     """A matrix W with W'SW = I, for the shrunk noise covariance S.
 

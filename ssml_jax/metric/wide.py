@@ -2,17 +2,17 @@
 
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
-from ssml_jax._numerics import as_points, centre, check_count, compiled, matmul, only_if
+from ssml_jax._numerics import ArrayLike, as_points, centre, check_count, compiled, matmul, only_if
 from ssml_jax.metric.mahalanobis import Metric, normalised_metric
 from ssml_jax.metric.moments import group_moments
 from ssml_jax.metric.spectral import DEFAULT_SHRINKAGE, metric_of_moments
 
 
 @compiled()
-def row_coordinates(x: Array) -> Array:
+def row_coordinates(x: ArrayLike) -> Array:
     """(N, min(N, d)) points with the same inner products as the rows of `x`."""
+    x = as_points("x", x)
     return jnp.linalg.qr(x.T, mode="r").T if x.shape[1] > len(x) else x
 
 

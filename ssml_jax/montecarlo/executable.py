@@ -80,7 +80,7 @@ class Executable:
         self.program, self.devices = program, tuple(devices)
         self._mesh = Mesh(np.array(devices), ("replicates",))
         self._everywhere = NamedSharding(self._mesh, PartitionSpec())
-        self._arguments = jax.device_put((program.constants, key), self._everywhere)
+        self._arguments = jax.tree.map(self._place, (program.constants, key))
         while True:
             self.batch = batch
             self._run, self.thread_safe = self._compile(batch)
@@ -94,6 +94,15 @@ class Executable:
                 batch = batch.halve_block()
             else:
                 break
+
+    def _place(self, x: Any) -> Array:
+        """A copy on every device. Each process fills its own, since all hold the same value."""
+        if self._everywhere.is_fully_addressable:
+            return jax.device_put(x, self._everywhere)
+        if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):
+            bits = self._place(jax.random.key_data(x))
+            return jax.random.wrap_key_data(bits, impl=jax.random.key_impl(x))
+        return jax.make_array_from_process_local_data(self._everywhere, np.asarray(x), x.shape)
 
     def _compile(self, batch: Batch) -> tuple[jax.stages.Compiled, bool]:
         signature = (self.program.fingerprint, self._arguments[1].dtype, batch, self.devices)

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
+from ssml_jax._numerics import ArrayLike
 from ssml_jax.montecarlo.grid import check_positive, typed_key
 
 Replicate = Callable[..., Mapping[str, Any]]

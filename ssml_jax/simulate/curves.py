@@ -7,9 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
-from ssml_jax._numerics import as_floats, check_count, check_shape, matmul, only_if, psd_root
+from ssml_jax._numerics import (
+    ArrayLike,
+    as_floats,
+    check_count,
+    check_shape,
+    matmul,
+    only_if,
+    psd_root,
+)
 
 
 @jax.tree_util.register_dataclass

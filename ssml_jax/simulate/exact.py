@@ -3,15 +3,14 @@
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
-from ssml_jax._numerics import check_shape, compiled, matmul, only_if, scatter
+from ssml_jax._numerics import ArrayLike, check_shape, compiled, matmul, only_if, scatter
 from ssml_jax.metric.moments import Moments, balanced_moments
 from ssml_jax.simulate.model import FactorModel, class_loadings, colour_noise
 
-# In float32 jax.random.binomial is overdispersed at huge counts. Above this one, the rounded
-# normal differs from the binomial by less than float32 resolves.
-_NORMAL_LIMIT = 1e6
+# Above this count the rounded normal is within 1e-6 of the binomial in total variation. Below it,
+# the table reaches over six standard deviations.
+_NORMAL_LIMIT, _TABLE = 1e5, 1024
 
 
 @compiled()
@@ -92,6 +91,17 @@ def _chi_square(key: Array, df: Array) -> Array:
 
 
 def _fair_binomial(key: Array, count: Array) -> Array:
-    exact = jax.random.binomial(key, jnp.minimum(count, _NORMAL_LIMIT), 0.5, dtype=count.dtype)
-    limit = jnp.round((count + jnp.sqrt(count) * jax.random.normal(key, dtype=count.dtype)) / 2)
-    return jnp.where(count > _NORMAL_LIMIT, limit, exact)
+    """Binomial(count, 1/2), by inverting the upper half of its law and drawing a side.
+
+    `jax.random.binomial` is overdispersed at huge counts in float32, and slow to compile.
+    """
+    normal = jax.random.normal(key, dtype=count.dtype)
+    values = jnp.ceil(count / 2) + jnp.arange(_TABLE, dtype=count.dtype)
+    chances = jnp.cumprod((jnp.maximum(count - values + 1, 0) / values).at[0].set(1))
+    cumulative = jnp.cumsum(jnp.where(2 * values == count, chances / 2, chances))
+    level = jax.scipy.special.erf(jnp.abs(normal) / 2**0.5) * cumulative[-1]
+    upper = values[(cumulative < level).sum()]
+    exact = jnp.where(normal > 0, upper, count - upper)
+    return jnp.where(
+        count > _NORMAL_LIMIT, jnp.round((count + jnp.sqrt(count) * normal) / 2), exact
+    )

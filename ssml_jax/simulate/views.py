@@ -22,7 +22,7 @@ def _draw(key: Array, model: FactorModel, num_samples: int, num_views: int) -> t
     check_count("num_views", num_views)
     label_key, factor_key, noise_key = jax.random.split(key, 3)
     dtype, rank = model.loadings.dtype, model.loadings.shape[1]
-    labels = jax.random.bernoulli(label_key, shape=(num_samples,))
+    labels = jax.random.bernoulli(label_key, jnp.float32(0.5), (num_samples,))
     factors = jax.random.normal(factor_key, (num_samples, rank), dtype)
     means = jnp.where(labels[:, None], model.class_mean[None], -model.class_mean[None])
     signal = means + matmul(factors, class_loadings(model).T)

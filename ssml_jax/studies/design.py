@@ -6,9 +6,8 @@ from operator import itemgetter
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
-from ssml_jax._numerics import as_float, check_choice
+from ssml_jax._numerics import ArrayLike, as_float, check_choice
 from ssml_jax.metric.mahalanobis import Metric, equalised
 from ssml_jax.metric.moments import Moments
 from ssml_jax.metric.spectral import spectral_metric
@@ -80,7 +79,7 @@ def distances(key: Array, model: FactorModel, design: Design = PAPER) -> dict[st
             for key, m in zip(keys, sizes, strict=True)
         ]
 
-    metrics = {}
+    metrics: dict[str, Metric] = {}
     for weighting in weightings:
         metrics |= {f"{weighting}_m{m}": x[weighting] for m, x in zip(sizes, fits, strict=True)}
         metrics[f"{weighting}_true"] = target_metric(model, weighting=weighting)

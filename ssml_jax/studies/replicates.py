@@ -6,9 +6,8 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
-from ssml_jax._numerics import as_float, check_count, compiled, matmul, only_if
+from ssml_jax._numerics import ArrayLike, as_float, check_count, compiled, matmul, only_if
 from ssml_jax.metric.mahalanobis import Metric
 from ssml_jax.simulate.views import sample_labelled, sample_noise
 from ssml_jax.studies.design import PAPER, Design, distances

@@ -2,9 +2,9 @@
 
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 from ssml_jax._numerics import (
+    ArrayLike,
     all_finite,
     as_floats,
     check_shape,

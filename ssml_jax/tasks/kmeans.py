@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
-from jax.typing import ArrayLike
 
 from ssml_jax._numerics import (
+    ArrayLike,
     all_finite,
     as_floats,
     as_labels,
@@ -152,7 +152,7 @@ def _run(z: Array, mean: Array, centroids: Array, limit: Array) -> Clustering:
         relabelled = assign(moved)
         return moved, relabelled, (relabelled != labels).sum().astype(jnp.int32), iteration + 1
 
-    start = (centroids, assign(centroids), jnp.int32(len(z)), jnp.int32(0))
+    start: tuple[Array, ...] = (centroids, assign(centroids), jnp.int32(len(z)), jnp.int32(0))
     centroids, labels, changed, iterations = jax.lax.while_loop(
         lambda state: (state[2] > 0) & (state[3] < limit), update, start
     )
@@ -176,8 +176,9 @@ def misclustering_rate(labels: ArrayLike, truth: ArrayLike, *, num_clusters: int
     0.25
     """
     check_count("num_clusters", num_clusters)
-    check_shape("labels", jnp.asarray(labels), "points")
-    size = jnp.size(labels)
+    labels = jnp.asarray(labels)
+    check_shape("labels", labels, "points")
+    size = len(labels)
     labels = as_labels("labels", labels, size, num_clusters)
     truth = as_labels("truth", truth, size, num_clusters)
     table = jnp.zeros((num_clusters, num_clusters), jnp.int32).at[labels, truth].add(1)

@@ -5,9 +5,9 @@ import math
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 from ssml_jax._numerics import (
+    ArrayLike,
     all_finite,
     as_floats,
     as_labels,

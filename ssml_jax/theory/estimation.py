@@ -8,9 +8,8 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
-from ssml_jax._numerics import as_floats, check_choice, check_shape, compiled, only_if
+from ssml_jax._numerics import ArrayLike, as_floats, check_choice, check_shape, compiled, only_if
 from ssml_jax.theory.quadratic import bisect
 
 _WEIGHTINGS = ("isotropic", "anisotropic")

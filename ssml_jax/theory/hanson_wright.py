@@ -5,9 +5,8 @@
 
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
-from ssml_jax._numerics import as_floats, check_choice, check_shape, compiled, only_if
+from ssml_jax._numerics import ArrayLike, as_floats, check_choice, check_shape, compiled, only_if
 
 _FORMS = ("two_sided", "upper", "off_diagonal", "trace")
 

@@ -6,10 +6,18 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
-from ssml_jax._numerics import all_finite, as_floats, check_shape, compiled, only_if, safe_divide
+from ssml_jax._numerics import (
+    ArrayLike,
+    all_finite,
+    as_floats,
+    check_shape,
+    compiled,
+    only_if,
+    safe_divide,
+)
 
 _DIRECTION = cmath.exp(3j * math.pi / 8)
 _STEP = 0.1
@@ -69,7 +77,9 @@ def noncentral_tail(x: Array, weights: Array, means: Array) -> Array:
     clear = 0.25 / spread(zero)
     start = jnp.where(saddle > 0, jnp.maximum(saddle, clear), jnp.minimum(saddle, -clear))
 
-    radius = jnp.exp(jnp.arange(-28, 8, _STEP).astype(t.dtype)) / spread(start)
+    radius = jnp.exp(jnp.asarray(np.arange(-28, 8, _STEP, dtype=float).astype(t.dtype))) / spread(
+        start
+    )
     with jax.numpy_dtype_promotion("standard"):
         step = radius * _DIRECTION
         s = start + step

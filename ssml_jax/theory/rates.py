@@ -7,9 +7,8 @@ and V their common covariance.
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import ndtr
-from jax.typing import ArrayLike
 
-from ssml_jax._numerics import as_floats, compiled, epsilon, matmul, safe_divide
+from ssml_jax._numerics import ArrayLike, as_floats, compiled, epsilon, matmul, safe_divide
 from ssml_jax.metric.mahalanobis import Metric
 from ssml_jax.simulate.model import FactorModel
 from ssml_jax.theory.power import project

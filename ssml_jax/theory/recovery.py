@@ -2,9 +2,15 @@
 
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
-from ssml_jax._numerics import as_floats, check_count, check_shape, compiled, squared_distances
+from ssml_jax._numerics import (
+    ArrayLike,
+    as_floats,
+    check_count,
+    check_shape,
+    compiled,
+    squared_distances,
+)
 
 
 @compiled()

@@ -4,8 +4,8 @@ import pytest
 import scipy.stats
 
 import ssml_jax as sj
-from ssml_jax.simulate.exact import _chi_square
-from tests.helpers import KEY, assert_mean, keys
+from ssml_jax.simulate.exact import _chi_square, _fair_binomial
+from tests.helpers import KEY, assert_mean, assert_rate, keys
 
 NOISES = {
     "scalar": (0.5, 0.5 * np.eye(3)),
@@ -107,3 +107,10 @@ def test_wrong_shapes_are_named():
         make([1.0, 2.0])
     with pytest.raises(ValueError, match="eigenvalues is 2.*dim, 1"):
         sj.factor_model(KEY, dim=1, eigenvalues=[2.0, 1.0])
+
+
+@pytest.mark.parametrize("count", [2, 5, 50, 99_999, 10**6])
+def test_binomial_draws(count):
+    draws = np.asarray(jax.vmap(_fair_binomial, (0, None))(keys(20_000), np.float32(count)))
+    for value in scipy.stats.binom.ppf([0.01, 0.3, 0.5, 0.7], count, 0.5):
+        assert_rate(draws <= value, scipy.stats.binom.cdf(value, count, 0.5))
