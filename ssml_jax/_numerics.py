@@ -75,8 +75,16 @@ def matmul(a: Array, b: Array) -> Array:
 
 
 def scatter(rows: Array) -> Array:
-    """The sum of the outer products of the rows, X'X."""
-    return einsum("ni,nj->ij", rows, rows)
+    """The sum of the outer products of the rows, X'X. A large one is built from one triangle."""
+    if min(rows.shape) < 512:
+        return einsum("ni,nj->ij", rows, rows)
+    parts = jnp.array_split(rows, 4, axis=1)
+    upper = {
+        (i, j): einsum("ni,nj->ij", parts[i], parts[j]) for j in range(4) for i in range(j + 1)
+    }
+    return jnp.block(
+        [[upper[i, j] if i <= j else upper[j, i].T for j in range(4)] for i in range(4)]
+    )
 
 
 def as_float(x: ArrayLike) -> Array:
@@ -193,8 +201,16 @@ def centre(x: Array) -> tuple[Array, Array]:
 
 
 def squared_distances(a: Array, b: Array) -> Array:
-    """All squared distances from rows of `a` to rows of `b`, by differences: no cancellation."""
-    return jnp.square(a.T[:, :, None] - b.T[:, None, :]).sum(axis=0)
+    """All squared distances from rows of `a` to rows of `b`, by differences: no cancellation.
+
+    Features are added in turn. Given one broadcast sum, some XLA versions store every difference.
+    """
+
+    @jax.checkpoint
+    def add(total: Array, feature: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + jnp.square(feature[0][:, None] - feature[1][None]), None
+
+    return jax.lax.scan(add, jnp.zeros((len(a), len(b)), a.dtype), (a.T, b.T), unroll=16)[0]
 
 
 def unstacked(routine: Callable[[Array], T], matrix: Array) -> T:

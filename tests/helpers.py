@@ -45,3 +45,9 @@ def blobs(seed, size, clusters=3, dim=2, separation=4.0):
     labels = np.arange(size) % clusters
     centres = np.eye(clusters, dim) * separation / np.sqrt(2)
     return (centres[labels] + rng.normal(size=(size, dim))).astype(np.float32), labels
+
+
+def working_bytes(fn, *shapes):
+    """The temporary memory of `fn` compiled for float32 arguments of these shapes."""
+    arguments = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
+    return jax.jit(fn).lower(*arguments).compile().memory_analysis().temp_size_in_bytes

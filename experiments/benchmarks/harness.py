@@ -12,6 +12,7 @@ import jax
 
 _SECONDS = 3.0  # Spent on each contender's warm calls, unless one call takes longer.
 _ROUNDS = 3
+_SLOW = 9.0  # A first call of more seconds serves as it is: warming up is lost in it.
 
 
 @dataclass(frozen=True)
@@ -69,9 +70,10 @@ def measure(build: Callable[[], Workload]) -> list[dict[str, Any]]:
     usual = statistics.median(_warm(work.ours, _SECONDS / _ROUNDS))
     shared = {"compile_s": max(first - usual, 0), "peak_mb": peak_megabytes()}
     if work.larger:
-        work.larger.timed()
+        times = [work.larger.timed()[0]]
+        times = times if times[0] > _SLOW else _warm(work.larger, _SECONDS / _ROUNDS)
         shared |= {
-            "time_at_10x": statistics.median(_warm(work.larger, _SECONDS / _ROUNDS)) / usual,
+            "time_at_10x": statistics.median(times) / usual,
             "work_at_10x": work.growth,
             "peak_mb_at_10x": peak_megabytes(),
         }
@@ -84,7 +86,7 @@ def measure(build: Callable[[], Workload]) -> list[dict[str, Any]]:
         seconds, theirs = peer.timed()
         if not work.agree(answer, theirs):
             raise RuntimeError(f"{work.title}: {name} gives another answer")
-        slow = seconds > 3 * _SECONDS  # Its first call then serves: warming up is lost in it.
+        slow = seconds > _SLOW
         our_times, peer_times = [], [seconds] if slow else []
         for _ in range(_ROUNDS):  # In turns, so that a drift in the machine's speed cancels.
             time.sleep(0.3)  # Idle BLAS and OpenMP threads spin for a while.

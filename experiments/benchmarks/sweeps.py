@@ -20,6 +20,7 @@ KEY = jax.random.key(0)
 def same_means(ours: np.ndarray, theirs: np.ndarray) -> bool:
     """Whether the means over the last axis agree within 4.5 standard errors, cell by cell."""
     counts = ours.shape[-1], theirs.shape[-1]
+    ours, theirs = ours.reshape(-1, counts[0]), theirs.reshape(-1, counts[1])
     pooled = np.concatenate([ours, theirs], axis=-1).std(axis=-1, ddof=1)
     # A rare event in one of the peer's few replicates moves its mean by up to the whole range.
     room = 4.5 * pooled * np.sqrt(1 / counts[0] + 1 / counts[1]) + np.ptp(ours, -1) / counts[1]
@@ -59,7 +60,7 @@ def estimator(sampler: str) -> Workload:
         metric = sj.spectral_metric(draw(data_key, model, num_samples=5000, num_views=10), rank=10)
         return {"error": jnp.square(metric.matrix - sj.target_metric(model).matrix).sum()}
 
-    count = 4000 if sampler == "exact" else 40
+    count = 2000 if sampler == "exact" else 24
     return against_loops(f"Estimator, {sampler} sampler", replicate, count, loops.estimator, 16)
 
 
@@ -71,4 +72,4 @@ def identification() -> Workload:
 
 def clustering() -> Workload:
     """Table 4: four values of r, seven distances and both kinds of start."""
-    return against_loops("Table 4", sj.studies.clustering, 200, loops.table4, 12, grid=table4.GRID)
+    return against_loops("Table 4", sj.studies.clustering, 100, loops.table4, 12, grid=table4.GRID)

@@ -1,5 +1,8 @@
 """The sufficient statistics of the spectral estimator, and R-hat (Wang, Section 5.1)."""
 
+import dataclasses
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import chex
@@ -23,6 +26,8 @@ from ssml_jax._numerics import (
     safe_divide,
     scatter,
 )
+
+_CHUNK_ENTRIES = 2**22  # Of the views copied at a time.
 
 
 @jax.tree_util.register_dataclass
@@ -74,11 +79,30 @@ def view_moments(views: ArrayLike) -> Moments:
             "group_moments takes samples of one view."
         )
     origin = views[0, 0]
-    shifted = views - origin[None, None]
-    means = shifted.mean(axis=1)
-    centred, mean = centre(means)
-    within = scatter((shifted - means[:, None]).reshape(m * n, d))
-    return balanced_moments(m, n, origin + mean, n * scatter(centred), within)
+
+    def chunk(start: Array | int, size: int) -> Moments:
+        shifted = jax.lax.dynamic_slice_in_dim(views, start, size) - origin[None, None]
+        means = shifted.mean(axis=1)
+        centred, mean = centre(means)
+        # A Householder reflection leaves n - 1 rows with the scatter of a sample's n residuals.
+        pivots = means + (shifted[:, 0] - means) / (1 + math.sqrt(n))
+        within = scatter((shifted[:, 1:] - pivots[:, None]).reshape(size * (n - 1), d))
+        return balanced_moments(size, n, mean, n * scatter(centred), within)
+
+    moments = in_chunks(chunk, m, max(_CHUNK_ENTRIES // (n * d), -(-d // 2)))
+    return dataclasses.replace(moments, mean=origin + moments.mean)
+
+
+def in_chunks(chunk: Callable[[Array | int, int], Moments], num_samples: int, size: int) -> Moments:
+    """Merge `chunk(start, size)` over all the samples, with `size` of them at a time."""
+    if num_samples <= size:
+        return chunk(0, num_samples)
+    count, rest = divmod(num_samples, size)
+    empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: chunk(0, size)))
+    last = chunk(count * size, rest) if rest else empty
+    return jax.lax.fori_loop(
+        0, count, lambda i, total: merge_moments(total, chunk(i * size, size)), last
+    )
 
 
 @compiled("num_groups")

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ssml_jax._numerics import check_count, compiled, matmul
-from ssml_jax.metric.moments import Moments, merge_moments, view_moments
+from ssml_jax.metric.moments import Moments, in_chunks, view_moments
 from ssml_jax.simulate.model import FactorModel, class_loadings, colour_noise
 
 _CHUNK_ENTRIES = 2**17  # Of the views drawn at a time, so that they stay in a CPU's cache.
@@ -58,12 +58,8 @@ def sample_raw_moments(
     check_count("num_samples", num_samples)
     check_count("num_views", num_views, low=2)
     dim = len(model.loadings)
-    size = min(num_samples, max(_CHUNK_ENTRIES // dim, dim, num_views) // num_views)
-    count, rest = divmod(num_samples, size)
 
-    def chunk(index: Array | int, size: int) -> Moments:
-        return view_moments(_draw(jax.random.fold_in(key, index), model, size, num_views)[0])
+    def chunk(start: Array | int, size: int) -> Moments:
+        return view_moments(_draw(jax.random.fold_in(key, start), model, size, num_views)[0])
 
-    empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: chunk(0, size)))
-    start = chunk(count, rest) if rest else empty
-    return jax.lax.fori_loop(0, count, lambda i, acc: merge_moments(acc, chunk(i, size)), start)
+    return in_chunks(chunk, num_samples, max(_CHUNK_ENTRIES // dim, dim, num_views) // num_views)

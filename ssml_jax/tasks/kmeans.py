@@ -21,7 +21,6 @@ from ssml_jax._numerics import (
     einsum,
     matmul,
     only_if,
-    squared_distances,
 )
 
 
@@ -108,7 +107,7 @@ def _seed(z: Array, draws: Array, init: str) -> Array:
         weights = jnp.sign(nearest) if init == "random" else jnp.where(unseeded, 1, nearest)
         cumulative = jnp.cumsum(weights)
         point = z[jnp.minimum((cumulative <= draw * cumulative[-1]).sum(), len(z) - 1)]
-        return jnp.minimum(nearest, squared_distances(point[None], z)[0]), point
+        return jnp.minimum(nearest, jnp.square(z - point[None]).sum(axis=1)), point
 
     return jax.lax.scan(add, jnp.full(len(z), jnp.inf, z.dtype), draws)[1]
 

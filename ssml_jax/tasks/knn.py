@@ -76,11 +76,7 @@ def nearest_neighbors(z: Array, queries: Array, count: int) -> Array:
     rows = jnp.concatenate([rows, -jnp.square(rows).sum(axis=1, keepdims=True) / 2], axis=1)
     probes = jnp.concatenate([centred, jnp.ones_like(centred[:, :1])], axis=1)
 
-    def rank(tile: Array) -> list[Array]:
-        return list(jax.lax.top_k(einsum("qd,sd->qs", tile, rows), count + 1))
-
-    ranked = jax.lax.map(rank, tiles(probes, max(_TILE_ENTRIES // len(z), 16)))
-    scores, indices = (untile(x, len(queries)) for x in ranked)
+    scores, indices = _top_products(probes, rows, count + 1)
 
     # No row that competes for the last place is farther than `reach` from the mean.
     norms = jnp.square(centred).sum(axis=1)
@@ -95,3 +91,32 @@ def nearest_neighbors(z: Array, queries: Array, count: int) -> Array:
         return indices.at[query].set(exact), doubtful.at[query].set(False)
 
     return jax.lax.while_loop(lambda state: state[1].any(), redo, (indices[:, :count], doubtful))[0]
+
+
+def _top_products(probes: Array, rows: Array, count: int) -> list[Array]:
+    """Each probe's `count` largest products with the rows, descending, and those rows' indices.
+
+    `top_k` is slow, so it sees few entries: the rows are dealt into groups, and the best rows lie
+    in the `count` groups with the largest maxima. A probe's last feature is 1.
+    """
+    width = min(max(2 ** round(math.log2(len(rows) * count / 2) / 2), count), len(rows))
+    depth = -(-len(rows) // width)
+    padding = jnp.zeros((depth * width - len(rows), rows.shape[1]), rows.dtype)
+    rows = jnp.concatenate([rows, padding.at[:, -1].set(-jnp.inf)])
+    layers = jnp.arange(depth, dtype=jnp.int32)[None, :, None]
+
+    def rank(_: None, tile: Array) -> tuple[None, list[Array]]:
+        scores = einsum("qd,sd->qs", tile, rows).reshape(len(tile), depth, width)
+        maxima, groups = jax.lax.top_k(scores.max(axis=1), count)
+        scores = jnp.take_along_axis(scores, groups[:, None], axis=2)
+        # The maxima go in front, so that few later entries disturb the heap of `top_k`.
+        peaks = jnp.where(scores == maxima[:, None], layers, depth).min(axis=1)
+        rest = jnp.where(layers == peaks[:, None], -jnp.inf, scores).reshape(len(tile), -1)
+        scores, places = jax.lax.top_k(jnp.concatenate([maxima, rest], axis=1), count)
+        layer, slot = places // count - 1, places % count
+        layer = jnp.where(layer < 0, jnp.take_along_axis(peaks, slot, axis=1), layer)
+        return None, [scores, layer * width + jnp.take_along_axis(groups, slot, axis=1)]
+
+    # A CPU runs each `top_k` on one core, and the two tiles of a step side by side.
+    ranked = jax.lax.scan(rank, None, tiles(probes, max(_TILE_ENTRIES // len(rows), 16)), unroll=2)
+    return [untile(x, len(probes)) for x in ranked[1]]

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ssml_jax as sj
-from tests.helpers import assert_mean, assert_trees_close, make_views
+from tests.helpers import assert_mean, assert_trees_close, make_views, working_bytes
 
 
 def test_r_hat_is_half_the_pairwise_difference_of_distances():
@@ -66,3 +66,14 @@ def test_shifted_views_move_left_right_up_and_down_with_wrap_around():
     image[0, 1, 2] = 1
     views = sj.shifted_views(image).reshape(5, 5, 6)
     assert np.argwhere(views)[:, 1:].tolist() == [[1, 2], [1, 0], [1, 4], [4, 2], [3, 2]]
+
+
+def test_large_views_at_an_offset_match_float64_in_flat_memory():
+    views = make_views(m=3001, n=3, d=515) + np.float32(1e4)
+    means = views.astype(float).mean(axis=1)
+    residuals = (views - means[:, None]).reshape(-1, 515)
+    moments = sj.view_moments(views)
+    np.testing.assert_allclose(moments.between / 9000, np.cov(means.T), atol=1e-3)
+    np.testing.assert_allclose(moments.within / 6002, residuals.T @ residuals / 6002, atol=1e-4)
+    np.testing.assert_allclose(moments.mean, means.mean(axis=0), rtol=2e-7)
+    assert working_bytes(sj.view_moments, (100_000, 3, 515)) < 1e8

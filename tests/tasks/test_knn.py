@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -7,7 +9,8 @@ from scipy.spatial.distance import cdist
 from sklearn.neighbors import KNeighborsClassifier
 
 import ssml_jax as sj
-from tests.helpers import blobs
+from ssml_jax.tasks.knn import nearest_neighbors
+from tests.helpers import blobs, working_bytes
 
 
 def brute_force(z, y, queries, k):
@@ -57,6 +60,14 @@ def test_bad_input():
 
 
 def test_memory_does_not_grow_with_queries_times_rows():
-    z, y = jax.ShapeDtypeStruct((50_000, 4), np.float32), jax.ShapeDtypeStruct((50_000,), np.int32)
-    predict = jax.jit(lambda *args: sj.knn_predict(*args, num_neighbors=5, num_classes=2))
-    assert predict.lower(z, y, z).compile().memory_analysis().temp_size_in_bytes < 1e8
+    predict = functools.partial(sj.knn_predict, num_neighbors=5, num_classes=2)
+    assert working_bytes(predict, (50_000, 4), (50_000,), (50_000, 4)) < 1e8
+
+
+@pytest.mark.parametrize(("rows", "k"), [(2, 1), (33, 32), (100, 70), (1025, 3)])
+def test_sorted_rows_and_any_number_of_neighbours(rows, k):
+    z = np.sort(np.random.default_rng(0).normal(size=(rows, 1)).astype(np.float32), axis=0)
+    queries = np.linspace(-3, 3, 20, dtype=np.float32)[:, None]
+    expected = np.argsort(cdist(queries, z), axis=1)[:, :k]
+    found = jax.jit(nearest_neighbors, static_argnums=2)(z, queries, k)
+    np.testing.assert_array_equal(np.sort(found), np.sort(expected))
