@@ -94,6 +94,6 @@ def measure(build: Callable[[], Workload]) -> list[dict[str, Any]]:
             peer_times += [] if slow else _warm(peer, _SECONDS / _ROUNDS)
         ours = 1000 * statistics.median(our_times) / work.ours.replicates
         theirs = 1000 * statistics.median(peer_times) / peer.replicates
-        times = {"ours_ms": ours, "peer_ms": theirs, "ratio": theirs / ours}
-        rows.append({"work": work.title, "peer": name, **times, **shared})
+        race = {"ours_ms": ours, "peer_ms": theirs, "ratio": theirs / ours}
+        rows.append({"work": work.title, "peer": name, **race, **shared})
     return rows

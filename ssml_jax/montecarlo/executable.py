@@ -54,18 +54,20 @@ class Batch:
         return Batch(self.replicates, block)
 
 
-def plan(largest_bytes: int, block: tuple[int, ...], share: int, device: Any) -> Batch:
+def plan(program: Program, block: tuple[int, ...], share: int, device: Any) -> Batch:
     """A batch to suit the backend: cache-sized on a CPU, and memory-sized elsewhere.
 
     `share` is the number of replicates that falls to each device or thread.
     """
-    room = device_memory(device) // _LIVE_ARRAYS
+    largest_bytes, room = program.largest_bytes, device_memory(device) // _LIVE_ARRAYS
     on_cpu = device.platform == "cpu"
     batch_bytes, block_bytes = (_CPU_BATCH_BYTES, _CPU_BLOCK_BYTES) if on_cpu else (room, room)
     batch = Batch(1, block)
     while math.prod(batch.block) > max(block_bytes // largest_bytes, 1):
         batch = batch.halve_block()
     fitting = max(batch_bytes // (largest_bytes * math.prod(batch.block)), 1)
+    if on_cpu and program.calls_lapack:  # These run in turn, so a few more cost no cache.
+        fitting = max(fitting, min(share // 4, 8))
     # Powers of two, so that sweeps of similar lengths share a compilation.
     size = min(2 ** int(math.log2(fitting)), 2 ** math.ceil(math.log2(share)), _MAX_BATCH)
     return Batch(size, batch.block)

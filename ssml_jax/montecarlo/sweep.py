@@ -86,7 +86,7 @@ def sweep(
     def build(program: Program, block: tuple[int, ...], count: int) -> Executable:
         share = -(-count // (len(devices) * (4 * threads if on_cpu else 1)))
         block = block if vectorize_grid else (1,) * len(block)
-        batch = plan(program.largest_bytes, block, share, jax.local_devices()[0])
+        batch = plan(program, block, share, jax.local_devices()[0])
         if batch_size is not None:
             batch = Batch(min(batch_size, -(-count // len(devices))), batch.block)
         return Executable(program, key, batch, devices, fixed_size=batch_size is not None)
