@@ -108,7 +108,7 @@ class Executable:
 
     def _compile(self, batch: Batch) -> tuple[jax.stages.Compiled, bool]:
         signature = (self.program.fingerprint, self._arguments[1].dtype, batch, self.devices)
-        if signature not in _compiled:
+        if signature not in _compiled or self.program.calls_python:
             call = self.program.call
             on_cpu = self.devices[0].platform == "cpu"
             in_turn = batch.replicates == 1 or (on_cpu and self.program.calls_lapack)

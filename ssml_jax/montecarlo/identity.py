@@ -1,12 +1,10 @@
 """What a store records about a computation, to tell whether a later sweep is the same one."""
 
 import functools
-import hashlib
 import importlib.metadata
 import json
 import platform
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from ssml_jax.montecarlo.grid import Grid
-from ssml_jax.montecarlo.program import Program
+from ssml_jax.montecarlo.program import Program, array_bytes, digest
 from ssml_jax.montecarlo.pure import Replicate
 
 
@@ -49,20 +47,11 @@ def plain_grid(grid: Grid) -> Grid:
     return axes
 
 
-def _digest(parts: Iterable[Any]) -> str:
-    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
-
-
-def _bytes(x: Any) -> bytes:
-    is_key = jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
-    return np.asarray(jax.random.key_data(x) if is_key else x).tobytes()
-
-
 @functools.cache
 def _software() -> str:
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     versions = [importlib.metadata.version(name).encode() for name in ("jax", "jaxlib", "optax")]
-    return _digest([*versions, *(path.read_bytes() for path in sources)])
+    return digest([*versions, *(path.read_bytes() for path in sources)])
 
 
 def describe_key(key: Array) -> list[Any]:
@@ -75,10 +64,11 @@ def describe(program: Program) -> dict[str, Any]:
     return {
         "static": {name: plain(value) for name, value in program.static.items()},
         "traced": [[name, list(x.shape), str(x.dtype)] for name, x in program.traced.items()],
-        "code": _digest(text.encode() for text in [program.fingerprint, *program.outputs]),
-        "constants": _digest(map(_bytes, program.constants)),
+        "code": digest(text.encode() for text in [program.fingerprint, *program.outputs]),
+        "constants": digest(map(array_bytes, program.constants)),
+        "callbacks": program.calls_python,
         "software": _software(),
-        "hardware": _digest([platform.node().encode(), jax.devices()[0].device_kind.encode()]),
+        "hardware": digest([platform.node().encode(), jax.devices()[0].device_kind.encode()]),
     }
 
 
@@ -87,8 +77,9 @@ def compare(
 ) -> str:
     """Whether `fn` is the "same" as a stored program, "different", or "doubtful".
 
-    It is doubtful if other software could explain other code, or other hardware other arrays. It is
-    "absent" if the stored program had a static value that cannot be rebuilt.
+    It is doubtful if other software could explain other code, or other hardware other arrays, or
+    if it calls back into Python. It is "absent" if the stored program had a static value that
+    cannot be rebuilt.
     """
     arguments = stored["static"], stored["traced"]
     now = next((x for x in current if (x["static"], x["traced"]) == arguments), None)
@@ -106,6 +97,6 @@ def compare(
             return "different"
     changed = {name for name in now if now[name] != stored[name]}
     if not changed & {"code", "constants"}:
-        return "same"
+        return "doubtful" if now["callbacks"] else "same"
     explained = "software" in changed or ("code" not in changed and "hardware" in changed)
     return "doubtful" if explained else "different"

@@ -4,13 +4,14 @@ import hashlib
 import itertools
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.core import Literal
 
 from ssml_jax.montecarlo.grid import Grid, as_column
 from ssml_jax.montecarlo.pure import Replicate
@@ -20,7 +21,8 @@ class Program:
     """`fn` traced at fixed static values, with the arrays that it closes over as arguments.
 
     Tracing is done afresh for every sweep, so a changed global is never stale. Compilation is
-    reused by `fingerprint`, a hash of the computation that is the same on every backend.
+    reused by `fingerprint`, a hash of the computation that is the same on every backend. It cannot
+    see into a Python callback, which `calls_python` reports.
     """
 
     def __init__(
@@ -51,12 +53,35 @@ class Program:
         self.call = call
         staged = jax.jit(call, keep_unused=True).trace(self.constants, key, *self.traced.values())
         text = staged.lower(lowering_platforms=("cpu",)).as_text()
-        self.fingerprint = hashlib.sha256(text.encode()).hexdigest()
+        self.fingerprint = digest([text.encode(), *map(array_bytes, _inner_arrays(jaxpr))])
+        self.calls_python = "python_cpu_callback" in text
         self.calls_lapack = "@lapack_" in text
         self.largest_bytes = max(
             math.prod(map(int, shape.split("x")[:-1])) * max(int(bits) // 8, 1)
             for shape, bits in set(re.findall(r"tensor<((?:\d+x)*)[a-z]+(\d+)>", text))
         )
+
+
+def digest(parts: Iterable[bytes]) -> str:
+    """One hash of a sequence."""
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
+
+
+def array_bytes(x: Any) -> bytes:
+    """The content of an array or a key."""
+    is_key = isinstance(x, Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
+    return np.asarray(jax.random.key_data(x) if is_key else x).tobytes()
+
+
+def _inner_arrays(jaxpr: Any) -> Iterator[Any]:
+    """The arrays held inside a computation, which JAX may leave out of its lowered text."""
+    for equation in jaxpr.eqns:
+        yield from (v.val for v in equation.invars if isinstance(v, Literal) and np.ndim(v.val))
+        for value in equation.params.values():
+            for inner in value if isinstance(value, tuple | list) else [value]:
+                if hasattr(inner, "eqns"):
+                    yield from getattr(inner, "consts", ())
+                    yield from _inner_arrays(inner)
 
 
 def _as_output(name: str, value: Any) -> Array:

@@ -85,13 +85,35 @@ def test_another_sweep_is_refused_and_the_store_left_whole(tmp_path, options, ca
     assert contents(tmp_path) == before
 
 
-def test_one_entry_of_an_array_inside_a_jitted_helper_counts(tmp_path):
+def in_a_helper(table):
+    return jax.jit(lambda x: (x + table).max())
+
+
+def in_a_branch(table):
+    return lambda x: jax.lax.cond(x > 0, in_a_helper(table), jnp.negative, x)
+
+
+def in_a_custom_rule(table):
+    helper = jax.custom_jvp(lambda x: (x + table).max())
+    helper.defjvps(lambda tangent, out, x: tangent)
+    return helper
+
+
+def in_a_callback(table):
+    top = np.asarray(table).max()
+    return lambda x: jax.pure_callback(
+        lambda x: np.asarray(x) + top, x, x, vmap_method="sequential"
+    )
+
+
+@pytest.mark.parametrize("hide", [in_a_helper, in_a_branch, in_a_custom_rule, in_a_callback])
+def test_one_entry_of_a_hidden_array_counts(tmp_path, hide):
     def make(last):
-        table = jnp.zeros(5000).at[-1].set(last)
-        helper = jax.jit(lambda x: (x + table).max())
+        helper = hide(jnp.zeros(5000).at[-1].set(last))
         return lambda key, scale: {"x": helper(scale)}
 
     run(tmp_path, make(0.0))
+    assert run(tmp_path, make(0.0)).mean("x") == 1
     assert run(None, make(1.0)).mean("x") == 2
     with pytest.raises(ValueError, match="another computation"):
         run(tmp_path, make(1.0))
