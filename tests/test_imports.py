@@ -8,7 +8,8 @@ from pathlib import Path
 import ssml_jax as sj
 
 PACKAGE = Path(sj.__file__).parent
-ORDER = ["_numerics", "metric", "tasks", "hilbert", "simulate", "theory", "studies", "montecarlo", "estimators", "plot"]
+CORE = ["_numerics", "metric", "tasks", "hilbert", "simulate", "theory", "studies"]
+ORDER = [*CORE, "montecarlo", "estimators", "plot"]
 OPTIONAL = ["pandas", "matplotlib", "sklearn", "typer", "pooch"]
 
 
