@@ -93,8 +93,8 @@ def choose_rank(
         between = scatter(rows if len(rows) > rows.shape[1] else rows.T)
         return unstacked(jnp.linalg.eigvalsh, between)[::-1]
 
-    signs = jax.random.rademacher(key, (1 + num_flips, len(x)), x.dtype).at[0].set(1)
-    spectra = jax.lax.map(shares, signs)
+    heads = jax.random.bernoulli(key, jnp.float32(0.5), (1 + num_flips, len(x))).at[0].set(True)
+    spectra = jax.lax.map(shares, 2 * heads.astype(x.dtype) - 1)
     threshold = spectra[1:, 0].max()
     choice = RankChoice((spectra[0] > threshold).sum().astype(jnp.int32), spectra[0], threshold)
     valid = all_finite(total, spectra) & ((groups >= 0) | ~used).all()
