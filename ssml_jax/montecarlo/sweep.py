@@ -14,7 +14,7 @@ import jax
 import numpy as np
 import threadpoolctl
 from jax import Array
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from ssml_jax.montecarlo.cells import Cells
 from ssml_jax.montecarlo.executable import Batch, Executable, cpu_cores, plan
