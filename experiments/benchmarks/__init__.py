@@ -32,6 +32,7 @@ WORKLOADS: dict[str, tuple] = {
     "sdp200_overlapping": ("relaxation", "solver", 200, 3),
     "sdp400_apart": ("relaxation", "solver", 400, 8),
     "sdp400_overlapping": ("relaxation", "solver", 400, 3),
+    "sdp400_own_tolerance": ("relaxation", "own_tolerance"),
     "sdp_digits": ("relaxation", "digits"),
     "certify": ("relaxation", "certificate"),
     "certified_gap": ("relaxation", "gap"),
@@ -78,7 +79,8 @@ def main(run: Run, names: Sequence[str] = ()) -> pd.DataFrame:
         print(machine)
         for name in names or WORKLOADS:
             found = pool.submit(measure, functools.partial(build, name)).result()
-            print(f"{name}: {found[0]['ours_ms']:.4g} ms", flush=True)
+            ratios = "".join(f", {r['ratio']:.3g}x {r['peer']}" for r in found if "peer" in r)
+            print(f"{name}: {found[0]['ours_ms']:.4g} ms{ratios}", flush=True)
             rows += found
     frame = pd.DataFrame(rows, columns=COLUMNS)
     print(frame.to_string(index=False, float_format="{:.4g}".format, na_rep=""))

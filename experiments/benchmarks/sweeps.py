@@ -60,7 +60,7 @@ def estimator(sampler: str) -> Workload:
         metric = sj.spectral_metric(draw(data_key, model, num_samples=5000, num_views=10), rank=10)
         return {"error": jnp.square(metric.matrix - sj.target_metric(model).matrix).sum()}
 
-    count = 2000 if sampler == "exact" else 24
+    count = 5000 if sampler == "exact" else 24
     return against_loops(f"Estimator, {sampler} sampler", replicate, count, loops.estimator, 16)
 
 
@@ -72,4 +72,5 @@ def identification() -> Workload:
 
 def clustering() -> Workload:
     """Table 4: four values of r, seven distances and both kinds of start."""
-    return against_loops("Table 4", sj.studies.clustering, 100, loops.table4, 12, grid=table4.GRID)
+    study, peers = sj.studies.clustering, "NumPy and scikit-learn"
+    return against_loops("Table 4", study, 100, loops.table4, 12, peers, grid=table4.GRID)
