@@ -69,16 +69,18 @@ def measure(build: Callable[[], Workload]) -> list[dict[str, Any]]:
     first, answer = work.ours.timed()
     usual = statistics.median(_warm(work.ours, _SECONDS / _ROUNDS))
     shared = {"compile_s": max(first - usual, 0), "peak_mb": peak_megabytes()}
+    answers = [answer]
     if work.larger:
-        times = [work.larger.timed()[0]]
-        times = times if times[0] > _SLOW else _warm(work.larger, _SECONDS / _ROUNDS)
+        seconds, larger_answer = work.larger.timed()
+        answers.append(larger_answer)
+        times = [seconds] if seconds > _SLOW else _warm(work.larger, _SECONDS / _ROUNDS)
         shared |= {
             "time_at_10x": statistics.median(times) / usual,
             "work_at_10x": work.growth,
             "peak_mb_at_10x": peak_megabytes(),
         }
     if not work.peers:
-        if not work.agree(answer, None):
+        if not all(work.agree(x, None) for x in answers):
             raise RuntimeError(f"{work.title}: the answer is not good enough")
         return [{"work": work.title, "ours_ms": 1000 * usual, **shared}]
     rows = []

@@ -51,7 +51,7 @@ def certified_gap(
     num_clusters: int,
     kernel: Kernel | None = None,
     group_size: int | None = None,
-    max_iterations: ArrayLike = 100,
+    max_iterations: ArrayLike = 50,
 ) -> CertifiedGap:
     """Bound how far a partition is from the K-means optimum, with no n x n matrix.
 
@@ -67,7 +67,7 @@ def certified_gap(
         kernel: `kernel(a, b)` gives the Gram matrix of two sets of rows, as a `functools.partial`
             of `rbf_gram` does. The default is linear. A kernel's inertia takes time quadratic in n.
         group_size: The most points in a group. The default is 400, or 40 K if that is more.
-        max_iterations: Of the solver, on each group.
+        max_iterations: Of the solver, on each group. Larger groups gain more than more of these.
     """
     z = as_points("z", z)
     check_count("num_clusters", num_clusters, high=len(z), of="the number of points")
