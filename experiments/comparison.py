@@ -51,6 +51,14 @@ def print_largest_gap(frame: pd.DataFrame, column: str = "published") -> None:
     print(f"Largest difference from {column}: {(frame['mean'] - frame[column]).abs().max():.3f}")
 
 
+def print_key(result: sj.SweepResult) -> None:
+    """Say what the names of the distances mean."""
+    print(
+        f"{result.num_replicates} replicates. anisotropic is D* and isotropic is D**: _true is the "
+        "known metric,\nand _m1000 its estimate from m = 1000 unlabelled samples."
+    )
+
+
 def mark(ax: Axes, frame: pd.DataFrame, column: str, styles: dict[str, Any] = STYLES) -> None:
     """Draw a column of reference values as open circles, in each distance's colour."""
     shown = frame[frame[column].notna()]

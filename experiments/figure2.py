@@ -45,6 +45,7 @@ def main(run: Run) -> pd.DataFrame:
     axes[1].set(title="r = 0.3 / $\\lambda$", xlabel="$\\lambda$", ylabel="power")
 
     frame = pd.concat(frames, ignore_index=True)
+    comparison.print_key(result)
     comparison.print_largest_gap(frame, "asymptotic")
     error = np.sqrt(0.05 * 0.95 / results["r"].num_replicates)
     largest = (frame["mean"][frame.x == 0] - 0.05).abs().max() / error

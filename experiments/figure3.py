@@ -46,6 +46,7 @@ def main(run: Run) -> pd.DataFrame:
     axes[1].set(title="s = 2000", ylabel="test error")
 
     frame = pd.concat(frames, ignore_index=True)
+    comparison.print_key(result)
     least = ((frame["mean"] - frame.bayes) / frame.standard_error).min()
     print(f"Least excess over the Bayes error: {least:.1f} standard errors")
     run.save("figure3", frame, figure)

@@ -113,7 +113,7 @@ def main(run: Run) -> pd.DataFrame:
             plot.sweep(result, x, {k: styles[k] for k in result.values}, at={"noise": noise}, ax=ax)
             ax.set(title=f"{noise} noise", xlabel=titles[x][0], ylabel="$\\|\\hat M - M^*\\|_F$")
             ax.set(xscale="linear" if x == "step" else "log", yscale="log")
-        axes[1].get_legend().remove()
+        axes[0 if x == "step" else 1].get_legend().remove()
         run.save_picture(f"losses_{x}", figure)
         frame = result.to_frame().rename(columns={x: "x"}).assign(against=x)
         shown = frame[frame.x == STEPS] if x == "step" else frame

@@ -31,8 +31,14 @@ def main(run: Run) -> pd.DataFrame:
     frame["setting"] = "rank" + frame["rank"].astype(str)
     frame = comparison.beside_published(frame, 3).merge(exact_power(run), how="left")
 
-    show("Table 3: power against x = |Z1 - Z2|", frame, ["setting", "metric"], "x", "published")
+    title = "Table 3: power against x = |Z1 - Z2|, the distance of two samples' K = rank factors"
+    show(title, frame, ["setting", "metric"], "x", "published")
+    comparison.print_key(result)
     comparison.print_largest_gap(frame)
+    print(
+        "A published row has one simulated cut-off, which moves all its cells together. With\n"
+        "thousands of replicates, expect differences of up to 0.07. The CSV has the exact power."
+    )
     errors = np.sqrt(frame.exact * (1 - frame.exact) / result.num_replicates)
     largest = ((frame["mean"] - frame.exact).abs() / errors.where(errors > 0)).max()
     print(f"Largest difference from the exact power: {largest:.1f} standard errors")

@@ -17,6 +17,7 @@ def main(run: Run) -> pd.DataFrame:
     frame[["setting", "metric"]] = frame.metric.str.split("/", expand=True)
     frame = comparison.beside_published(frame, 4)
     show("Table 4: mis-clustering against x = r", frame, ["setting", "metric"], "x", "published")
+    comparison.print_key(result)
     comparison.print_largest_gap(frame)
 
     figure, axes = panels("Table 4: k-means", 2, sharey=True)

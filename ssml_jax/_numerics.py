@@ -58,7 +58,17 @@ def _as_data(name: str, value: Any) -> Any:
             return jnp.asarray(value)
     elif not hasattr(value, "__array__"):
         return value
-    array = np.asarray(value)
+    masked = np.ma.is_masked(value)
+    array = np.ma.filled(np.ma.array(value, float), np.nan) if masked else np.asarray(value)
+    if array.dtype.kind in "mM":
+        raise ValueError(f"{name} holds times, but needs numbers: convert them to days or seconds")
+    if array.dtype.kind in "OSUT":
+        try:
+            array = array.astype(float)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"{name} needs numbers ({error}). pandas.factorize codes labels as 0, 1, ..."
+            ) from error
     # JAX would wrap integers beyond 32 bits in silence.
     wide = array.dtype.kind in "iu" and array.dtype.itemsize == 8 and array.size > 0
     return array.astype(float) if wide and np.abs(array).max() >= 2**31 else array

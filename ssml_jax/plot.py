@@ -58,6 +58,8 @@ def sweep(
             raise ValueError(f"at[{name!r}] is {value!r}, but needs to be one of {grid[name]}")
 
     ax = _axes(ax)
+    along = np.asarray(grid[x])
+    order = along.argsort() if along.dtype.kind in "iuf" else np.arange(len(along))
     free = [name for name in grid if name != x and name not in at]
     for name in names:
         means, errors = result.mean(name), result.standard_error(name)
@@ -68,10 +70,10 @@ def sweep(
             style = dict(outputs[name]) if isinstance(outputs, Mapping) else {}
             parts = [f"{axis} = {grid[axis][i]}" for axis, i in chosen.items()]
             label = ", ".join([style.pop("label", name), *parts])
-            mean, width = means[line], 2 * errors[line]
-            (drawn,) = ax.plot(grid[x], mean, **{"marker": ".", "label": label, **style})
+            places, mean, width = along[order], means[line][order], 2 * errors[line][order]
+            (drawn,) = ax.plot(places, mean, **{"marker": ".", "label": label, **style})
             colour = drawn.get_color()
-            ax.fill_between(grid[x], mean - width, mean + width, color=colour, alpha=0.15, lw=0)
+            ax.fill_between(places, mean - width, mean + width, color=colour, alpha=0.15, lw=0)
     ax.set(xlabel=x, ylabel=names[0] if len(names) == 1 else "mean")
     ax.legend(fontsize="small")
     return ax
@@ -85,7 +87,9 @@ def spectrum(
     ax: Axes | None = None,
 ) -> Axes:
     """Descending eigenvalues, with the first `rank` filled in, and `choose_rank`'s threshold."""
-    ax, values = _axes(ax), np.asarray(eigenvalues)
+    if (values := np.asarray(eigenvalues)).ndim != 1:
+        raise ValueError("eigenvalues needs to be a vector, such as a fitted metric's eigenvalues_")
+    ax = _axes(ax)
     kept = len(values) if rank is None else int(rank)
     values = values[: max(3 * kept, 30)]
     order = np.arange(1, len(values) + 1)
@@ -122,6 +126,7 @@ def embedding(z: Any, groups: Any, *, ax: Axes | None = None) -> Axes:
         }
         ax.scatter(points[rows, 0], heights[rows], s=14, label=str(ids[style]), **look)
     ax.set(xlabel="component 1", ylabel="subject" if flat else "component 2")
+    ax.locator_params(axis="x", nbins=5)
     if len(ids) <= 10:
         ax.legend(fontsize="small")
     return ax

@@ -19,6 +19,11 @@ def test_a_sweep_has_its_means_and_bands_of_two_standard_errors(ax):
     assert set(ax.collections[0].get_paths()[0].vertices[:, 1]) == {-1, 3, 2, 10}
 
 
+def test_an_extended_grid_is_drawn_in_order(ax):
+    result = sj.SweepResult({"y": np.array([[2.0, 2.0], [1.0, 1.0]])}, {"x": [20, 10]})
+    assert plot.sweep(result, ax=ax).lines[0].get_xydata().tolist() == [[10, 1], [20, 2]]
+
+
 def test_the_spectrum_marks_the_rank(ax):
     kept, left = plot.spectrum([5, 3, 0.1, -0.1], 2, ax=ax).lines[:2]
     assert (list(kept.get_ydata()), list(left.get_xdata())) == ([5, 3], [3, 4])

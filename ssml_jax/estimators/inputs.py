@@ -69,10 +69,10 @@ def read_table(estimator: Any, table: Any, *, reset: bool, min_rows: int = 1) ->
         what = "NaN" if np.isnan(x[row, column]) else "infinity"
         place = f"row {row}, column {column}"
         if frame is not None:
-            place = f"row {frame.index[row]}, column {frame.columns[column]!r}"
+            place = f"row {frame.index[row]}, column {frame.columns.tolist()[column]!r}"
         raise ValueError(
             f"X has {what} at {place} ({finite.size - finite.sum()} cells are not finite). Drop "
-            "those rows, or fill them with sklearn.impute.SimpleImputer or KNNImputer."
+            "those rows, fill them with sklearn.impute.SimpleImputer, or interpolate a curve."
         )
     return x
 
@@ -90,7 +90,9 @@ def _check_numeric(name: Any, column: pd.Series) -> None:
 
 
 def read_subjects(ids: Any, table: Any, rows: int) -> tuple[np.ndarray, pd.Index]:
-    """Each row's subject as 0, 1, ..., and the subjects' ids. Two indexes are aligned."""
+    """Each row's subject as 0, 1, ..., and the subjects' ids. Two indexes must match."""
+    if isinstance(ids, str):
+        raise ValueError(f"groups is {ids!r}, but needs the ids themselves, as in table[{ids!r}]")
     if isinstance(ids, pd.DataFrame) and ids.shape[1] == 1:
         ids = ids.iloc[:, 0]
     if isinstance(ids, pd.MultiIndex):
@@ -122,11 +124,14 @@ def read_subjects(ids: Any, table: Any, rows: int) -> tuple[np.ndarray, pd.Index
 def _aligned(ids: pd.Series, index: pd.Index) -> pd.Series:
     if ids.index.equals(index):
         return ids
-    if index.is_unique and index.isin(ids.index).all():
+    # An index of 0, 1, ... may have been reset, and then says nothing about which row is which.
+    plain = pd.RangeIndex(len(index))
+    reset = index.equals(plain) or ids.index.equals(plain)
+    if not reset and index.is_unique and index.isin(ids.index).all():
         return ids.reindex(index)
     raise ValueError(
-        "groups and X have different indexes, which cannot be aligned. If they are in the same "
-        "order, pass groups.to_numpy()."
+        "groups and X have different indexes. Pass groups.to_numpy() if they are in the same "
+        "order, or groups.loc[X.index] to match them by label."
     )
 
 

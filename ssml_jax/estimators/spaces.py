@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from jax import Array
 from jax.tree_util import Partial
 from sklearn.metrics import pairwise_distances
@@ -110,6 +111,8 @@ def _check_gram(x: Any) -> None:
 
 
 def _read_grid(grid: Any, columns: int) -> np.ndarray:
+    if pd.Index(np.ravel(grid).tolist()).dtype.kind in "mM" or np.asarray(grid).dtype.kind in "mM":
+        raise ValueError("grid holds times, but needs numbers: convert them to days or seconds")
     grid = np.asarray(grid, float)
     if grid.shape != (columns,) or not np.isfinite(grid).all():
         raise ValueError(f"grid has shape {grid.shape}, but needs {columns} finite positions")

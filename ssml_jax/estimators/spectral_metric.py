@@ -51,13 +51,14 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         shrinkage_: The shrinkage used.
         standardize_: Whether the columns were standardised.
         validation_: A DataFrame of every candidate's AUC, or None without validation.
-        metric_: The same map as a `ssml_jax.Metric`, for the pure functions.
+        metric_: The same distance as a `ssml_jax.Metric`, for the pure functions.
 
-    >>> x = [[0, 9], [0, 1], [4, 2], [4, 8], [9, 0], [9, 9]]
+    >>> x = [[0, 9], [1, 1], [4, 2], [5, 8], [9, 0], [8, 9]]
     >>> SpectralMetric().fit(x, groups=list("aabbcc")).transform(x).shape
     (6, 1)
     """
 
+    _columns: list[str] | None
     __metadata_request__fit: ClassVar = {"groups": True}
     __metadata_request__partial_fit: ClassVar = {"groups": True}
     # Pipeline.score routes a sample_weight of None, and fails unless some step knows the name.
@@ -86,6 +87,7 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
             _check_pairs(subjects, "fit")
             check_count("the smaller of X's sizes", min(x.shape), 1, MAX_ORDER, of="the limit")
             request, table = self._request(), Table(x, subjects)
+            self._warn_of_traits(table)
             settings, self.validation_ = select(key_of(self.random_state), table, request)
             self._last_ids: list[str] = []
             self._moments: Moments | None = None if table.wide else table.moments()
@@ -110,6 +112,7 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
             if isinstance(self.n_components, str):
                 request["n_components"] = "all"
             if first:
+                self._warn_of_traits(table)
                 self.validation_ = select(key_of(self.random_state), table, request)[1]
                 moments = table.moments()
             else:
@@ -189,6 +192,15 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
     def _points(self, x: np.ndarray) -> np.ndarray:
         parts = [(x[part] - self.mean_) @ self.components_.T for part in chunks(*x.shape)]
         return np.concatenate(parts)
+
+    def _warn_of_traits(self, table: Table) -> None:
+        if self.weighting == "whitened" and len(columns := table.subject_level_columns()):
+            names = [self._columns[i] if self._columns else int(i) for i in columns[:5]]
+            warnings.warn(
+                f"{len(columns)} column(s) never vary within a subject, and may take over the "
+                f"metric: {names}. Leave out ids, and traits such as age or sex.",
+                stacklevel=3,
+            )
 
     def _earlier_moments(self, ids: pd.Index) -> Moments:
         if self._moments is None:

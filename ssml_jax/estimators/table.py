@@ -43,6 +43,15 @@ class Table:
         self.subjects, self.counts = subjects[self._order], np.bincount(subjects)
         self.wide = self.dim > max(self.rows, _ALWAYS_NARROW)
 
+    def subject_level_columns(self) -> np.ndarray:
+        """The columns that differ between subjects, and never within one."""
+        followers = 1 + np.flatnonzero(np.diff(self.subjects) == 0)
+        fixed = self.scaling.varies & (len(followers) > 0)
+        for part in chunks(len(followers), self.dim):
+            rows = followers[part]
+            fixed &= (self.x[self._order[rows]] == self.x[self._order[rows - 1]]).all(axis=0)
+        return np.flatnonzero(fixed)
+
     def scaled(self, standardize: bool) -> np.ndarray:
         """The rows in order, ready for the core."""
         return scaled(self.x, self.scaling.mean, self.scaling.gains(standardize))[self._order]

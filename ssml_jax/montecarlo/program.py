@@ -46,6 +46,8 @@ class Program:
         closed = jax.make_jaxpr(flat)(key, *self.traced.values())
         self.constants = [c if isinstance(c, Array) else np.asarray(c) for c in closed.consts]
         jaxpr = closed.jaxpr
+        inputs = (v for equation in jaxpr.eqns for v in equation.invars)
+        self.uses_key = any(v is jaxpr.invars[0] for v in inputs)
 
         def call(constants: list[Array], key: Array, *point: Array) -> list[Array]:
             return jax.core.eval_jaxpr(jaxpr, constants, key, *point)
@@ -119,7 +121,15 @@ def trace_programs(
             return attempt(sizes)
         except (TypeError, ValueError, IndexError):
             continue
-    return attempt(choices[-1])
+    try:
+        return attempt(choices[-1])
+    except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
+        traced = [name for name in numeric if name not in whole]
+        error.add_note(
+            f"sweep traces fn's key and the axes {traced}. Use jax.numpy and jnp.where on them, or "
+            "name an axis in `static` to get Python values."
+        )
+        raise
 
 
 def common_outputs(programs: Collection[Program]) -> dict[str, jax.ShapeDtypeStruct]:

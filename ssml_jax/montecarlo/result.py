@@ -33,14 +33,19 @@ class SweepResult:
 
     def mean(self, output: str) -> np.ndarray:
         """The mean over replicates, in float64. One NaN replicate makes it NaN."""
-        return self.values[output].mean(axis=len(self.grid), dtype=np.float64)
+        return self._draws(output).mean(axis=len(self.grid), dtype=np.float64)
 
     def standard_error(self, output: str) -> np.ndarray:
         """The Monte Carlo standard error of `mean`: sd / sqrt(replicates), or NaN for one."""
         if self.num_replicates == 1:
             return np.full_like(self.mean(output), np.nan)
-        spread = self.values[output].std(axis=len(self.grid), ddof=1, dtype=np.float64)
+        spread = self._draws(output).std(axis=len(self.grid), ddof=1, dtype=np.float64)
         return spread / np.sqrt(self.num_replicates)
+
+    def _draws(self, output: str) -> np.ndarray:
+        if output not in self.values:
+            raise KeyError(f"the sweep has no output {output!r}: it has {list(self.values)}")
+        return self.values[output]
 
     def to_frame(self) -> "pd.DataFrame":
         """A tidy table, with a row for each grid point and output.

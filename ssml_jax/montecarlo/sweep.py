@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import os
+import warnings
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -77,6 +78,9 @@ def sweep(
     threads = cpu_cores() if on_cpu and len(devices) == 1 else 1
 
     columns, programs = trace_programs(fn, key, axes, static)
+    if num_replicates > 1 and not any(program.uses_key for program in programs.values()):
+        message = "fn ignores its key, so its replicates are all the same: draw with jax.random"
+        warnings.warn(message, stacklevel=2)
     cells = Cells(axes, num_replicates, common_outputs(programs.values()))
 
     def replay(grid: Grid, count: int) -> SweepResult:

@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
@@ -70,6 +71,15 @@ def test_curves_on_an_uneven_grid_of_timestamps():
         model = SDPKMeans(2, kernel=kernel, grid=grid).fit(curves)
         assert model.inertia_ == pytest.approx(2 * 6**2 / 2, rel=1e-2)
         assert model.predict([[90] * 4]) == model.labels_[2]
+
+
+DATES = pd.date_range("2020", periods=4)
+
+
+@pytest.mark.parametrize("grid", [DATES, DATES.tz_localize("UTC"), DATES - DATES[0], list(DATES)])
+def test_a_grid_of_dates_has_no_unit_and_is_refused(grid):
+    with pytest.raises(ValueError, match="grid holds times"):
+        SDPKMeans(2, kernel="sobolev", grid=grid).fit(np.eye(4))
 
 
 @pytest.mark.parametrize("separation", [3, 16])

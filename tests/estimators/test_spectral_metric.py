@@ -118,9 +118,23 @@ def test_scale_and_offset_change_nothing(study, fitted, scale, offset):
 
 def test_indexes_are_aligned_or_refused(study, fitted):
     x, ids = study
-    assert_same_map(fitted, SpectralMetric().fit(x, groups=ids[::-1]), x)
-    with pytest.raises(ValueError, match="different indexes"):
-        SpectralMetric().fit(x, groups=ids.set_axis(ids.index + 1))
+    named, named_ids = (part.rename(index="row{}".format) for part in study)
+    assert_same_map(fitted, SpectralMetric().fit(named, groups=named_ids[::-1]), x)
+    for table, groups in [
+        (named, ids),
+        (x[::-1].reset_index(drop=True), ids[::-1]),
+        (x[::-1], ids[::-1].reset_index(drop=True)),
+    ]:
+        with pytest.raises(ValueError, match="different indexes"):
+            SpectralMetric().fit(table, groups=groups)
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_a_trait_of_the_subject_is_pointed_out(study, method):
+    x, ids = study
+    with pytest.warns(UserWarning, match=r"1 column\(s\) never vary.*\['age'\]"):
+        table = x.assign(age=ids.str[1:].astype(int), constant=1)
+        getattr(SpectralMetric(**FIXED), method)(table, groups=ids)
 
 
 def test_swapped_columns_are_refused(study, fitted):
@@ -241,7 +255,7 @@ def test_grid_search_over_subjects(study, routing):
 
 def test_names_and_frames(study, fitted):
     x, ids = study
-    z = clone(fitted).set_output(transform="pandas").fit_transform(x[::-1], groups=ids)
+    z = clone(fitted).set_output(transform="pandas").fit_transform(x[::-1], groups=ids[::-1])
     assert list(z.columns) == ["spectralmetric0", "spectralmetric1"]
     assert z.index.equals(x.index[::-1])
     assert list(fitted.feature_names_in_) == list("abcdef")

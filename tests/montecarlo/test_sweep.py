@@ -125,3 +125,11 @@ def test_many_eigendecompositions_finish(grid):
 def test_bad_arguments_are_named(fn, options, message):
     with pytest.raises(ValueError, match=message):
         sj.sweep(fn, KEY, num_replicates=2, **options)
+
+
+def test_numpy_habits_are_pointed_out():
+    rng = np.random.default_rng(0)
+    with pytest.warns(UserWarning, match="ignores its key"):
+        sj.sweep(lambda key: {"x": rng.normal()}, KEY, num_replicates=2)
+    with pytest.raises(TypeError, match=r"axes \['s'\].*`static`"):
+        sj.sweep(lambda key, s: {"x": 1 if s > 2 else 0}, KEY, num_replicates=2, grid={"s": [1.0]})

@@ -133,3 +133,14 @@ def test_a_subject_with_both_labels_gives_nan():
     z, groups = np.arange(8.0), np.arange(8) // 2
     test = sj.energy_test(KEY, z, [0, 0, 0, 1, 1, 1, 1, 1], groups=groups, num_groups=4)
     assert np.isnan(test.pvalue)
+
+
+def test_columns_as_pandas_holds_them():
+    z, y = np.array([0.0, 2, 5, 6, 10]), np.array([0, 0, 1, 1, 1])
+    mixed = sj.energy_statistic(z.astype(object), y.astype(object), exponent=1)
+    assert mixed == pytest.approx(20 / 3)
+    assert np.isnan(sj.energy_statistic(np.ma.masked_equal(z, 6), y))
+    with pytest.raises(ValueError, match="y needs numbers.*'drug'.*factorize"):
+        sj.energy_statistic(z, np.where(y, "placebo", "drug").astype(object))
+    with pytest.raises(ValueError, match="z holds times"):
+        sj.energy_statistic(z.astype("timedelta64[D]"), y)

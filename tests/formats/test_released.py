@@ -1,0 +1,59 @@
+"""Files as each released format version wrote them. Never regenerate them: add new ones."""
+
+import shutil
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+
+import ssml_jax as sj
+from ssml_jax.estimators import SpectralMetric, load_metric
+
+HERE = Path(__file__).parent
+GRID = {"scale": [1.0, 2.5], "kind": ["up", "down"]}
+
+
+def draw(key, scale, kind):
+    x = scale * jax.random.uniform(key, (2,))
+    return {"x": x if kind == "up" else -x, "large": x[0] > 1}
+
+
+def table(start, stop):
+    """Three rows for each of these subjects, with no random numbers."""
+    rows = np.arange(3 * start, 3 * stop)[:, None]
+    x = np.sin((rows // 3) ** 2 * [1.0, 2, 3]) + np.cos(rows**2 * [4.0, 5, 6]) / 2
+    return pd.DataFrame(x, columns=["a", "b", "c"]), rows[:, 0] // 3
+
+
+def test_a_sweep_of_version_1_opens_and_extends(tmp_path):
+    store, key = shutil.copytree(HERE / "sweep-v1", tmp_path / "store"), jax.random.key(7)
+    fresh = sj.sweep(draw, key, num_replicates=6, grid=GRID)
+    loaded = sj.load_sweep(store)
+    extended = sj.sweep(draw, key, num_replicates=6, grid=GRID, store=store)
+    assert loaded.grid == GRID
+    for name, values in fresh.values.items():
+        np.testing.assert_allclose(loaded.values[name], values[:, :, :4], rtol=1e-6, strict=True)
+        np.testing.assert_allclose(extended.values[name], values, rtol=1e-6)
+
+
+def test_a_metric_of_version_1_opens():
+    metric = load_metric(HERE / "metric-v1.npz")
+    np.testing.assert_allclose(metric.matrix, [[0.36, 0.48], [0.48, 0.64]], rtol=1e-6)
+    assert metric.eigenvalues.tolist() == [2]
+
+
+def test_an_estimator_of_version_1_opens_and_goes_on():
+    loaded = load_metric(HERE / "estimator-v1.npz")
+    assert loaded.get_params()["n_components"] == 2
+    assert list(loaded.feature_names_in_) == ["a", "b", "c"]
+    assert (len(loaded.validation_), loaded.validation_.chosen.sum()) == (14, 1)
+    fresh = SpectralMetric(2, shrinkage=loaded.shrinkage_, standardize=loaded.standardize_)
+    x = table(30, 32)[0]
+    np.testing.assert_allclose(
+        loaded.transform(x), fresh.fit(*table(0, 16)).transform(x), atol=1e-4
+    )
+    loaded.partial_fit(*table(16, 20))
+    np.testing.assert_allclose(
+        loaded.transform(x), fresh.fit(*table(0, 20)).transform(x), atol=1e-4
+    )
