@@ -12,7 +12,7 @@ import jax
 
 _SECONDS = 3.0  # Spent on each contender's warm calls, unless one call takes longer.
 _ROUNDS = 3
-_SLOW = 9.0  # A first call of more seconds serves as it is: warming up is lost in it.
+_SLOW = 9.0  # A peer's first call of more seconds serves as it is: warming up is lost in it.
 
 
 @dataclass(frozen=True)
@@ -71,9 +71,8 @@ def measure(build: Callable[[], Workload]) -> list[dict[str, Any]]:
     shared = {"compile_s": max(first - usual, 0), "peak_mb": peak_megabytes()}
     answers = [answer]
     if work.larger:
-        seconds, larger_answer = work.larger.timed()
-        answers.append(larger_answer)
-        times = [seconds] if seconds > _SLOW else _warm(work.larger, _SECONDS / _ROUNDS)
+        answers.append(work.larger.timed()[1])  # This call may compile for the new size.
+        times = _warm(work.larger, _SECONDS / _ROUNDS)
         shared |= {
             "time_at_10x": statistics.median(times) / usual,
             "work_at_10x": work.growth,
