@@ -106,6 +106,7 @@ def in_a_callback(table):
     )
 
 
+@pytest.mark.filterwarnings("ignore:fn ignores its key")
 @pytest.mark.parametrize("hide", [in_a_helper, in_a_branch, in_a_custom_rule, in_a_callback])
 def test_one_entry_of_a_hidden_array_counts(tmp_path, hide):
     def make(last):

@@ -53,6 +53,7 @@ def test_a_grid_of_numbers_is_traced_once_and_compiled_once(monkeypatch):
     assert len(executable._compiled) == 1
 
 
+@pytest.mark.filterwarnings("ignore:fn ignores its key")
 def test_a_changed_closure_is_never_stale():
     settings = {"shift": 0.0, "table": jnp.zeros(2)}
 
@@ -115,7 +116,7 @@ def test_many_eigendecompositions_finish(grid):
     [
         (lambda key: 1.0, {}, "dict of arrays"),
         (lambda key: {"x": {"y": 1.0}}, {}, "'x' is dict"),
-        (lambda key, n: {"x": jnp.ones(n)}, {"grid": {"n": [1, 2]}}, "same names and shapes"),
+        (lambda key, n: {"x": jax.random.normal(key, (n,))}, {"grid": {"n": [1, 2]}}, "same names"),
         (draw, {"grid": {"scale": []}}, "empty"),
         (draw, {"grid": {"scale": 1.0}}, "list of values"),
         (draw, {"grid": GRID, "static": ["n"]}, "static names"),
