@@ -116,7 +116,11 @@ def test_many_eigendecompositions_finish(grid):
     [
         (lambda key: 1.0, {}, "dict of arrays"),
         (lambda key: {"x": {"y": 1.0}}, {}, "'x' is dict"),
-        (lambda key, n: {"x": jax.random.normal(key, (n,))}, {"grid": {"n": [1, 2]}}, "same names"),
+        (
+            lambda key, n: {"x": jax.random.normal(key, (n,))},
+            {"grid": {"n": [1, 2]}},
+            "same names and shapes",
+        ),
         (draw, {"grid": {"scale": []}}, "empty"),
         (draw, {"grid": {"scale": 1.0}}, "list of values"),
         (draw, {"grid": GRID, "static": ["n"]}, "static names"),
