@@ -1,5 +1,6 @@
 """Settings for the tests and the doctests."""
 
+import os
 from collections.abc import Iterator
 
 import jax
@@ -12,6 +13,22 @@ settings.register_profile("quick", max_examples=12, deadline=None, derandomize=T
 settings.load_profile("quick")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    """Compiling is most of the time, so skip XLA's slow passes and keep programs between runs.
+
+    The environment passes the same settings to the processes that tests start.
+    """
+    folder = config.rootpath / ".pytest_cache" / "jax"
+    for name, value in {
+        "jax_disable_most_optimizations": True,
+        "jax_compilation_cache_dir": str(folder),
+        "jax_persistent_cache_min_compile_time_secs": 0.1,
+    }.items():
+        if name.upper() not in os.environ:
+            os.environ[name.upper()] = str(value)
+            jax.config.update(name, value)
 
 
 @pytest.fixture

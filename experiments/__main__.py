@@ -11,21 +11,10 @@ try:
 except ModuleNotFoundError as error:
     raise SystemExit(f'The experiments need {error.name}: run pip install ".[full]"') from error
 
-from experiments import (
-    benchmarks,
-    checks,
-    curves,
-    figure1,
-    figure2,
-    figure3,
-    figure4,
-    losses,
-    real,
-    table3,
-    table4,
-    table5,
-)
+from experiments import benchmarks, checks
+from experiments.real import curves, verification
 from experiments.report import InputError, Run
+from experiments.wang import figure1, figure2, figure3, figure4, losses, table3, table4, table5
 
 app = typer.Typer(
     help="Reproduce and check the two papers.",
@@ -86,11 +75,11 @@ def curves_command(
     curves.main(Run(seed, replicates, out), data_dir)
 
 
-@app.command("real", help=real.main.__doc__)
+@app.command("real", help=verification.main.__doc__)
 def real_command(
     data_dir: DataDir, seed: Seed = 0, replicates: Replicates = None, out: Out = RESULTS
 ) -> None:
-    real.main(Run(seed, replicates, out), data_dir)
+    verification.main(Run(seed, replicates, out), data_dir)
 
 
 @app.command("benchmark", help=benchmarks.main.__doc__)

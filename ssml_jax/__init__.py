@@ -6,13 +6,13 @@ Every routine is a pure function for one replicate, and `sweep` is that function
 from ssml_jax import studies, theory
 from ssml_jax.hilbert.certificate import Certificate, certify
 from ssml_jax.hilbert.curves import l2_gram, l2_points, sobolev_gram, sobolev_points
+from ssml_jax.hilbert.features import KernelFeatures, nystrom_features
 from ssml_jax.hilbert.gram import linear_gram, polynomial_gram, rbf_gram
-from ssml_jax.hilbert.groups import CertifiedGap, certified_gap
 from ssml_jax.hilbert.rounding import Rounding, round_membership
 from ssml_jax.hilbert.sdp import SDPClustering, sdp_kmeans
-from ssml_jax.metric.fit import MetricFit, fit_metric
-from ssml_jax.metric.images import shifted_views
-from ssml_jax.metric.losses import (
+from ssml_jax.hilbert.subsets import CertifiedGap, certified_gap
+from ssml_jax.learning.fit import MetricFit, fit_metric
+from ssml_jax.learning.losses import (
     anisotropic_factor,
     contrastive_loss,
     isotropic_factor,
@@ -20,6 +20,7 @@ from ssml_jax.metric.losses import (
     n_pair_loss,
     triplet_loss,
 )
+from ssml_jax.metric.images import shifted_views
 from ssml_jax.metric.mahalanobis import Metric
 from ssml_jax.metric.moments import (
     Moments,
@@ -29,7 +30,9 @@ from ssml_jax.metric.moments import (
     view_moments,
 )
 from ssml_jax.metric.rank import RankChoice, choose_rank
+from ssml_jax.metric.selection import MetricSelection, select_metric
 from ssml_jax.metric.spectral import spectral_metric
+from ssml_jax.metric.validation import ValidationScores
 from ssml_jax.metric.wide import wide_spectral_metric
 from ssml_jax.montecarlo.pure import pure_sweep
 from ssml_jax.montecarlo.result import SweepResult
@@ -52,13 +55,16 @@ __all__ = [
     "CurveMixture",
     "EnergyTest",
     "FactorModel",
+    "KernelFeatures",
     "Metric",
     "MetricFit",
+    "MetricSelection",
     "Moments",
     "RankChoice",
     "Rounding",
     "SDPClustering",
     "SweepResult",
+    "ValidationScores",
     "Verification",
     "anisotropic_factor",
     "certified_gap",
@@ -85,6 +91,7 @@ __all__ = [
     "merge_moments",
     "misclustering_rate",
     "n_pair_loss",
+    "nystrom_features",
     "polynomial_gram",
     "pure_sweep",
     "rbf_gram",
@@ -95,6 +102,7 @@ __all__ = [
     "sample_raw_moments",
     "sample_views",
     "sdp_kmeans",
+    "select_metric",
     "shifted_views",
     "signal_covariance",
     "sobolev_gram",

@@ -22,6 +22,7 @@ def found(pattern, page):
     return re.findall(pattern, PAGES[page].read_text(encoding="utf-8"), re.DOTALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if found("```python", page)])
 def test_examples_run(page, tmp_path, monkeypatch, standard_promotion):
     monkeypatch.chdir(tmp_path)

@@ -17,6 +17,7 @@ from tests.helpers import KEY, assert_trees_close, blobs
 GROUPS, LABELS = np.arange(24, dtype=np.int32) // 3, np.arange(24, dtype=np.int32) % 2
 GRID = np.float32([0, 0.1, 0.3, 0.4, 0.8, 1])
 SMALL = studies.Design(dim=12, unlabelled_sizes=(50,))
+RBF = functools.partial(sj.rbf_gram, bandwidth=4.0)
 SIZES = {"dim": 9, "noise": 1.0, "num_views": 3}
 
 
@@ -75,6 +76,9 @@ CASES = {
     "merge_moments": lambda x: sj.merge_moments(*(sj.view_moments(views(v)) for v in (x, x**2))),
     "misclustering_rate": lambda x: sj.misclustering_rate(x[:, 0] > 1, LABELS, num_clusters=3),
     "n_pair_loss": lambda x: sj.n_pair_loss(x[:, 0], x),
+    "nystrom_features": lambda x: sj.linear_gram(
+        sj.nystrom_features(KEY, x, kernel=RBF, num_features=2).points
+    ),
     "polynomial_gram": lambda x: sj.polynomial_gram(x, degree=2),
     "pure_sweep": lambda x: sj.pure_sweep(
         lambda key, r: {"x": r * jax.random.normal(key, dtype=r.dtype)},
@@ -92,6 +96,9 @@ CASES = {
     ),
     "sample_views": lambda x: sj.sample_views(KEY, model(x), num_samples=4, num_views=2),
     "sdp_kmeans": solved,
+    "select_metric": lambda x: sj.select_metric(
+        KEY, x, np.arange(24, dtype=np.int32) // 2, num_groups=12
+    ),
     "shifted_views": lambda x: sj.shifted_views(x.reshape(4, 6, 6)),
     "signal_covariance": lambda x: sj.signal_covariance(sj.view_moments(views(x))),
     "sobolev_gram": lambda x: sj.sobolev_gram(x, GRID),
@@ -164,6 +171,7 @@ def test_every_public_routine_has_a_case():
     assert public - set(EXPORTED) == {"sweep", "load_sweep"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_eager_jit_and_vmap_agree(name):
     batch = jnp.stack([blobs(seed, 24, clusters=2, dim=6, separation=12)[0] for seed in (0, 1)])

@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array
 
 import ssml_jax as sj
-from experiments import table3, table4
 from experiments.benchmarks import loops
 from experiments.benchmarks.harness import Contender, Workload
+from experiments.wang import table3, table4
 
 KEY = jax.random.key(0)
 

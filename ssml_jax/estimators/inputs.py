@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
-from ssml_jax._numerics import check_rows
+from ssml_jax._base.checks import check_rows
 
 
 @contextlib.contextmanager

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from ssml_jax._base.archive import read_archive, write_archive
 from ssml_jax.estimators.spectral_metric import SpectralMetric
 from ssml_jax.metric.mahalanobis import Metric
 from ssml_jax.metric.moments import Moments
-from ssml_jax.montecarlo.archive import read_archive, write_archive
 
 _FORMAT, _VERSION = "ssml_jax metric", 1
 

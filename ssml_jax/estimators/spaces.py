@@ -8,12 +8,18 @@ import numpy as np
 import pandas as pd
 from jax import Array
 from jax.tree_util import Partial
-from sklearn.metrics import pairwise_distances
 
-from ssml_jax._numerics import check_choice
-from ssml_jax.estimators.scaling import Scaling, scaled
+from ssml_jax._base.checks import check_choice
+from ssml_jax.estimators.units import Scaling, scaled
 from ssml_jax.hilbert.curves import l2_points, sobolev_points
-from ssml_jax.hilbert.gram import implies_distances, is_symmetric, polynomial_gram, rbf_gram
+from ssml_jax.hilbert.gram import (
+    Kernel,
+    implies_distances,
+    is_symmetric,
+    median_distance,
+    polynomial_gram,
+    rbf_gram,
+)
 
 _CURVES: dict[str, Callable[..., Array]] = {"l2": l2_points, "sobolev": sobolev_points}
 _KERNELS = ("linear", *_CURVES, "rbf", "polynomial", "precomputed")
@@ -41,20 +47,25 @@ class Space:
             return self.length
         return self.length**2 if self.explicit else 1.0
 
-    def points(self, x: np.ndarray) -> np.ndarray:
-        """The rows for the core. Those of a precomputed matrix are centred in the space."""
-        if self.kernel == "precomputed":
+    def read(self, x: np.ndarray) -> tuple[Any, Kernel | None]:
+        """The rows for the core, and their kernel unless the space is explicit."""
+        if self.kernel == "precomputed":  # Its points are row numbers, and it is centred first.
             x = x - (x.mean(axis=1, keepdims=True, dtype=float) - self.origin.mean())
         z = scaled(x, self.origin, 1 / self.length)
-        return z if self.grid is None else np.asarray(_CURVES[str(self.kernel)](z, self.grid))
-
-    def function(self) -> Callable[..., Array]:
-        """The Gram matrix of two sets of `points`, for a kernel that is a function."""
+        if self.grid is not None:
+            return np.asarray(_CURVES[str(self.kernel)](z, self.grid)), None
+        if self.kernel == "precomputed":
+            return np.arange(len(z), dtype=z.dtype)[:, None], Partial(_entries, z)
         if callable(self.kernel):
-            return self.kernel
+            return z, self.kernel
         if self.kernel == "rbf":
-            return Partial(rbf_gram, bandwidth=1.0)
-        return Partial(_Polynomial(self.degree))
+            return z, Partial(rbf_gram, bandwidth=1.0)
+        return z, Partial(_Polynomial(self.degree)) if self.kernel == "polynomial" else None
+
+
+def _entries(gram: Array, rows: Array, columns: Array) -> Array:
+    """A precomputed matrix as a kernel, on points that are row numbers."""
+    return gram[rows.astype(int), columns.astype(int).T]
 
 
 @dataclass(frozen=True)
@@ -86,15 +97,14 @@ def fit_space(x: np.ndarray, kernel: Any, bandwidth: Any, degree: int, grid: Any
         length = np.sqrt((scaling.mean**2 + scaling.spread**2).sum())
         return Space(kernel, np.zeros(x.shape[1]), float(bandwidth or length or 1), degree)
     elif kernel == "rbf":
-        return Space(kernel, scaling.mean, float(bandwidth or _median_distance(x)), degree)
+        return Space(kernel, scaling.mean, float(bandwidth or _bandwidth(x, scaling)), degree)
     grid = None if grid is None else _read_grid(grid, x.shape[1])
     return Space(kernel, scaling.mean, scaling.unit, degree, grid)
 
 
-def _median_distance(x: np.ndarray) -> float:
+def _bandwidth(x: np.ndarray, scaling: Scaling) -> float:
     sample = x[np.random.default_rng(0).permutation(len(x))[:1000]]
-    distances = pairwise_distances(sample - sample[0].astype(float), metric="minkowski")
-    return float(np.median(distances[distances > 0])) if distances.any() else 1.0
+    return scaling.unit * float(median_distance(scaled(sample, scaling.mean, 1 / scaling.unit)))
 
 
 def _check_gram(x: Any) -> None:

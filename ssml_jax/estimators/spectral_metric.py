@@ -4,33 +4,37 @@ import numbers
 import warnings
 from typing import Any, ClassVar, Self
 
+import jax
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ssml_jax._numerics import check_choice, check_count
+from ssml_jax._base.checks import check_choice, check_count
 from ssml_jax.estimators.inputs import forget, key_of, read_subjects, read_table, unchanged_on_error
-from ssml_jax.estimators.scaling import Scaling, chunks, scaled
-from ssml_jax.estimators.selection import AUTO, default_settings, select
-from ssml_jax.estimators.table import (
-    MAX_ORDER,
-    Settings,
-    Table,
+from ssml_jax.estimators.table import Table
+from ssml_jax.estimators.units import (
+    Scaling,
+    chunks,
+    factor_from_core,
     merged,
-    moments_metric,
-    scaling_of,
+    moments_for_core,
+    scaled,
 )
 from ssml_jax.metric.mahalanobis import Metric
 from ssml_jax.metric.moments import Moments
+from ssml_jax.metric.selection import MAX_ORDER, RANK_RULES, MetricSelection
+from ssml_jax.metric.settings import narrow_metric_at, untuned_settings
 from ssml_jax.metric.spectral import WEIGHTINGS
 from ssml_jax.tasks.verification import verification_scores
+
+AUTO = "auto"
 
 
 class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """A linear map under which a subject's rows are close (Wang, Algorithm 1, and whitened).
 
-    Settings left at "auto" are chosen by the verification AUC of four folds of whole subjects.
+    It wraps `select_metric`, which chooses the settings left at "auto" on held-out subjects.
     With fewer than 12 subjects of two rows or more, the shrinkage is 0.2, every positive
     eigenvalue is kept, and columns are standardised if their spreads differ over tenfold.
 
@@ -88,13 +92,13 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
             check_count("the smaller of X's sizes", min(x.shape), 1, MAX_ORDER, of="the limit")
             request, table = self._request(), Table(x, subjects)
             self._warn_of_traits(table)
-            settings, self.validation_ = select(key_of(self.random_state), table, request)
+            selection = table.select(key_of(self.random_state), **request)
+            self.validation_ = self._validation(selection)
             self._last_ids: list[str] = []
             self._moments: Moments | None = None if table.wide else table.moments()
-            if self._moments is None:
-                self._keep(table.wide_metric(settings), table.scaling, settings)
-            else:
-                self._keep(moments_metric(self._moments, settings), table.scaling, settings)
+            width = max(len(table.counts) - 1, self._columns_asked or 1) if table.wide else None
+            spectrum = np.asarray(selection.eigenvalues)[:width]
+            self._keep(selection.metric.factor, spectrum, table.scaling, selection)
         return self
 
     def partial_fit(self, X: Any, y: Any = None, *, groups: Any = None) -> Self:
@@ -109,21 +113,16 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
             x, subjects, ids = self._read(X, y, groups, reset=first)
             check_count("partial_fit's number of features", x.shape[1], 1, MAX_ORDER, "the limit")
             request, table = self._request(), Table(x, subjects)
-            if isinstance(self.n_components, str):
-                request["n_components"] = "all"
             if first:
                 self._warn_of_traits(table)
-                self.validation_ = select(key_of(self.random_state), table, request)[1]
-                moments = table.moments()
+                request["rank"] = self._columns_asked or "all"
+                selection = table.select(key_of(self.random_state), **request)
+                self.validation_, moments = self._validation(selection), table.moments()
             else:
                 moments = merged(self._earlier_moments(ids), table.moments())
             self._moments, self._last_ids = moments, [str(name) for name in ids]
             if 1 < moments.num_samples < moments.total_views:
-                if self.validation_ is not None:
-                    chosen = self.validation_[self.validation_.chosen].iloc[0]
-                    request |= {k: chosen[k] for k, value in request.items() if value == AUTO}
-                settings = default_settings(request, scaling_of(moments))
-                self._keep(moments_metric(moments, settings), scaling_of(moments), settings)
+                self._refit(moments, request)
         return self
 
     def transform(self, X: Any) -> np.ndarray:
@@ -164,19 +163,27 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         return tags
 
     def _request(self) -> dict[str, Any]:
-        """The checked parameters."""
+        """The checked parameters, as `select_metric` takes them."""
         check_choice("weighting", self.weighting, WEIGHTINGS)
         check_choice("standardize", self.standardize, (AUTO, True, False))
         if isinstance(self.n_components, str):
-            check_choice("n_components", self.n_components, (AUTO, "sign_flip", "all"))
+            check_choice("n_components", self.n_components, RANK_RULES)
         else:
             limit = self.n_features_in_
             check_count("n_components", self.n_components, high=limit, of="the number of features")
         number = isinstance(self.shrinkage, numbers.Real) and 0 <= float(self.shrinkage) <= 1
         if not number and self.shrinkage != AUTO:
             raise ValueError(f"shrinkage is {self.shrinkage!r}, but needs 'auto' or from 0 to 1")
-        names = "n_components", "weighting", "shrinkage", "standardize"
-        return {name: getattr(self, name) for name in names}
+        return {
+            "rank": self.n_components,
+            "weighting": self.weighting,
+            "shrinkage": None if self.shrinkage == AUTO else float(self.shrinkage),
+            "standardize": None if self.standardize == AUTO else bool(self.standardize),
+        }
+
+    @property
+    def _columns_asked(self) -> int | None:
+        return None if isinstance(self.n_components, str) else int(self.n_components)
 
     def _read(
         self, table: Any, y: Any, groups: Any, reset: bool
@@ -215,14 +222,43 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
             )
         return self._moments
 
-    def _keep(self, metric: Metric, scaling: Scaling, settings: Settings) -> None:
-        factor = np.asarray(metric.factor)
+    def _refit(self, moments: Moments, request: dict[str, Any]) -> None:
+        """Fit to the moments, with any validated choice for a setting left at "auto"."""
+        given = {name: request[name] for name in ("standardize", "shrinkage")}
+        if self.validation_ is not None:
+            chosen = self.validation_[self.validation_.chosen].iloc[0]
+            given |= {name: chosen[name] for name, value in given.items() if value is None}
+        scaling = Scaling.of_moments(moments)
+        units: Any = scaling.units
+        settings = untuned_settings(units, **given, rank=self._columns_asked or len(units))
+        metric = narrow_metric_at(
+            moments_for_core(moments, scaling), units, settings, self.weighting
+        )
+        self._keep(metric.factor, metric.eigenvalues, scaling, settings)
+
+    def _validation(self, selection: MetricSelection) -> pd.DataFrame | None:
+        if selection.scores is None or not selection.scores.chosen.any():
+            return None
+        frame = pd.DataFrame(vars(jax.device_get(selection.scores)))
+        frame = frame.assign(shrinkage=list(map(self._shrinkage, frame.shrinkage.to_numpy())))
+        frame = frame.astype({"rank": int, "auc": float, "standard_error": float})
+        frame = frame.drop_duplicates(["standardize", "shrinkage", "rank"], ignore_index=True)
+        return frame.rename(columns={"rank": "n_components"}) if len(frame) > 1 else None
+
+    def _shrinkage(self, used: Any) -> float:
+        """The shrinkage as it was written, without the rounding of the core's float32."""
+        return float(str(np.asarray(used)) if self.shrinkage == AUTO else self.shrinkage)
+
+    def _keep(self, factor: Any, eigenvalues: Any, scaling: Scaling, settings: Any) -> None:
+        """Set the attributes from the core's factor and spectrum, and the settings that it used."""
+        factor = np.asarray(factor)[:, : self._columns_asked]
         self.rank_ = int(factor.any(axis=0).sum())
-        if isinstance(self.n_components, str):
-            factor = factor[:, : max(self.rank_, 1)]
-        self.components_, self.n_components_ = factor.T, factor.shape[1]
-        self.mean_, self.eigenvalues_ = scaling.mean, np.asarray(metric.eigenvalues)
-        self.shrinkage_, self.standardize_ = settings.shrinkage, settings.standardize
+        self.n_components_ = self._columns_asked or max(self.rank_, 1)
+        self.components_ = factor_from_core(factor[:, : self.n_components_], scaling).T
+        self.shrinkage_ = self._shrinkage(settings.shrinkage)
+        self.mean_, self.standardize_ = scaling.mean, bool(settings.standardize)
+        unit = 1 if self.standardize_ or self.weighting == "whitened" else scaling.unit
+        self.eigenvalues_ = np.asarray(eigenvalues, float) * unit**2
         if self.rank_ == 0:
             message = "No direction varies more between subjects than within, so the metric is zero"
             warnings.warn(message, stacklevel=3)

@@ -1,29 +1,15 @@
-"""A table of subjects' rows, and the metric that given settings fit to it."""
+"""A table of subjects' rows, laid out for the core: in a fixed order, in folds, and padded."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
 
-from ssml_jax.estimators.scaling import Scaling, bucket, chunks, padded, scaled
-from ssml_jax.metric.mahalanobis import Metric
-from ssml_jax.metric.moments import Moments, group_moments, merge_moments
-from ssml_jax.metric.spectral import spectral_metric, within_range
-from ssml_jax.metric.wide import row_coordinates, wide_spectral_metric
-
-MAX_ORDER = 10_000  # Of the matrices that are decomposed.
-_ALWAYS_NARROW = 256  # With so few features the d x d moments are cheap, and partial_fit can go on.
-
-
-@dataclass(frozen=True)
-class Settings:
-    """What a fit depends on. A `rank` of None keeps every positive eigenvalue."""
-
-    weighting: str
-    standardize: bool
-    shrinkage: float
-    rank: int | None
+from ssml_jax.estimators.units import Scaling, chunks, moments_from_core, scaled
+from ssml_jax.metric.folds import MIN_SUBJECTS, NUM_FOLDS, SCORED_ROWS, SCORED_VIEWS
+from ssml_jax.metric.moments import Moments, group_moments
+from ssml_jax.metric.selection import MetricSelection, select_metric
+from ssml_jax.metric.wide import is_wide
 
 
 class Table:
@@ -35,13 +21,13 @@ class Table:
     def __init__(self, x: np.ndarray, subjects: np.ndarray) -> None:
         self.x, self.scaling = x, Scaling.of(x)
         self.rows, self.dim = x.shape
-        probe = np.random.default_rng(0).normal(size=self.dim) * self.scaling.gains(True)
+        probe = np.random.default_rng(0).normal(size=self.dim) * self.scaling.gains
         marks = np.concatenate([(x[part] - self.scaling.mean) @ probe for part in chunks(*x.shape)])
         marks = np.sin(marks * 10 / np.sqrt(self.dim))
         subjects = np.bincount(subjects, marks).argsort().argsort()[subjects]
         self._order = np.lexsort((marks, subjects))
         self.subjects, self.counts = subjects[self._order], np.bincount(subjects)
-        self.wide = self.dim > max(self.rows, _ALWAYS_NARROW)
+        self.wide = is_wide(*x.shape)
 
     def subject_level_columns(self) -> np.ndarray:
         """The columns that differ between subjects, and never within one."""
@@ -52,106 +38,52 @@ class Table:
             fixed &= (self.x[self._order[rows]] == self.x[self._order[rows - 1]]).all(axis=0)
         return np.flatnonzero(fixed)
 
-    def scaled(self, standardize: bool) -> np.ndarray:
-        """The rows in order, ready for the core."""
-        return scaled(self.x, self.scaling.mean, self.scaling.gains(standardize))[self._order]
-
-    def coordinates(self, standardize: bool) -> np.ndarray:
-        """`scaled`, in the span of the rows if the table is wide, and padded to a bucket."""
-        x, size = self.scaled(standardize), bucket(self.rows)
-        if self.wide:
-            return padded(np.asarray(row_coordinates(x)), size, size)
-        return padded(x, size, self.dim)
-
-    def grouping(self, where: np.ndarray | None = None) -> dict[str, Any]:
-        """The core's arguments `groups`, `num_groups` and `where`, for padded rows."""
-        size = bucket(self.rows)
-        return {
-            "groups": padded(self.subjects, size),
-            "num_groups": bucket(len(self.counts)),
-            "where": padded(np.ones(self.rows, bool) if where is None else where, size),
-        }
+    def select(self, key: jax.Array, **request: Any) -> MetricSelection:
+        """`select_metric` on the standardised columns."""
+        arguments = self._arguments()
+        if (self.counts > 1).sum() >= MIN_SUBJECTS:
+            arguments |= self._folds(jax.random.split(key)[1])
+        return select_metric(key, **arguments, **request, units=self.scaling.units)
 
     def moments(self) -> Moments:
         """The moments, in float64 and the table's units."""
-        x = padded(self.scaled(True), bucket(self.rows), self.dim)
-        return _from_core(group_moments(x, **self.grouping()), self.scaling)
+        return moments_from_core(group_moments(**self._arguments()), self.scaling)
 
-    def wide_metric(self, settings: Settings) -> Metric:
-        """The metric in the table's units, with no d x d matrix."""
-        metric = wide_spectral_metric(
-            self.scaled(settings.standardize),
-            self.subjects,
-            num_groups=len(self.counts),
-            rank=max(settings.rank or 1, len(self.counts) - 1),
-            weighting=settings.weighting,
-            shrinkage=settings.shrinkage,
-        )
-        return _normalised(*_in_units(metric, self.scaling, settings))
+    def _arguments(self) -> dict[str, Any]:
+        size, count = _bucket(self.rows), len(self.counts)
+        x = scaled(self.x, self.scaling.mean, self.scaling.gains)[self._order]
+        return {
+            "x": _padded(x, size),
+            "groups": _padded(self.subjects, size),
+            # A bound below MIN_SUBJECTS spares the core from compiling a validation.
+            "num_groups": MIN_SUBJECTS - 1 if count < MIN_SUBJECTS else _bucket(count),
+            "where": np.arange(size) < self.rows,
+        }
 
-
-def scaling_of(moments: Moments) -> Scaling:
-    """The scaling of the rows behind float64 moments."""
-    scatter = np.diag(moments.between) + np.diag(moments.within)
-    return Scaling(np.asarray(moments.mean), np.sqrt(scatter / moments.total_views))
-
-
-def merged(a: Moments, b: Moments) -> Moments:
-    """`merge_moments`, for float64 moments."""
-    first, second = scaling_of(a), scaling_of(b)
-    spread = first.spread + second.spread + np.abs(first.mean - second.mean)
-    common = Scaling(first.mean, spread)
-    return _from_core(merge_moments(_to_core(a, common, True), _to_core(b, common, True)), common)
-
-
-def moments_metric(moments: Moments, settings: Settings) -> Metric:
-    """The metric of float64 moments, in their units."""
-    scaling, dim = scaling_of(moments), len(moments.mean)
-    metric = spectral_metric(
-        _to_core(moments, scaling, settings.standardize),
-        rank=dim,
-        weighting=settings.weighting,
-        shrinkage=settings.shrinkage,
-    )
-    factor, eigenvalues = _in_units(metric, scaling, settings)
-    if settings.standardize and moments.total_views > 2 * dim:
-        # Undoing the scaling puts weight on exact dependences among the columns. Take it off,
-        # unless that would move the rows, as it does if the dependence is only nearly exact.
-        total = np.asarray(moments.between + moments.within) / scaling.unit**2
-        factor = factor * scaling.unit
-        change = np.asarray(within_range(factor, total), float) - factor
-        if (change * (total @ change)).sum() < 1e-4 * (factor * (total @ factor)).sum():
-            factor += change
-    return _normalised(factor, eigenvalues)
+    def _folds(self, key: jax.Array) -> dict[str, np.ndarray]:
+        """The folds of a `random_state`. NumPy draws them, the same in every release."""
+        rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+        repeated = rng.permutation(np.flatnonzero(self.counts > 1))
+        starts = np.cumsum(self.counts) - self.counts
+        folds, scored = np.full(_bucket(len(self.counts)), -1), []
+        for fold in range(NUM_FOLDS):
+            held = repeated[fold::NUM_FOLDS]
+            folds[held] = fold
+            views = np.clip(SCORED_ROWS // len(held), 2, SCORED_VIEWS)
+            rows = [
+                starts[subject] + rng.permutation(self.counts[subject])[:views]
+                for subject in held[: SCORED_ROWS // views]
+            ]
+            scored.append(np.concatenate(rows))
+        size = _bucket(max(map(len, scored)))
+        return {"folds": folds, "scored": np.stack([_padded(rows, size, -1) for rows in scored])}
 
 
-def _affine(moments: Moments, mean: np.ndarray, gains: np.ndarray) -> Moments:
-    counts = moments.num_samples, moments.total_views, moments.sum_squared_views
-    both = np.outer(gains, gains)
-    arrays: list[Any] = [*counts, mean, moments.between * both, moments.within * both]
-    return Moments(*arrays)
+def _bucket(size: int) -> int:
+    """A size to pad to, at most a quarter more, so that similar tables share compilations."""
+    step = 2 ** max(size.bit_length() - 3, 6)
+    return -(-size // step) * step
 
 
-def _to_core(moments: Moments, scaling: Scaling, standardize: bool) -> Moments:
-    gains = scaling.gains(standardize)
-    return _affine(moments, (np.asarray(moments.mean) - scaling.mean) * gains, gains)
-
-
-def _from_core(moments: Moments, scaling: Scaling) -> Moments:
-    exact = jax.tree.map(lambda x: np.asarray(x, float), moments)
-    return _affine(exact, scaling.mean + exact.mean * scaling.spread, scaling.spread)
-
-
-def _in_units(metric: Metric, scaling: Scaling, settings: Settings) -> tuple[Any, Any]:
-    """The columns to keep as a factor in the table's units, and all the eigenvalues."""
-    columns = settings.rank or max(int(metric.rank), 1)
-    factor = np.asarray(metric.factor)[:, :columns] * scaling.gains(settings.standardize)[:, None]
-    relative = settings.standardize or settings.weighting == "whitened"
-    return factor, np.asarray(metric.eigenvalues, float) * (1 if relative else scaling.unit**2)
-
-
-def _normalised(factor: Any, eigenvalues: Any) -> Metric:
-    """A float64 metric with ||M||_F = 1. It keeps every eigenvalue, for the spectrum."""
-    factor /= max(factor.max(), -factor.min()) or 1
-    factor /= np.linalg.norm(factor.T @ factor) ** 0.5 or 1
-    return Metric(factor, eigenvalues)
+def _padded(x: np.ndarray, rows: int, value: int = 0) -> np.ndarray:
+    return np.pad(x, [(0, rows - len(x))] + [(0, 0)] * (x.ndim - 1), constant_values=value)

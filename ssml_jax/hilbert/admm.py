@@ -13,7 +13,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn import relu
 
-from ssml_jax._numerics import einsum, epsilon, matmul, safe_divide, unstacked
+from ssml_jax._base.eigen import unstacked
+from ssml_jax._base.guards import epsilon, safe_divide
+from ssml_jax._base.products import einsum, matmul
 from ssml_jax.hilbert.gram import double_centre
 
 _RELAXATION = 1.6

@@ -7,23 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._numerics import (
-    ArrayLike,
-    all_finite,
-    as_labels,
-    as_points,
-    centre,
-    check_count,
-    compiled,
-    einsum,
-    epsilon,
-    only_if,
-    safe_divide,
-    safe_sqrt,
-    scatter,
-    squared_distances,
-    unstacked,
-)
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike, as_labels, as_points
+from ssml_jax._base.checks import check_count
+from ssml_jax._base.eigen import unstacked
+from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_divide, safe_sqrt
+from ssml_jax._base.products import centre, einsum, scatter, squared_distances
 from ssml_jax.hilbert.gram import double_centre, gram_points
 from ssml_jax.hilbert.sdp import MAX_POINTS
 

@@ -9,18 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssml_jax._numerics import (
-    ArrayLike,
-    all_finite,
-    as_floats,
-    centre,
-    check_count,
-    check_shape,
-    compiled,
-    matmul,
-    only_if,
-    safe_divide,
-)
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike, as_floats
+from ssml_jax._base.checks import check_count, check_shape
+from ssml_jax._base.guards import all_finite, only_if, safe_divide
+from ssml_jax._base.products import centre, matmul
 from ssml_jax.hilbert.gram import linear_gram
 
 

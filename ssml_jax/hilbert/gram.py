@@ -1,27 +1,23 @@
 """Gram matrices of points, and the K-means objective on them (Chen and Yang, Section 3.1)."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from ssml_jax._numerics import (
-    ArrayLike,
-    all_finite,
-    as_floats,
-    as_points,
-    centre,
-    check_count,
-    check_shape,
-    compiled,
-    einsum,
-    matmul,
-    only_if,
-    safe_divide,
-    safe_sqrt,
-    squared_distances,
-    unstacked,
-)
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike, as_floats, as_points
+from ssml_jax._base.checks import check_count, check_shape
+from ssml_jax._base.eigen import unstacked
+from ssml_jax._base.guards import all_finite, only_if, safe_divide, safe_sqrt
+from ssml_jax._base.products import centre, einsum, matmul, squared_distances
+from ssml_jax._base.tiles import tiles, untile
 
+Kernel = Callable[[Array, Array], Array]
+TILE_ENTRIES = 2**22  # Of a Gram matrix, held at a time.
 _SLACK = 1e-4  # Of the largest entry: what rounding may have done to a Gram matrix.
 
 
@@ -85,6 +81,20 @@ def polynomial_gram(
     return (scale * products + offset) ** degree
 
 
+@compiled()
+def median_distance(x: ArrayLike) -> Array:
+    """The median distance between two rows that differ, or 1 if none do: a bandwidth for "rbf"."""
+    x = as_points("x", x)
+    squares = squared_distances(x, x)[np.triu_indices(len(x), 1)]
+    return jnp.nan_to_num(jnp.nanmedian(jnp.where(squares > 0, jnp.sqrt(squares), jnp.nan)), nan=1)
+
+
+def kernel_times(kernel: Kernel, x: Array, other: Array, matrix: Array) -> Array:
+    """kernel(x, other) @ matrix, from a few rows of `x` at a time."""
+    parts = tiles(x, max(TILE_ENTRIES // len(other), 16))
+    return untile(jax.lax.map(lambda rows: matmul(kernel(rows, other), matrix), parts), len(x))
+
+
 def is_symmetric(gram: Array) -> Array:
     """Whether the matrix is symmetric up to rounding. NumPy arrays stay in NumPy."""
     return abs(gram - gram.T).max() <= _SLACK * abs(gram).max()
@@ -112,8 +122,13 @@ def gram_points(gram: Array) -> Array:
     return vectors * safe_sqrt(values - jnp.minimum(values[0], 0))[None]
 
 
+def mean_weights(labels: Array, num_clusters: int, dtype: Any) -> Array:
+    """(n, K) weights whose column k averages cluster k, and is zero if that is empty."""
+    members = jax.nn.one_hot(labels, num_clusters, dtype=dtype)
+    return safe_divide(members, members.sum(axis=0)[None])
+
+
 def gram_inertia(gram: Array, labels: Array, num_clusters: int) -> Array:
     """tr A - <A, Z> for the partition's membership matrix Z (Chen and Yang, equation 3.1)."""
-    members = jax.nn.one_hot(labels, num_clusters, dtype=gram.dtype)
-    gaps = jnp.diag(gram)[:, None] - gram
-    return (safe_divide(members, members.sum(axis=0)[None]) * matmul(gaps, members)).sum()
+    weights = mean_weights(labels, num_clusters, gram.dtype)
+    return (weights * matmul(jnp.diag(gram)[:, None] - gram, jnp.sign(weights))).sum()

@@ -6,17 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._numerics import (
-    ArrayLike,
-    all_finite,
-    as_float,
-    check_shape,
-    compiled,
-    einsum,
-    only_if,
-    safe_divide,
-)
-from ssml_jax.hilbert.gram import gram_inertia, gram_points
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike, as_float
+from ssml_jax._base.checks import check_shape
+from ssml_jax._base.guards import all_finite, only_if
+from ssml_jax._base.products import einsum
+from ssml_jax.hilbert.gram import gram_inertia, gram_points, mean_weights
 from ssml_jax.tasks.kmeans import kmeans, lloyd
 
 
@@ -58,8 +53,7 @@ def best_partition(key: Array, gram: Array, embedding: Array, num_clusters: int)
     """K-means on the solution's embedding, polished by Lloyd, or ordinary restarts if better."""
     points = gram_points(gram)
     rounded = kmeans(key, embedding, num_clusters=num_clusters).labels
-    members = jax.nn.one_hot(rounded, num_clusters, dtype=gram.dtype)
-    centroids = einsum("nk,np->kp", safe_divide(members, members.sum(axis=0)[None]), points)
+    centroids = einsum("nk,np->kp", mean_weights(rounded, num_clusters, gram.dtype), points)
     runs = lloyd(points, centroids), kmeans(key, points, num_clusters=num_clusters)
     polished, restarted = (gram_inertia(gram, run.labels, num_clusters) for run in runs)
     return jnp.where(restarted < polished, runs[1].labels, runs[0].labels)

@@ -7,17 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._numerics import (
-    ArrayLike,
-    all_finite,
-    as_float,
-    check_count,
-    check_shape,
-    compiled,
-    epsilon,
-    only_if,
-    safe_divide,
-)
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike, as_float
+from ssml_jax._base.checks import check_count, check_shape
+from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_divide
 from ssml_jax.hilbert import admm
 from ssml_jax.hilbert.gram import double_centre, gram_inertia, implies_distances, is_symmetric
 from ssml_jax.hilbert.rounding import best_partition

@@ -3,7 +3,9 @@
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._numerics import ArrayLike, as_float, check_count, compiled
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike, as_float
+from ssml_jax._base.checks import check_count
 
 
 @compiled("pixels")

@@ -6,15 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._numerics import (
-    ArrayLike,
-    as_floats,
-    compiled,
-    matmul,
-    safe_divide,
-    safe_sqrt,
-    scatter,
-)
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike, as_floats
+from ssml_jax._base.guards import safe_divide, safe_sqrt
+from ssml_jax._base.products import matmul, scatter
 
 
 @jax.tree_util.register_dataclass
@@ -64,9 +59,14 @@ class Metric:
 def normalised_metric(factor: Array, eigenvalues: Array) -> Metric:
     """Scale L to ||LL'||_F = 1, and sign its columns alike on every backend."""
     peaks = jnp.take_along_axis(factor, jnp.abs(factor).argmax(axis=0)[None], axis=0)
-    factor = safe_divide(factor * jnp.sign(peaks), jnp.abs(factor).max())
+    return Metric(unit_norm(factor * jnp.sign(peaks)), eigenvalues)
+
+
+def unit_norm(factor: Array) -> Array:
+    """The multiple of L with ||LL'||_F = 1, or zero if L is."""
+    factor = safe_divide(factor, jnp.abs(factor).max())
     norm = safe_sqrt(jnp.square(scatter(factor)).sum())
-    return Metric(safe_divide(factor, safe_sqrt(norm)), eigenvalues)
+    return safe_divide(factor, safe_sqrt(norm))
 
 
 def equalised(metric: Metric) -> Metric:

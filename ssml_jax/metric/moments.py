@@ -4,28 +4,19 @@ import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._numerics import (
-    ArrayLike,
-    all_finite,
-    as_float,
-    as_labels,
-    as_mask,
-    as_points,
-    centre,
-    check_count,
-    check_shape,
-    compiled,
-    matmul,
-    only_if,
-    safe_divide,
-    scatter,
-)
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike, as_float, as_points
+from ssml_jax._base.checks import check_shape
+from ssml_jax._base.guards import all_finite, only_if, safe_divide
+from ssml_jax._base.products import centre, matmul, scatter
+from ssml_jax._base.subjects import as_subjects
 
 _CHUNK_ENTRIES = 2**22  # Of the views copied at a time.
 
@@ -113,19 +104,17 @@ def group_moments(
 
     Args:
         x: (N, d), one view a row.
-        groups: (N,) each row's sample, in 0, ..., num_groups - 1. Any other value gives NaN.
-        num_groups: An upper bound on m. Empty groups do not count.
+        groups: (N,) each row's subject, in 0, ..., num_groups - 1. Any other value gives NaN.
+        num_groups: An upper bound on m. A subject with no rows does not count.
         where: (N,) booleans. Rows marked False are left out, whatever they hold.
     """
     x = as_points("x", x)
-    check_count("num_groups", num_groups)
-    groups = as_labels("groups", groups, len(x), num_groups)
-    used = as_mask(where, len(x))
+    subjects = as_subjects(groups, num_groups, len(x), where)
+    used, counts = subjects.used, subjects.counts.astype(x.dtype)
 
     origin = jnp.where(used.any(), x[jnp.argmax(used)], 0)
     shifted = jnp.where(used[:, None], x - origin[None], 0)
-    counts = jax.ops.segment_sum(used.astype(x.dtype), groups, num_groups)
-    means = safe_divide(jax.ops.segment_sum(shifted, groups, num_groups), counts[:, None])
+    means = subjects.means(shifted)
     mean = safe_divide(matmul(counts, means), counts.sum())
     moments = Moments(
         num_samples=(counts > 0).sum().astype(x.dtype),
@@ -133,9 +122,9 @@ def group_moments(
         sum_squared_views=jnp.square(counts).sum(),
         mean=origin + mean,
         between=scatter(jnp.sqrt(counts)[:, None] * (means - mean[None])),
-        within=scatter(jnp.where(used[:, None], shifted - means[groups], 0)),
+        within=scatter(jnp.where(used[:, None], shifted - means[subjects.of_row], 0)),
     )
-    return only_if(((groups >= 0) | ~used).all(), moments)
+    return only_if(subjects.valid, moments)
 
 
 @compiled()
@@ -155,6 +144,17 @@ def merge_moments(a: Moments, b: Moments) -> Moments:
         mean=a.mean + share * step,
         between=a.between + b.between + a.total_views * share * jnp.outer(step, step),
         within=a.within + b.within,
+    )
+
+
+def affine_moments(moments: Moments, offset: Any, gains: Any) -> Moments:
+    """The moments of views * gains + offset, column by column. NumPy arrays stay in NumPy."""
+    both = gains[:, None] * gains[None]
+    return dataclasses.replace(
+        moments,
+        mean=moments.mean * gains + offset,
+        between=moments.between * both,
+        within=moments.within * both,
     )
 
 

@@ -6,20 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._numerics import (
-    ArrayLike,
-    all_finite,
-    as_labels,
-    as_mask,
-    as_points,
-    check_count,
-    compiled,
-    matmul,
-    only_if,
-    safe_divide,
-    scatter,
-    unstacked,
-)
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike, as_points
+from ssml_jax._base.checks import check_count
+from ssml_jax._base.eigen import unstacked
+from ssml_jax._base.guards import all_finite, only_if, safe_divide
+from ssml_jax._base.products import centre, matmul, scatter
+from ssml_jax._base.subjects import as_subjects
 from ssml_jax.metric.spectral import whitener
 from ssml_jax.metric.wide import row_coordinates
 
@@ -62,7 +55,7 @@ def choose_rank(
     Args:
         key: Draws the signs.
         x: (N, d), one view a row. With d > N no d x d matrix is formed.
-        groups: (N,) each row's sample, in 0, ..., num_groups - 1.
+        groups: (N,) each row's subject, in 0, ..., num_groups - 1.
         num_groups: An upper bound on m.
         num_flips: How many to draw.
         shrinkage: Of SSB + SSW towards a multiple of I. The default is 0, which is free of the
@@ -70,24 +63,21 @@ def choose_rank(
         where: (N,) booleans. Rows marked False are left out.
     """
     x = as_points("x", x)
-    check_count("num_groups", num_groups)
     check_count("num_flips", num_flips)
-    dim, used = x.shape[1], as_mask(where, len(x))
-    groups = as_labels("groups", groups, len(x), num_groups)
-    counts = jax.ops.segment_sum(used.astype(x.dtype), groups, num_groups)
+    dim, subjects = x.shape[1], as_subjects(groups, num_groups, len(x), where)
+    counts = subjects.counts.astype(x.dtype)
     num_samples, total_views = (counts > 0).sum().astype(x.dtype), counts.sum()
     if shrinkage is None:
         shrinkage = jnp.where(total_views - num_samples > 2 * dim, 0.0, 0.9)
     shrinkage = jnp.asarray(shrinkage, x.dtype)
 
-    x = jnp.where(used[:, None], x - x[jnp.argmax(used)][None], 0)
-    x = jnp.where(used[:, None], x - x.sum(axis=0, keepdims=True) / total_views, 0)
+    x, _ = centre(x, subjects.used)
     x = row_coordinates(safe_divide(x, jnp.abs(x).max()))
     total = scatter(x)  # No flip changes it, so the views are whitened once.
     white = matmul(x, whitener(0 * total, total, jnp.diag(total), shrinkage, dim))
 
     def shares(signs: Array) -> Array:
-        sums = jax.ops.segment_sum(signs[:, None] * white, groups, num_groups)
+        sums = subjects.sums(signs[:, None] * white)
         sums -= counts[:, None] * sums.sum(axis=0, keepdims=True) / total_views
         rows = safe_divide(sums, jnp.sqrt(counts)[:, None])
         between = scatter(rows if len(rows) > rows.shape[1] else rows.T)
@@ -97,6 +87,6 @@ def choose_rank(
     spectra = jax.lax.map(shares, 2 * heads.astype(x.dtype) - 1)
     threshold = spectra[1:, 0].max()
     choice = RankChoice((spectra[0] > threshold).sum().astype(jnp.int32), spectra[0], threshold)
-    valid = all_finite(total, spectra) & ((groups >= 0) | ~used).all()
+    valid = all_finite(total, spectra) & subjects.valid
     valid &= (num_samples > 1) & (total_views > num_samples) & (shrinkage >= 0) & (shrinkage <= 1)
     return only_if(valid, choice)

@@ -1,25 +1,17 @@
 """The spectral metrics: Wang's Algorithm 1, its isotropic form, and a whitened form."""
 
-import functools
 import math
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._numerics import (
-    ArrayLike,
-    all_finite,
-    check_choice,
-    check_count,
-    compiled,
-    epsilon,
-    matmul,
-    only_if,
-    safe_divide,
-    safe_sqrt,
-    unstacked,
-)
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike
+from ssml_jax._base.checks import check_choice, check_count
+from ssml_jax._base.eigen import top_eigenpairs, unstacked
+from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_divide, safe_sqrt
+from ssml_jax._base.products import matmul
 from ssml_jax.metric.mahalanobis import Metric, normalised_metric
 from ssml_jax.metric.moments import Moments, noise_covariance, signal_covariance, total_variances
 
@@ -132,21 +124,3 @@ def within_range(columns: Array, covariance: Array) -> Array:
 def _resolution(matrix: Array) -> float:
     """The relative rounding error to expect in a scatter matrix's eigenvalues."""
     return (8 + math.sqrt(len(matrix))) * epsilon(matrix)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
-def top_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
-    """The largest eigenvalues, descending, and their vectors. Others may repeat under `grad`."""
-    values, vectors = unstacked(jnp.linalg.eigh, matrix)
-    return values[::-1][:count], vectors[:, ::-1][:, :count]
-
-
-@top_eigenpairs.defjvp
-def _top_eigenpairs_jvp(
-    count: int, primals: tuple[Array], tangents: tuple[Array]
-) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-    values, vectors = top_eigenpairs(primals[0], len(primals[0]))
-    top_values, top_vectors = values[:count], vectors[:, :count]
-    change = matmul(vectors.T, matmul((tangents[0] + tangents[0].T) / 2, top_vectors))
-    rotation = change * safe_divide(1, top_values[None] - values[:, None])
-    return (top_values, top_vectors), (jnp.diagonal(change), matmul(vectors, rotation))

@@ -3,10 +3,21 @@
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._numerics import ArrayLike, as_points, centre, check_count, compiled, matmul, only_if
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike, as_mask, as_points
+from ssml_jax._base.checks import check_count
+from ssml_jax._base.guards import only_if
+from ssml_jax._base.products import centre, matmul
 from ssml_jax.metric.mahalanobis import Metric, normalised_metric
 from ssml_jax.metric.moments import group_moments
 from ssml_jax.metric.spectral import DEFAULT_SHRINKAGE, metric_of_moments
+
+_ALWAYS_NARROW = 256  # With so few features the d x d moments are cheap.
+
+
+def is_wide(rows: int, dim: int) -> bool:
+    """Whether a table of this shape is better fitted in the span of its rows."""
+    return dim > max(rows, _ALWAYS_NARROW)
 
 
 @compiled()
@@ -25,6 +36,7 @@ def wide_spectral_metric(
     rank: int,
     weighting: str = "isotropic",
     shrinkage: ArrayLike = DEFAULT_SHRINKAGE,
+    where: ArrayLike | None = None,
 ) -> Metric:
     """`spectral_metric(group_moments(...))` with no d x d matrix (Wang, Algorithm 1).
 
@@ -33,16 +45,17 @@ def wide_spectral_metric(
 
     Args:
         x: (N, d), one view a row.
-        groups: (N,) each row's sample, in 0, ..., num_groups - 1.
-        num_groups: An upper bound on the number of samples.
+        groups: (N,) each row's subject, in 0, ..., num_groups - 1.
+        num_groups: An upper bound on the number of subjects.
         rank: K, at most d.
         weighting: As in `spectral_metric`.
         shrinkage: As in `spectral_metric`. With d >= N - m, "whitened" needs some.
+        where: (N,) booleans. Rows marked False are left out.
     """
     x = as_points("x", x)
     check_count("rank", rank, high=x.shape[1], of="the dimension")
-    basis, triangle = jnp.linalg.qr(centre(x)[0].T)
-    moments = group_moments(triangle.T, groups, num_groups=num_groups)
+    basis, triangle = jnp.linalg.qr(centre(x, as_mask(where, len(x)))[0].T)
+    moments = group_moments(triangle.T, groups, num_groups=num_groups, where=where)
     inner = metric_of_moments(moments, min(rank, len(x)), weighting, shrinkage, x.shape[1])
     spare = (0, rank - len(inner.eigenvalues))
     factor = matmul(basis, jnp.pad(inner.factor, [(0, 0), spare]))

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._numerics import ArrayLike
+from ssml_jax._base.casts import ArrayLike
 from ssml_jax.montecarlo.grid import check_positive, typed_key
 
 Replicate = Callable[..., Mapping[str, Any]]

@@ -14,13 +14,13 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from ssml_jax.montecarlo import identity
-from ssml_jax.montecarlo.archive import (
+from ssml_jax._base.archive import (
     PARTIAL_SUFFIX,
     DamagedFileError,
     read_archive,
     write_archive,
 )
+from ssml_jax.montecarlo import identity
 from ssml_jax.montecarlo.cells import Cells
 from ssml_jax.montecarlo.grid import Grid, read_grid
 from ssml_jax.montecarlo.program import Program

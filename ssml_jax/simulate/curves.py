@@ -8,15 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssml_jax._numerics import (
-    ArrayLike,
-    as_floats,
-    check_count,
-    check_shape,
-    matmul,
-    only_if,
-    psd_root,
-)
+from ssml_jax._base.casts import ArrayLike, as_floats
+from ssml_jax._base.checks import check_count, check_shape
+from ssml_jax._base.eigen import psd_root
+from ssml_jax._base.guards import only_if
+from ssml_jax._base.products import matmul
 
 
 @jax.tree_util.register_dataclass

@@ -4,7 +4,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._numerics import ArrayLike, check_shape, compiled, matmul, only_if, scatter
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike
+from ssml_jax._base.checks import check_shape
+from ssml_jax._base.guards import only_if
+from ssml_jax._base.products import matmul, scatter
 from ssml_jax.metric.moments import Moments, balanced_moments
 from ssml_jax.simulate.model import FactorModel, class_loadings, colour_noise
 

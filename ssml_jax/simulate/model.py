@@ -6,20 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._numerics import (
-    ArrayLike,
-    as_floats,
-    check_choice,
-    check_count,
-    check_shape,
-    compiled,
-    epsilon,
-    matmul,
-    only_if,
-    psd_root,
-    safe_sqrt,
-    scatter,
-)
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike, as_floats
+from ssml_jax._base.checks import check_choice, check_count, check_shape
+from ssml_jax._base.eigen import psd_root
+from ssml_jax._base.guards import epsilon, only_if, safe_sqrt
+from ssml_jax._base.products import matmul, scatter
 from ssml_jax.metric.mahalanobis import Metric, equalised, normalised_metric
 from ssml_jax.metric.spectral import DEFAULT_SHRINKAGE, WEIGHTINGS, metric_of_covariances
 

@@ -4,7 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._numerics import check_count, compiled, matmul
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.checks import check_count
+from ssml_jax._base.products import matmul
 from ssml_jax.metric.moments import Moments, in_chunks, view_moments
 from ssml_jax.simulate.model import FactorModel, class_loadings, colour_noise
 

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._numerics import ArrayLike, as_float, check_choice
+from ssml_jax._base.casts import ArrayLike, as_float
+from ssml_jax._base.checks import check_choice
 from ssml_jax.metric.mahalanobis import Metric, equalised
 from ssml_jax.metric.moments import Moments
 from ssml_jax.metric.spectral import spectral_metric

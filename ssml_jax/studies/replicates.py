@@ -7,7 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._numerics import ArrayLike, as_float, check_count, compiled, matmul, only_if
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike, as_float
+from ssml_jax._base.checks import check_count
+from ssml_jax._base.guards import only_if
+from ssml_jax._base.products import matmul
 from ssml_jax.metric.mahalanobis import Metric
 from ssml_jax.simulate.views import sample_labelled, sample_noise
 from ssml_jax.studies.design import PAPER, Design, distances

@@ -7,24 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._numerics import (
-    ArrayLike,
-    all_finite,
-    as_labels,
-    as_points,
-    centre,
-    check_choice,
-    check_count,
-    compiled,
-    einsum,
-    epsilon,
-    matmul,
-    only_if,
-    safe_sqrt,
-    squared_distances,
-    tiles,
-    untile,
-)
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike, as_labels, as_points
+from ssml_jax._base.checks import check_choice, check_count
+from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_sqrt
+from ssml_jax._base.products import centre, einsum, matmul, squared_distances
+from ssml_jax._base.tiles import tiles, untile
 
 _TILE_ENTRIES = 2**20  # Of the distance matrix, held at a time.
 _LABEL_ENTRIES = 2**23  # Of the permuted labels, held at a time.
@@ -43,11 +31,11 @@ class EnergyTest:
 def energy_statistic(z: ArrayLike, y: ArrayLike, *, exponent: int = 2) -> Array:
     """The U-statistic E = 2 mean(D across) - mean(D within 0) - mean(D within 1) (Wang, 4.2).
 
-    It is NaN if a group has fewer than two points, or a label is neither 0 nor 1.
+    It is NaN if an arm has fewer than two points, or a label is neither 0 nor 1.
 
     Args:
         z: (s, d) points.
-        y: (s,) labels, 0 or 1.
+        y: (s,) each point's arm, 0 or 1.
         exponent: D = |a - b|^exponent. 2 is the paper's: it compares means, in linear time. 1 is
             Szekely's: it compares distributions, in quadratic time and linear memory.
 
@@ -77,7 +65,7 @@ def energy_test(
     Args:
         key: Draws the permutations.
         z: (s, d) points.
-        y: (s,) labels, 0 or 1.
+        y: (s,) each point's arm, 0 or 1.
         exponent: 2 or 1, as in `energy_statistic`.
         num_permutations: How many to draw.
         groups: (s,) each row's subject, in 0, ..., num_groups - 1, if subjects have several rows.
@@ -116,7 +104,7 @@ def _checked(z: ArrayLike, y: ArrayLike, exponent: int) -> tuple[Array, Array, A
     check_choice("exponent", exponent, (1, 2))
     z = as_points("z", z)
     if len(z) < 4:
-        raise ValueError(f"z has {len(z)} rows, but needs at least 4: two in each group")
+        raise ValueError(f"z has {len(z)} rows, but needs at least 4: two in each arm")
     y = as_labels("y", y, len(z), 2)
     return z, y, all_finite(z) & (y >= 0).all() & _two_of_each(y)
 

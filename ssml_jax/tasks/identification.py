@@ -3,15 +3,10 @@
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._numerics import (
-    ArrayLike,
-    all_finite,
-    as_floats,
-    check_shape,
-    compiled,
-    epsilon,
-    only_if,
-)
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike, as_floats
+from ssml_jax._base.checks import check_shape
+from ssml_jax._base.guards import all_finite, epsilon, only_if
 
 
 def _pair_distances(a: ArrayLike, b: ArrayLike) -> Array:

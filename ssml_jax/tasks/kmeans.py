@@ -7,21 +7,11 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from ssml_jax._numerics import (
-    ArrayLike,
-    all_finite,
-    as_floats,
-    as_labels,
-    as_points,
-    centre,
-    check_choice,
-    check_count,
-    check_shape,
-    compiled,
-    einsum,
-    matmul,
-    only_if,
-)
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike, as_floats, as_labels, as_points
+from ssml_jax._base.checks import check_choice, check_count, check_shape
+from ssml_jax._base.guards import all_finite, only_if
+from ssml_jax._base.products import centre, einsum, matmul
 
 
 @jax.tree_util.register_dataclass

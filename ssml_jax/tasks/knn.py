@@ -6,23 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._numerics import (
-    ArrayLike,
-    all_finite,
-    as_floats,
-    as_labels,
-    as_points,
-    centre,
-    check_count,
-    check_shape,
-    compiled,
-    einsum,
-    epsilon,
-    only_if,
-    safe_sqrt,
-    tiles,
-    untile,
-)
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike, as_floats, as_labels, as_points
+from ssml_jax._base.checks import check_count, check_shape
+from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_sqrt
+from ssml_jax._base.products import centre, einsum
+from ssml_jax._base.tiles import tiles, untile
 
 _TILE_ENTRIES = 2**19  # Of the queries-by-rows scores, held at a time.
 
@@ -96,8 +85,8 @@ def nearest_neighbors(z: Array, queries: Array, count: int) -> Array:
 def _top_products(probes: Array, rows: Array, count: int) -> list[Array]:
     """Each probe's `count` largest products with the rows, descending, and those rows' indices.
 
-    `top_k` is slow, so it sees few entries: the rows are dealt into groups, and the best rows lie
-    in the `count` groups with the largest maxima. A probe's last feature is 1.
+    `top_k` is slow, so it sees few entries: the rows are dealt into piles, and the best rows lie
+    in the `count` piles with the largest maxima. A probe's last feature is 1.
     """
     width = min(max(2 ** round(math.log2(len(rows) * count / 2) / 2), count), len(rows))
     depth = -(-len(rows) // width)
@@ -107,15 +96,15 @@ def _top_products(probes: Array, rows: Array, count: int) -> list[Array]:
 
     def rank(_: None, tile: Array) -> tuple[None, list[Array]]:
         scores = einsum("qd,sd->qs", tile, rows).reshape(len(tile), depth, width)
-        maxima, groups = jax.lax.top_k(scores.max(axis=1), count)
-        scores = jnp.take_along_axis(scores, groups[:, None], axis=2)
+        maxima, piles = jax.lax.top_k(scores.max(axis=1), count)
+        scores = jnp.take_along_axis(scores, piles[:, None], axis=2)
         # The maxima go in front, so that few later entries disturb the heap of `top_k`.
         peaks = jnp.where(scores == maxima[:, None], layers, depth).min(axis=1)
         rest = jnp.where(layers == peaks[:, None], -jnp.inf, scores).reshape(len(tile), -1)
         scores, places = jax.lax.top_k(jnp.concatenate([maxima, rest], axis=1), count)
         layer, slot = places // count - 1, places % count
         layer = jnp.where(layer < 0, jnp.take_along_axis(peaks, slot, axis=1), layer)
-        return None, [scores, layer * width + jnp.take_along_axis(groups, slot, axis=1)]
+        return None, [scores, layer * width + jnp.take_along_axis(piles, slot, axis=1)]
 
     # A CPU runs each `top_k` on one core, and the two tiles of a step side by side.
     ranked = jax.lax.scan(rank, None, tiles(probes, max(_TILE_ENTRIES // len(rows), 16)), unroll=2)

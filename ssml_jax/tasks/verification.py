@@ -6,17 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._numerics import (
-    ArrayLike,
-    all_finite,
-    as_labels,
-    as_mask,
-    as_points,
-    check_count,
-    compiled,
-    only_if,
-    safe_divide,
-)
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike, as_labels, as_mask, as_points
+from ssml_jax._base.checks import check_count
+from ssml_jax._base.guards import all_finite, only_if, safe_divide
 
 MAX_ROWS = 65_000  # Pairs are counted in 32 bits.
 _MAX_STORED = 2**27  # Of rows x max_views, the distances that are sorted.
@@ -69,23 +62,25 @@ def verification_scores(
     check_count("max_views", max_views, low=2)
     max_views = min(max_views, size)
     check_count("max_views", max_views, 2, _MAX_STORED // size, of="2^27 / rows")
-    groups = as_labels("groups", groups, size, 2**31 - 1)
+    subjects = as_labels("groups", groups, size, 2**31 - 1)
     z = jnp.where(used[:, None], z, 0)
-    valid = all_finite(jnp.square(2 * z).sum(axis=1)) & ((groups >= 0) | ~used).all()
+    valid = all_finite(jnp.square(2 * z).sum(axis=1)) & ((subjects >= 0) | ~used).all()
 
     # With a subject's rows together, shifting the rows by 1, 2, ... meets its own pairs first.
-    groups = jnp.where(used, groups, -1)
-    order = jnp.argsort(groups)
-    z, groups, rows = z[order].T, groups[order], jnp.arange(size, dtype=jnp.int32)
-    valid &= ((groups[max_views:] != groups[:-max_views]) | (groups[max_views:] < 0)).all()
-    twice, groups_twice = jnp.tile(z, 2), jnp.tile(groups, 2)
+    subjects = jnp.where(used, subjects, -1)
+    order = jnp.argsort(subjects)
+    z, subjects, rows = z[order].T, subjects[order], jnp.arange(size, dtype=jnp.int32)
+    valid &= ((subjects[max_views:] != subjects[:-max_views]) | (subjects[max_views:] < 0)).all()
+    twice, subjects_twice = jnp.tile(z, 2), jnp.tile(subjects, 2)
 
     def pairs(shift: Array) -> tuple[Array, Array]:
         """Each row's distance to the row `shift` later: if its subject's, and if another's."""
-        others = jax.lax.dynamic_slice_in_dim(groups_twice, shift, size)
+        others = jax.lax.dynamic_slice_in_dim(subjects_twice, shift, size)
         gaps = z - jax.lax.dynamic_slice_in_dim(twice, shift, size, axis=1)
-        distances = jnp.where((groups >= 0) & (others >= 0), jnp.square(gaps).sum(axis=0), jnp.inf)
-        same = others == groups
+        distances = jnp.where(
+            (subjects >= 0) & (others >= 0), jnp.square(gaps).sum(axis=0), jnp.inf
+        )
+        same = others == subjects
         return jnp.where(same, distances, jnp.inf), jnp.where(same, jnp.inf, distances)
 
     def nearer(nearest: Array, distances: Array, shift: Array) -> Array:
@@ -100,19 +95,63 @@ def verification_scores(
     own = jnp.sort(own.ravel(), stable=False)  # The last is always infinite.
 
     def tally(state: tuple[Array, Array], shift: Array) -> tuple[tuple[Array, Array], None]:
-        """Bin 2j counts the distances just below own[j], and bin 2j + 1 those equal to it."""
         bins, nearest = state
         distances = jnp.where((2 * shift < size) | (rows < shift), pairs(shift)[1], jnp.inf)
-        place = jnp.searchsorted(own, distances)
-        place = 2 * place + (own[place] == distances).astype(place.dtype)
-        bins = bins.at[place].add(jnp.isfinite(distances).astype(bins.dtype))
-        return (bins, nearer(nearest, distances, shift)), None
+        return (_tally(bins, own, distances), nearer(nearest, distances, shift)), None
 
     start = jnp.zeros(2 * len(own), jnp.int32), far
     (bins, nearest_other), _ = jax.lax.scan(tally, start, rows[1 : size // 2 + 1])
     auc, equal_error_rate = _read_curve(own, bins)
     top1 = (nearest_own < nearest_other).astype(z.dtype).mean(where=jnp.isfinite(nearest_own))
     return only_if(valid & all_finite(auc), Verification(auc, equal_error_rate, top1))
+
+
+def leading_aucs(z: Array, subjects: Array, counts: Array, max_views: int) -> Array:
+    """The AUC of `verification_scores` on z[:, :count], for each of the traced `counts`.
+
+    The distances of all pairs are kept and grow a column at a time, so this suits few rows. A row
+    whose subject is -1 is left out.
+    """
+    order = jnp.argsort(subjects)
+    z, subjects, size = z[order].T, subjects[order], len(z)
+    valid = ((subjects[max_views:] != subjects[:-max_views]) | (subjects[max_views:] < 0)).all()
+    # Row i is paired with row i + shift, around the end, so that each pair comes once.
+    rows = jnp.arange(size, dtype=jnp.int32)[None]
+    shifts = rows[:, 1 : size // 2 + 1].T
+    partners = (rows + shifts) % size
+    counted = (subjects[None] >= 0) & (subjects[partners] >= 0)
+    counted &= (2 * shifts < size) | (rows < shifts)
+    same = subjects[None] == subjects[partners]
+    near = size if size < 2 * max_views else max_views - 1  # The shifts within one subject.
+
+    def auc_of(squares: Array) -> Array:
+        distances = jnp.where(counted, squares[rows, partners], jnp.inf)
+        own = jnp.where(same, distances, jnp.inf)[:near].ravel()
+        own = jnp.sort(jnp.pad(own, (0, 1), constant_values=jnp.inf), stable=False)
+        bins = _tally(jnp.zeros(2 * len(own), jnp.int32), own, jnp.where(same, jnp.inf, distances))
+        return _read_curve(own, bins)[0]
+
+    def add(column: Array, squares: Array) -> Array:
+        return squares + jnp.square(z[column][:, None] - z[column][None])
+
+    def widen(state: tuple[Array, ...], count: Array) -> tuple[tuple[Array, ...], Array]:
+        squares, done, auc = state
+        squares = jax.lax.fori_loop(jnp.maximum(done, 0), count, add, squares)
+        auc = jax.lax.cond(count > done, lambda: auc_of(squares), lambda: auc)
+        return (squares, count, auc), auc
+
+    ascending = jnp.argsort(counts)
+    squares = jnp.zeros((size, size), z.dtype)
+    start: tuple[Array, ...] = squares, jnp.full_like(counts[0], -1), jnp.zeros((), z.dtype)
+    aucs = jax.lax.scan(widen, start, counts[ascending])[1]
+    return only_if(valid, jnp.zeros_like(aucs).at[ascending].set(aucs))
+
+
+def _tally(bins: Array, own: Array, distances: Array) -> Array:
+    """Add finite distances to bin 2j if they are just below own[j], or to 2j + 1 if equal to it."""
+    place = jnp.searchsorted(own, distances)
+    place = 2 * place + (own[place] == distances).astype(place.dtype)
+    return bins.at[place].add(jnp.isfinite(distances).astype(bins.dtype))
 
 
 def _read_curve(own: Array, bins: Array) -> tuple[Array, Array]:

@@ -9,7 +9,10 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._numerics import ArrayLike, as_floats, check_choice, check_shape, compiled, only_if
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike, as_floats
+from ssml_jax._base.checks import check_choice, check_shape
+from ssml_jax._base.guards import only_if
 from ssml_jax.theory.quadratic import bisect
 
 _WEIGHTINGS = ("isotropic", "anisotropic")

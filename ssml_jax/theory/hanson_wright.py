@@ -6,7 +6,10 @@
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._numerics import ArrayLike, as_floats, check_choice, check_shape, compiled, only_if
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike, as_floats
+from ssml_jax._base.checks import check_choice, check_shape
+from ssml_jax._base.guards import only_if
 
 _FORMS = ("two_sided", "upper", "off_diagonal", "trace")
 

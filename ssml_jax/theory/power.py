@@ -6,7 +6,11 @@ Every function takes a model and a metric. A metric of None is the Euclidean dis
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._numerics import ArrayLike, check_shape, compiled, epsilon, matmul, only_if
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike
+from ssml_jax._base.checks import check_shape
+from ssml_jax._base.guards import epsilon, only_if
+from ssml_jax._base.products import matmul
 from ssml_jax.metric.mahalanobis import Metric
 from ssml_jax.simulate.model import FactorModel
 from ssml_jax.theory.quadratic import bisect, noncentral_tail, upper_quantile

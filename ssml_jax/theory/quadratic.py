@@ -9,15 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssml_jax._numerics import (
-    ArrayLike,
-    all_finite,
-    as_floats,
-    check_shape,
-    compiled,
-    only_if,
-    safe_divide,
-)
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike, as_floats
+from ssml_jax._base.checks import check_shape
+from ssml_jax._base.guards import all_finite, only_if, safe_divide
 
 _DIRECTION = cmath.exp(3j * math.pi / 8)
 _STEP = 0.1

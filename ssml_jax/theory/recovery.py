@@ -3,14 +3,10 @@
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._numerics import (
-    ArrayLike,
-    as_floats,
-    check_count,
-    check_shape,
-    compiled,
-    squared_distances,
-)
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike, as_floats
+from ssml_jax._base.checks import check_count, check_shape
+from ssml_jax._base.products import squared_distances
 
 
 @compiled()

@@ -22,6 +22,7 @@ def gram_inertia(gram, labels):
     return np.trace(gram) - sum(block.sum() / len(block) for block in blocks)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learns_checks():
     check_estimator(SDPKMeans(n_clusters=2))
@@ -82,6 +83,7 @@ def test_a_grid_of_dates_has_no_unit_and_is_refused(grid):
         SDPKMeans(2, kernel="sobolev", grid=grid).fit(np.eye(4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("separation", [3, 16])
 def test_many_points_take_the_large_route(separation):
     x = blobs(0, 2400, clusters=4, dim=10, separation=separation)[0]

@@ -27,6 +27,7 @@ def assert_same_map(a, b, x, other=None, tol=1e-3):
     np.testing.assert_allclose(first / first.mean(), second / second.mean(), atol=tol)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learns_checks():
     check_estimator(SpectralMetric())
@@ -229,6 +230,7 @@ def test_partial_fit_refuses_a_split_subject_and_waits_for_two(study):
         model.partial_fit(x[100:], groups=ids[100:])
 
 
+@pytest.mark.slow
 def test_a_stream_keeps_its_first_choice_and_flat_memory():
     model, peaks = SpectralMetric(), []
     for start, stop in [(0, 2), (2, 5), (5, 35)]:

@@ -89,8 +89,9 @@ def test_many_points_are_certified_until_one_label_is_wrong():
     assert np.isnan(sj.certify(x, labels, num_clusters=4).inertia)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", [None, functools.partial(sj.rbf_gram, bandwidth=3.0)])
-def test_groups_bound_the_whole_relaxation(kernel):
+def test_subsets_bound_the_whole_relaxation(kernel):
     x, labels = blobs(0, 203, dim=4)
     gram = rbf_kernel(x.astype(float), gamma=1 / 18) if kernel else x @ x.T
     together = labels[:, None] == labels
@@ -106,7 +107,7 @@ def test_groups_bound_the_whole_relaxation(kernel):
     )
 
 
-def test_groups_form_no_square_matrix():
+def test_subsets_form_no_square_matrix():
     kernel = functools.partial(sj.rbf_gram, bandwidth=1.0)
     bound = jax.jit(
         functools.partial(sj.certified_gap, num_clusters=2, kernel=kernel, group_size=30)

@@ -16,6 +16,7 @@ from tests.helpers import KEY, blobs, inertia_of
 IRIS = datasets.load_iris().data
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("x", "k", "value", "best"),
     [
@@ -39,6 +40,7 @@ def test_iris_in_float32():
     assert result.inertia == pytest.approx(inertia_of(IRIS, result.labels), rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("debias", [False, True])
 def test_matches_cvxpy(seed, debias, x64):
@@ -57,6 +59,7 @@ def test_matches_cvxpy(seed, debias, x64):
     np.testing.assert_allclose(result.membership, problem.variables()[0].value, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_a_saturated_rank_is_outgrown():
     x = np.random.default_rng(0).normal(size=(120, 30))
     result = sj.sdp_kmeans(KEY, sj.linear_gram(x), num_clusters=4)
@@ -80,6 +83,7 @@ def test_scale_and_offset_change_nothing(seed, change):
     np.testing.assert_allclose(a.membership, b.membership, atol=5e-3)
 
 
+@pytest.mark.slow
 def test_a_batch_of_problems_that_need_different_ranks():
     grams = np.stack([sj.linear_gram(blobs(0, 60, dim=20, separation=s)[0]) for s in (0, 9)])
     solve = jax.jit(lambda gram: sj.sdp_kmeans(KEY, gram, num_clusters=3))
@@ -88,6 +92,7 @@ def test_a_batch_of_problems_that_need_different_ranks():
     np.testing.assert_allclose(together.lower_bound, [solve(a).lower_bound for a in grams], 2e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("distinct", "k"), [(6, 1), (6, 6), (1, 2), (2, 3)])
 def test_degenerate_problems(distinct, k):
     x = blobs(0, 6)[0][np.arange(6) % distinct]

@@ -40,6 +40,7 @@ def test_the_eigenvalues_are_scipys_in_any_units():
     assert choice.rank == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("counts", [[4] * 40, [1, 2, 3, 10] * 10])
 def test_pure_noise_has_a_factor_one_time_in_twenty_when_its_level_varies(counts):
     groups = np.repeat(np.arange(40), counts)

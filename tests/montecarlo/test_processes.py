@@ -36,6 +36,7 @@ def assert_same(values, clean):
         np.testing.assert_allclose(values[name] * 1.0, expected * 1.0, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", [("fill", 1), ("fsync", 2), ("replace", 2), ("fill", 20)])
 def test_a_killed_sweep_resumes_to_the_clean_result(tmp_path, clean, moment, standard_promotion):
     options = {"store": tmp_path, "batch_size": 2}
@@ -55,6 +56,7 @@ def test_four_devices_extend_the_store_of_one(tmp_path, clean):
     assert_same(np.load(out), clean)
 
 
+@pytest.mark.slow
 def test_two_processes_on_loopback_share_a_sweep_and_its_store(tmp_path, clean):
     isolated, up = ["unshare", "-n", "sh", "-c"], shlex.join([sys.executable, "-c", LOOPBACK_UP])
     if not shutil.which("unshare") or launch([*isolated, up]):

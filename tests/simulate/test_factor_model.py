@@ -40,6 +40,7 @@ def test_views_and_classes_have_the_stated_moments(name):
     assert_mean(y, 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("m", "n", "name", "shift"),
     [(2, 2, "scalar", None), (4, 3, "singular", [0.6, 0.8]), (50, 2, "diagonal", [0.9, 0.0])],
@@ -67,6 +68,7 @@ def test_exact_sampler_has_the_law_of_raw_views(m, n, name, shift):
         assert scipy.stats.ks_2samp(a, b).pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_exact_sampler_keeps_its_spread_at_huge_m():
     model = sj.factor_model(KEY, dim=1, eigenvalues=[1.0], noise=0.0, shift=[1.0])
     draw = jax.vmap(lambda k: sj.sample_moments(k, model, num_samples=10**8, num_views=2).mean[0])
@@ -79,6 +81,7 @@ def test_chi_square_draws(df):
     assert scipy.stats.kstest(np.asarray(draws, float), scipy.stats.chi2(df).cdf).pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_chunked_raw_moments_count_every_sample_once():
     model = sj.factor_model(KEY, dim=30, eigenvalues=[4.0])
     draws = jax.lax.map(

@@ -11,6 +11,7 @@ from tests.helpers import KEY, assert_mean, assert_rate
 SMALL = studies.Design(dim=16, num_views=3, unlabelled_sizes=(40,))
 
 
+@pytest.mark.slow
 def test_raw_views_and_the_exact_sampler_give_the_same_power():
     def power(sampler, seed):
         design = studies.Design(16, 1.0, 3, (12,), sampler)
@@ -28,6 +29,7 @@ def test_raw_views_and_the_exact_sampler_give_the_same_power():
     assert exact["isotropic_m12"].mean() < exact["isotropic_true"].mean()
 
 
+@pytest.mark.slow
 def test_two_sample_has_its_size_and_the_asymptotic_power():
     fn = functools.partial(studies.two_sample, design=SMALL)
     values = sj.sweep(fn, KEY, num_replicates=600, grid={"r": [0.0, 0.3]}).values

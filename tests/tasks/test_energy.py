@@ -69,6 +69,7 @@ def test_ties_and_the_smallest_pvalue(exponent):
     assert far.pvalue == pytest.approx(0.001)
 
 
+@pytest.mark.slow
 def test_permutations_in_several_chunks():
     z, y = blobs(0, 20_000, 2, separation=0)
     gap = z[y == 1].mean(axis=0) - z[y == 0].mean(axis=0)
@@ -113,6 +114,7 @@ def test_gradient_at_a_repeated_row_is_finite(exponent):
     assert gradient.any()
 
 
+@pytest.mark.slow
 def test_permuting_whole_subjects_keeps_the_size_and_permuting_rows_does_not():
     groups = np.repeat(np.arange(20), [3, 9] * 10)
 

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,6 +7,7 @@ from scipy.spatial.distance import pdist, squareform
 from sklearn.metrics import roc_auc_score, roc_curve
 
 import ssml_jax as sj
+from ssml_jax.tasks.verification import leading_aucs
 
 
 def by_definition(z, groups):
@@ -57,3 +59,17 @@ def test_undefined_scores_are_nan(z, groups):
 def test_too_many_rows_are_refused():
     with pytest.raises(ValueError, match="65001.*65000"):
         sj.verification_scores(np.zeros(65_001), np.zeros(65_001))
+
+
+@pytest.mark.parametrize("size", [8, 31])
+def test_the_aucs_of_leading_columns_match_scikit_learn(size):
+    rng = np.random.default_rng(size)
+    z, subjects = (
+        rng.integers(3, size=(size, 4)).astype(np.float32),
+        rng.permutation(size) // 5 - (size > 8),
+    )
+    aucs = jax.jit(leading_aucs, static_argnums=3)(z, subjects, np.int32([3, 1, 3, 4]), 5)
+    expected = [
+        by_definition(z[subjects >= 0, :k], subjects[subjects >= 0])[0] for k in (3, 1, 3, 4)
+    ]
+    np.testing.assert_allclose(aucs, expected, atol=1e-6)

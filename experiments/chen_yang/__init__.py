@@ -1,0 +1,1 @@
+"""The checks of Chen and Yang (2020). Each draws a picture and returns its verdicts."""

@@ -1,0 +1,101 @@
+"""Chen and Yang's Sections 3.1 and 3.4: the choice of inner product."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+import ssml_jax as sj
+from experiments.chen_yang.recovery import recovered
+from experiments.report import Run, panels
+from experiments.verdicts import Verdict, mean
+from ssml_jax import plot, theory
+
+GRID = np.linspace(0, 1, 201)
+POINTS: dict[str, Callable[..., Array]] = {
+    "L2": sj.l2_points,
+    "Sobolev": sj.sobolev_points,
+    "Sobolev, barely smoothed": functools.partial(sj.sobolev_points, num_basis=150),
+}
+
+
+def make_mixture(deviation: Array | float) -> sj.CurveMixture:
+    """Smooth processes whose means differ by a small fast wave, under white noise."""
+    wave = 0.3 * np.sqrt(2) * np.cos(10 * np.pi * GRID)
+    spectrum = np.arange(1.0, 21) ** -5
+    return sj.curve_mixture(GRID, [0 * wave, wave], spectrum=spectrum, noise=deviation**2)
+
+
+def sobolev(run: Run) -> list[Verdict]:
+    """Derivatives should raise the SNR and recover what L2 cannot, if they are smoothed."""
+
+    def replicate(key: Array, deviation: Array) -> dict[str, Array]:
+        curves, truth = sj.sample_curves(key, make_mixture(deviation), cluster_sizes=(30, 30))
+        grams = {name: sj.linear_gram(points(curves, GRID)) for name, points in POINTS.items()}
+        return {
+            name: recovered(sj.sdp_kmeans(key, gram, num_clusters=2, tol=1e-3).labels, truth)
+            for name, gram in grams.items()
+        }
+
+    grid = {"deviation": [0, 0.05, 0.15, 0.3]}
+    result = run.sweep(replicate, 30, grid=grid, vectorize_grid=False)
+    figure, (left, right) = panels("Section 3.4: Sobolev against L2", 2)
+    mixture = make_mixture(0.05)
+    for curve, label in zip(*sj.sample_curves(run.key, mixture, cluster_sizes=(6, 6)), strict=True):
+        left.plot(GRID, curve, f"C{label + 3}", lw=0.8)
+    left.set(xlabel="t", title="Six curves of each cluster, at noise 0.05")
+    plot.sweep(result, ax=right).set(xlabel="deviation of the white noise", ylabel="exact recovery")
+    run.save_picture("sobolev", figure)
+
+    def snr2(points: Callable[..., Array]) -> float:
+        root, means = points(mixture.root, GRID), points(mixture.means, GRID)
+        return float(theory.squared_snr(means, root.T @ root, min_cluster_size=30))
+
+    needed = theory.recovery_snr(num_samples=60, min_cluster_size=30)
+    l2, smooth, rough = result.values.values()
+    return [
+        Verdict("L2: SNR^2 is below max(n / n_min, log n)", (snr2(sj.l2_points), 0), "<=", needed),
+        Verdict("Sobolev: SNR^2 is above it", (snr2(sj.sobolev_points), 0), ">=", needed),
+        Verdict("L2: recovery without noise", mean(l2[0]), "<=", 0.1),
+        Verdict("Sobolev: recovery without noise", mean(smooth[0]), ">=", 0.9),
+        Verdict("Sobolev: recovery at noise 0.3", mean(smooth[-1]), ">=", 0.9),
+        Verdict("Barely smoothed: recovery at noise 0.3", mean(rough[-1]), "<=", 0.1),
+    ]
+
+
+def two_circles(key: Array, size: int) -> tuple[Array, Array]:
+    """Points near circles of radii 1 and 0.3, and their labels."""
+    labels, angles = jnp.arange(size) * 2 // size, jnp.arange(size) * 4 * np.pi / size
+    points = (1 - 0.7 * labels[:, None]) * jnp.stack([jnp.cos(angles), jnp.sin(angles)], axis=1)
+    return points + 0.05 * jax.random.normal(key, (size, 2)), labels
+
+
+def circles(run: Run) -> list[Verdict]:
+    """A kernel should part two circles, whose means are the same (Example 3.2)."""
+
+    def solve(key: Array) -> tuple[Array, Array, dict[str, sj.SDPClustering]]:
+        x, truth = two_circles(key, 120)
+        grams = {"linear": sj.linear_gram(x), "RBF": sj.rbf_gram(x, bandwidth=0.4)}
+        return x, truth, {k: sj.sdp_kmeans(key, a, num_clusters=2) for k, a in grams.items()}
+
+    def replicate(key: Array) -> dict[str, Array]:
+        _, truth, results = solve(key)
+        return {name: recovered(result.labels, truth) for name, result in results.items()}
+
+    values = run.sweep(replicate, 20).values
+    figure, axes = panels("Example 3.2: two circles", 3)
+    x, _, results = solve(run.key)
+    for ax, (name, result) in zip(axes, results.items(), strict=False):
+        ax.scatter(*x.T, c=[f"C{label}" for label in result.labels], s=12)
+        ax.set(aspect="equal", title=f"{name}: certified gap {float(result.gap):.2%}")
+    plot.membership(results["RBF"].membership, results["RBF"].labels, ax=axes[2]).set_title(
+        "RBF: the solution Z"
+    )
+    run.save_picture("circles", figure)
+    return [
+        Verdict("The linear kernel's recovery", mean(values["linear"]), "<=", 0.1),
+        Verdict("The RBF kernel's recovery", mean(values["RBF"]), ">=", 0.9),
+    ]

@@ -1,0 +1,1 @@
+"""What every other part may use, a file to a job."""

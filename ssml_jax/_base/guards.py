@@ -1,0 +1,39 @@
+"""Arithmetic that stays finite, and results that say when they are invalid."""
+
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+T = TypeVar("T")
+
+
+def epsilon(x: Array) -> float:
+    """The spacing of `x`'s floating type at 1."""
+    return float(jnp.finfo(x.dtype).eps)
+
+
+def all_finite(*arrays: Array) -> Array:
+    """Whether no entry is NaN or infinite."""
+    return jnp.stack([jnp.isfinite(x).all() for x in arrays]).all()
+
+
+def only_if(valid: Array, result: T) -> T:
+    """The result where `valid`; otherwise NaN for floats, -1 for integers and False for flags."""
+
+    def blank(x: Array) -> Array:
+        missing = {"b": False, "i": -1, "f": jnp.nan}[x.dtype.kind]
+        return jnp.where(valid, x, missing)
+
+    return jax.tree.map(blank, result)
+
+
+def safe_sqrt(x: Array) -> Array:
+    """The root of the positive part of `x`, with gradient 0 where that is 0. NaN stays NaN."""
+    return jnp.where(x <= 0, 0, jnp.sqrt(jnp.where(x <= 0, 1, x)))
+
+
+def safe_divide(a: Array | float, b: Array) -> Array:
+    """a / b, and 0 where b is 0."""
+    return jnp.where(b == 0, 0, a / jnp.where(b == 0, 1, b))

@@ -1,0 +1,48 @@
+"""Which rows belong to which subject. Public routines take this as `groups` and `num_groups`."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ssml_jax._base.casts import ArrayLike, as_labels, as_mask
+from ssml_jax._base.checks import check_count
+from ssml_jax._base.guards import safe_divide
+
+
+@dataclass(frozen=True)
+class Subjects:
+    """A table's rows by subject.
+
+    Attributes:
+        of_row: (N,) each row's subject, or -1 for a value that names none.
+        used: (N,) which rows count.
+        counts: (subjects,) each subject's number of rows that count, as int32.
+    """
+
+    of_row: Array
+    used: Array
+    counts: Array
+
+    @property
+    def valid(self) -> Array:
+        """Whether every row that counts has a subject."""
+        return ((self.of_row >= 0) | ~self.used).all()
+
+    def sums(self, x: Array) -> Array:
+        """Each subject's sum of its rows of `x`. The rows that do not count have to be zero."""
+        return jax.ops.segment_sum(x, self.of_row, len(self.counts))
+
+    def means(self, x: Array) -> Array:
+        """Each subject's mean of its rows of the matrix `x`, or zero if it has none."""
+        return safe_divide(self.sums(x), self.counts.astype(x.dtype)[:, None])
+
+
+def as_subjects(
+    groups: ArrayLike, num_groups: int, length: int, where: ArrayLike | None = None
+) -> Subjects:
+    """Read the public arguments, for a table of `length` rows."""
+    check_count("num_groups", num_groups)
+    of_row, used = as_labels("groups", groups, length, num_groups), as_mask(where, length)
+    return Subjects(of_row, used, jax.ops.segment_sum(used.astype(jnp.int32), of_row, num_groups))

@@ -1,0 +1,46 @@
+"""Centroids in a kernel's space, where they are combinations of given rows."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.guards import only_if
+from ssml_jax._base.products import matmul
+from ssml_jax.hilbert.features import KernelFeatures
+from ssml_jax.hilbert.gram import Kernel, kernel_times, mean_weights
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Centroids:
+    """Centroid k is sum_i weights[i, k] landmarks[i], and has the squared length norms[k]."""
+
+    landmarks: Array
+    weights: Array
+    norms: Array
+
+
+@compiled("num_clusters")
+def gram_centroids(x: Array, gram: Array, labels: Array, num_clusters: int) -> Centroids:
+    """The clusters' means, for rows with this Gram matrix. An empty one is infinitely far."""
+    weights = mean_weights(labels, num_clusters, gram.dtype)
+    norms = (weights * matmul(gram, weights)).sum(axis=0)
+    return Centroids(x, weights, jnp.where(weights.any(axis=0), norms, jnp.inf))
+
+
+@compiled()
+def feature_centroids(features: KernelFeatures, centroids: Array) -> Centroids:
+    """(K, F) centroids of Nystrom features, as combinations of their landmarks."""
+    weights = matmul(features.basis, centroids.T)
+    return Centroids(features.landmarks, weights, jnp.square(centroids).sum(axis=1))
+
+
+@compiled()
+def nearest_centroid(kernel: Kernel, x: Array, centroids: Centroids) -> Array:
+    """Each row's cluster, or -1 if the kernel is not finite on it."""
+    products = kernel_times(kernel, x, centroids.landmarks, centroids.weights)
+    labels = (centroids.norms[None] - 2 * products).argmin(axis=1).astype(jnp.int32)
+    return only_if(jnp.isfinite(products).all(axis=1), labels)

@@ -1,0 +1,96 @@
+"""Bound any partition of many points, by the relaxation on disjoint subsets of them."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike, as_labels, as_points
+from ssml_jax._base.checks import check_count
+from ssml_jax._base.guards import all_finite, epsilon, only_if
+from ssml_jax._base.products import centre
+from ssml_jax._base.tiles import tiles, untile
+from ssml_jax.hilbert.certificate import cluster_residuals
+from ssml_jax.hilbert.gram import TILE_ENTRIES, Kernel, linear_gram
+from ssml_jax.hilbert.sdp import MAX_POINTS, pose, relative_gap
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class CertifiedGap:
+    """A partition's `inertia`, and a `lower_bound` on that of every partition into K clusters."""
+
+    inertia: Array
+    lower_bound: Array
+
+    @property
+    def gap(self) -> Array:
+        """The most by which the inertia can be above the best, as a share of the inertia."""
+        return relative_gap(self.inertia, self.lower_bound)
+
+
+@compiled("num_clusters", "group_size")
+def certified_gap(
+    key: Array,
+    z: ArrayLike,
+    labels: ArrayLike,
+    *,
+    num_clusters: int,
+    kernel: Kernel | None = None,
+    group_size: int | None = None,
+    max_iterations: ArrayLike = 50,
+) -> CertifiedGap:
+    """Bound how far a partition is from the K-means optimum, with no n x n matrix.
+
+    Any partition's inertia is at least the sum of the optima of disjoint subsets of the points, and
+    so at least the sum of their bounds from Chen and Yang's relaxation (3.3). That holds for every
+    choice of subsets, and takes time linear in n. It gives away about K / `group_size`.
+
+    Args:
+        key: Draws the subsets.
+        z: (n, p) points.
+        labels: (n,) in 0, ..., K - 1.
+        num_clusters: K.
+        kernel: `kernel(a, b)` gives the Gram matrix of two sets of rows, as a `functools.partial`
+            of `rbf_gram` does. The default is linear. A kernel's inertia takes time quadratic in n.
+        group_size: The most points in a subset. The default is 400, or 40 K if that is more.
+        max_iterations: Of the solver, on each subset. Larger subsets gain more than more of these.
+    """
+    z = as_points("z", z)
+    check_count("num_clusters", num_clusters, high=len(z), of="the number of points")
+    labels = as_labels("labels", labels, len(z), num_clusters)
+    if group_size is None:
+        group_size = min(max(400, 40 * num_clusters), MAX_POINTS)
+    check_count("group_size", group_size, 2 * num_clusters, MAX_POINTS, of="the SDP's limit")
+    count = -(-len(z) // group_size)
+    subset_key, solver_key = jax.random.split(key)
+    order = jax.random.permutation(subset_key, len(z))
+    subsets = order[: len(z) // count * count].reshape(count, -1)  # Leaving points out is valid.
+
+    def bound(subset: Array) -> Array:
+        problem = pose((kernel or linear_gram)(z[subset], z[subset]), num_clusters)
+        state = problem.solve(solver_key, 1e-4, max_iterations)
+        return only_if(problem.valid, jnp.maximum(problem.lower_bound(state.bound, state.dual), 0))
+
+    if kernel is None:
+        inertia = jnp.square(cluster_residuals(centre(z)[0], labels, num_clusters)[0]).sum()
+    else:
+        inertia = _kernel_inertia(kernel, z, labels, num_clusters)
+    lower_bound = jax.lax.map(bound, subsets).sum() * (1 - 32 * epsilon(z))
+    valid = all_finite(z, inertia, lower_bound) & (labels >= 0).all()
+    return only_if(valid, CertifiedGap(inertia, lower_bound))
+
+
+def _kernel_inertia(kernel: Kernel, z: Array, labels: Array, num_clusters: int) -> Array:
+    """The sum over points j of a_jj less the mean of a_ij over j's cluster, by tiles of j."""
+
+    def tile(columns: Array) -> Array:
+        gram = kernel(z, z[columns])
+        gaps = gram[columns, jnp.arange(len(columns))][None] - gram
+        return jnp.where(labels[:, None] == labels[columns][None], gaps, 0).sum(axis=0)
+
+    sums = jax.lax.map(tile, tiles(jnp.arange(len(z)), max(TILE_ENTRIES // len(z), 16)))
+    sizes = jnp.bincount(labels, length=num_clusters).astype(z.dtype)
+    return jnp.maximum((untile(sums, len(z)) / sizes[labels]).sum(), 0)

@@ -1,0 +1,1 @@
+"""The metric-learning losses, and their fits with optax."""

@@ -1,0 +1,82 @@
+"""The losses of Wang's Section 3.1 as functions of distances, and the two constraints on M.
+
+The paper sums its terms. These average them, so that a minibatch estimates the same loss.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike, as_float, as_floats
+from ssml_jax._base.checks import check_shape
+from ssml_jax._base.guards import safe_sqrt
+from ssml_jax._base.products import scatter
+
+
+@compiled()
+def linear_loss(similar: ArrayLike, dissimilar: ArrayLike) -> Array:
+    """mean(similar) - mean(dissimilar), for any shapes (Wang, objective 3, negated)."""
+    similar, dissimilar = as_floats(similar, dissimilar)
+    return similar.mean() - dissimilar.mean()
+
+
+@compiled()
+def contrastive_loss(
+    similar: ArrayLike,
+    dissimilar: ArrayLike,
+    *,
+    margin: ArrayLike = 1.0,
+    similar_weight: ArrayLike = 1.0,
+) -> Array:
+    """similar_weight mean(similar) + mean(max(0, margin - dissimilar)) (Wang, Section 3.1).
+
+    The distances have any shapes. The paper's raw sums amount to a `similar_weight` of the number
+    of similar pairs over the number of dissimilar ones, which vanishes as m grows.
+
+    >>> float(contrastive_loss([1.0, 3.0], [2.0, 9.0], margin=4.0))
+    3.0
+    """
+    similar, dissimilar, margin, weight = as_floats(similar, dissimilar, margin, similar_weight)
+    return weight * similar.mean() + jax.nn.relu(margin - dissimilar).mean()
+
+
+@compiled()
+def triplet_loss(similar: ArrayLike, dissimilar: ArrayLike, *, margin: ArrayLike = 1.0) -> Array:
+    """mean(max(0, similar - dissimilar + margin)) (Wang, Section 3.1).
+
+    The two arrays have one shape, and hold each anchor's distance to its positive and negative.
+    """
+    similar, dissimilar, margin = as_floats(similar, dissimilar, margin)
+    check_shape("dissimilar", dissimilar, *similar.shape)
+    return jax.nn.relu(similar - dissimilar + margin).mean()
+
+
+@compiled()
+def n_pair_loss(similar: ArrayLike, dissimilar: ArrayLike, *, margin: ArrayLike = 1.0) -> Array:
+    """mean(log(1 + sum_i exp((similar - dissimilar_i) / margin))) (Wang, Section 3.1).
+
+    `similar` is (...) and `dissimilar` is (..., N - 1). `margin` is a temperature, 1 in the paper.
+    """
+    similar, dissimilar, margin = as_floats(similar, dissimilar, margin)
+    check_shape("dissimilar", dissimilar, *similar.shape, "negatives")
+    return jax.nn.softplus(jax.nn.logsumexp((similar[..., None] - dissimilar) / margin, -1)).mean()
+
+
+@compiled()
+def anisotropic_factor(parameters: ArrayLike) -> Array:
+    """Map any (d, K) matrix to a factor L with ||LL'||_F <= 1, the set M of Wang's Section 3.1."""
+    parameters = as_float(parameters)
+    check_shape("parameters", parameters, "features", "rank")
+    return parameters / jnp.maximum(safe_sqrt(safe_sqrt(jnp.square(scatter(parameters)).sum())), 1)
+
+
+@compiled()
+def isotropic_factor(parameters: ArrayLike) -> Array:
+    """Map a (d, K) matrix of full rank to L with LL' = UU' / sqrt(K), where U'U = I.
+
+    This is the set M' of Wang's Section 3.2, scaled to unit norm.
+    """
+    parameters = as_float(parameters)
+    check_shape("parameters", parameters, "features", "rank")
+    return jnp.linalg.qr(parameters)[0] / parameters.shape[1] ** 0.25

@@ -1,0 +1,93 @@
+"""Score candidate settings by their AUC on held-out subjects, and pick one."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ssml_jax._base.guards import all_finite, only_if
+from ssml_jax._base.subjects import Subjects
+from ssml_jax.metric.folds import NUM_FOLDS, SCORED_VIEWS
+from ssml_jax.metric.moments import group_moments
+from ssml_jax.metric.spectral import metric_of_moments
+from ssml_jax.tasks.verification import leading_aucs
+
+_CLOSE_ENOUGH = 0.001  # The AUC that is given up for the first rank, which is the sign-flip test's.
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ValidationScores:
+    """The candidates of `select_metric`. Each field has one entry a candidate.
+
+    Attributes:
+        standardize: Whether the candidate brings the columns to unit variance.
+        shrinkage: Its shrinkage.
+        rank: The most directions that it keeps. Two candidates can be the same.
+        auc: Its mean AUC over the folds, or NaN if there were too few subjects to validate.
+        standard_error: Of that mean.
+        chosen: True for the winner, if there is one.
+    """
+
+    standardize: Array
+    shrinkage: Array
+    rank: Array
+    auc: Array
+    standard_error: Array
+    chosen: Array
+
+
+def held_out_aucs(
+    x: Array,
+    subjects: Subjects,
+    folds: Array,
+    scored: Array,
+    shrinkages: Array,
+    ranks: Array,
+    *,
+    weighting: str,
+    width: int,
+    dim: int,
+) -> Array:
+    """(folds, shrinkages, ranks) AUCs. One decomposition serves all the ranks, up to `width`.
+
+    `x` may hold the coordinates of a subspace of `dim` features.
+    """
+
+    def fold_aucs(fold: Array) -> Array:
+        held = subjects.used & (folds[subjects.of_row] == fold)
+        training = subjects.used & ~held
+        moments = group_moments(x, subjects.of_row, num_groups=len(folds), where=training)
+        rows = scored[fold]
+        owners = jnp.where(rows >= 0, subjects.of_row[rows], -1)
+
+        def aucs(shrinkage: Array) -> Array:
+            metric = metric_of_moments(moments, min(width, x.shape[1]), weighting, shrinkage, dim)
+            counts = jnp.minimum(ranks, metric.rank.astype(ranks.dtype))
+            scores = leading_aucs(metric.transform(x[rows]), owners, counts, SCORED_VIEWS)
+            return only_if(metric.rank >= 0, scores)
+
+        honest = ((rows < 0) | ((rows < len(x)) & held[rows])).all()
+        return only_if(honest, jax.lax.map(aucs, shrinkages))
+
+    return jax.lax.map(fold_aucs, jnp.arange(NUM_FOLDS, dtype=folds.dtype))
+
+
+def judge(aucs: Array, scalings: Array, shrinkages: Array, ranks: Array) -> ValidationScores:
+    """Pick among (scalings, folds, shrinkages, ranks) AUCs. Ties go to the earlier candidate."""
+    auc = aucs.mean(axis=1)
+    # The AUC is smooth in the shrinkage and its estimate is noisy, so neighbours lend their scores.
+    edged = jnp.pad(auc, [(0, 0), (1, 1), (0, 0)], mode="edge")
+    smooth = ((edged[:, :-2] + 2 * auc + edged[:, 2:]) / 4).ravel()
+    best = smooth.argmax()
+    first_rank = best - best % len(ranks)
+    chosen = jnp.where(smooth[first_rank] >= smooth[best] - _CLOSE_ENOUGH, first_rank, best)
+    return ValidationScores(
+        standardize=jnp.broadcast_to(scalings[:, None, None], auc.shape).ravel(),
+        shrinkage=jnp.broadcast_to(shrinkages[None, :, None], auc.shape).ravel(),
+        rank=jnp.broadcast_to(ranks[None, None], auc.shape).ravel(),
+        auc=auc.ravel(),
+        standard_error=aucs.std(axis=1, ddof=1).ravel() / NUM_FOLDS**0.5,
+        chosen=(jnp.arange(auc.size) == chosen) & all_finite(auc),
+    )

@@ -1,0 +1,32 @@
+"""A program written against a release keeps working. Never regenerate a file here: add one."""
+
+import inspect
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.released.interface import describe
+
+REQUIRED = repr(inspect.Parameter.empty)
+
+
+def breaks(old, new):
+    """Whether some call that suited the old parameters means something else to the new."""
+    positional = [p for p in old if p[1] != "KEYWORD_ONLY"]
+    added = [p for p in new if p not in old]
+    kept = new[: len(positional)] == positional and all(p in new for p in old)
+    return not kept or any(p[2] == REQUIRED for p in added)
+
+
+@pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("*.json")), ids=lambda p: p.stem)
+def test_every_released_name_takes_its_released_arguments(path):
+    now, released = describe(), json.loads(path.read_text(encoding="utf-8"))
+    assert not [name for name, old in released.items() if name not in now or breaks(old, now[name])]
+
+
+def test_what_counts_as_a_break():
+    a, b = (["a", "POSITIONAL_OR_KEYWORD", REQUIRED], ["b", "POSITIONAL_OR_KEYWORD", "1"])
+    assert not breaks([a], [a, b])
+    for old, new in [([a, b], [a]), ([a, b], [b, a]), ([b], [b, a]), ([b], [[*b[:2], "2"]])]:
+        assert breaks(old, new)
