@@ -1,10 +1,12 @@
 """Pictures. Each function draws on `ax`, or on new axes, and returns them."""
 
+import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from ssml_jax.montecarlo import identity
 from ssml_jax.montecarlo.result import SweepResult
 
 try:
@@ -26,6 +28,14 @@ _MAX_ROWS = 2000  # Whose pairs `distances` draws.
 
 def _axes(ax: Axes | None) -> Axes:
     return plt.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def _position(name: str, value: Any, values: list[Any]) -> int:
+    wanted = identity.label(identity.plain(value))
+    for position, other in sorted(enumerate(values), key=lambda pair: pair[1] is not value):
+        if identity.label(identity.plain(other)) == wanted:
+            return position
+    raise ValueError(f"at[{name!r}] is {value!r}, but needs to be one of {values}")
 
 
 def sweep(
@@ -53,19 +63,18 @@ def sweep(
     names = [outputs] if isinstance(outputs, str) else list(outputs or scalars)
     if unknown := set(names) - set(scalars):
         raise ValueError(f"the sweep has no scalar outputs {sorted(unknown)}: it has {scalars}")
-    for name, value in at.items():
-        if value not in grid[name]:
-            raise ValueError(f"at[{name!r}] is {value!r}, but needs to be one of {grid[name]}")
+    fixed = {name: _position(name, value, grid[name]) for name, value in at.items()}
 
     ax = _axes(ax)
-    along = np.asarray(grid[x])
+    numeric = all(isinstance(value, numbers.Real) for value in grid[x])
+    along = np.asarray(grid[x] if numeric else [str(value) for value in grid[x]])
     order = along.argsort() if along.dtype.kind in "iuf" else np.arange(len(along))
     free = [name for name in grid if name != x and name not in at]
     for name in names:
         means, errors = result.mean(name), result.standard_error(name)
         for position in np.ndindex(*(len(grid[axis]) for axis in free)):
             chosen = dict(zip(free, position, strict=True))
-            held = {axis: grid[axis].index(value) for axis, value in at.items()} | chosen
+            held = fixed | chosen
             line = tuple(slice(None) if axis == x else held[axis] for axis in grid)
             style = dict(outputs[name]) if isinstance(outputs, Mapping) else {}
             parts = [f"{axis} = {grid[axis][i]}" for axis, i in chosen.items()]

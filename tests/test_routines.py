@@ -195,3 +195,13 @@ def test_exports_for_accelerators_in_full_float32(name, x64):
         assert not re.findall(r".*tensor<(?:\d+x)+(?:complex<)?f64.*", text)[:3]
     for product in re.findall(r".*stablehlo\.dot_general.*f32.*", text):
         assert "HIGHEST, HIGHEST" in product
+
+
+@pytest.mark.parametrize(
+    "name", ["certified_gap", "certify", "choose_rank", "kmeans", "lloyd", "sdp_kmeans"]
+)
+def test_an_iterative_routine_has_a_reverse_gradient(name):
+    def total(x):
+        return sum(y.sum() for y in jax.tree.leaves(CASES[name](x)) if y.dtype == np.float32)
+
+    assert jax.eval_shape(jax.grad(total), np.zeros((24, 6), np.float32)).shape == (24, 6)

@@ -13,7 +13,7 @@ import pandas as pd
 
 from experiments.benchmarks.harness import Workload, measure
 from experiments.report import InputError, Run, panels
-from ssml_jax.montecarlo.executable import cpu_cores
+from ssml_jax.montecarlo.plan import cpu_cores
 
 # The module, the function that builds the workload, and its arguments. Some peers import slowly.
 WORKLOADS: dict[str, tuple] = {

@@ -1,6 +1,5 @@
 """Time one workload beside its peers, after checking that they give the same answer."""
 
-import resource
 import statistics
 import sys
 import time
@@ -52,6 +51,10 @@ class Workload:
 
 def peak_megabytes() -> float:
     """The most memory that this process has held, with Python and JAX themselves."""
+    if sys.platform == "win32":
+        return float("nan")
+    import resource  # Windows has no such module.
+
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
 

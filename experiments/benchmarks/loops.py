@@ -8,7 +8,7 @@ import threadpoolctl
 from numpy.random import Generator
 from sklearn.cluster import KMeans
 
-from ssml_jax.montecarlo.executable import cpu_cores
+from ssml_jax.montecarlo.plan import cpu_cores
 
 DIM, VIEWS = 100, 10
 

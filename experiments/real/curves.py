@@ -25,17 +25,16 @@ def main(run: Run, data_dir: Path) -> pd.DataFrame:
     figure, axes = panels("Real curves, coloured by their SDP cluster", len(POINTS), len(CLASSES))
     rows = []
     for (name, column), row in zip(CLASSES.items(), axes.reshape(len(CLASSES), -1), strict=True):
-        table = tables.read(data_dir / name / f"{name}.csv", column)
-        curves, grid = table.iloc[:, 2:].to_numpy(), table.columns[2:].astype(float).to_numpy()
-        truth, classes = pd.factorize(table[column])
+        curves, grid, labels = tables.curves(data_dir / name / f"{name}.csv", column)
+        truth, classes = pd.factorize(labels)
         k = len(classes)
         for ax, (product, to_points) in zip(row, POINTS.items(), strict=True):
             points = np.asarray(to_points(curves - curves.mean(axis=0), grid), float)
             ours = sj.sdp_kmeans(run.key, sj.linear_gram(points), num_clusters=k)
             peer = KMeans(k, n_init=run.replicates or 10, random_state=run.seed).fit(points)
             accuracy, peer_accuracy = (
-                1 - float(sj.misclustering_rate(labels, truth, num_clusters=k))
-                for labels in (ours.labels, peer.labels_)
+                1 - float(sj.misclustering_rate(found, truth, num_clusters=k))
+                for found in (ours.labels, peer.labels_)
             )
             rows.append(
                 {

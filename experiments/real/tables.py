@@ -1,44 +1,121 @@
-"""Read the real data sets. docs/experiments.md gives their sources and credits."""
+"""Read the real data sets. docs/experiments.md gives their sources and credits.
 
+Columns are found by name, whatever their order, case and padding.
+"""
+
+import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from experiments.report import InputError
 
+VOICE = (
+    "Jitter(%)", "Jitter(Abs)", "Jitter:RAP", "Jitter:PPQ5", "Jitter:DDP", "Shimmer", "Shimmer(dB)",
+    "Shimmer:APQ3", "Shimmer:APQ5", "Shimmer:APQ11", "Shimmer:DDA", "NHR", "HNR", "RPDE", "DFA",
+    "PPE",
+)  # fmt: skip
+PROTEINS = 77
 
-def read(path: Path, *columns: str, **options: Any) -> pd.DataFrame:
-    """A CSV file that has these columns."""
-    try:
-        frame = pd.read_csv(path, **options)
-    except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"Cannot read {path}: {error}") from error
-    if missing := [name for name in columns if name not in frame]:
-        raise InputError(f"{path} lacks the columns {missing}")
-    return frame
+
+class Sheet:
+    """The text of a table with a header line. Its index holds the numbers of the file's lines.
+
+    With no `separator`, pandas finds it from the header.
+    """
+
+    def __init__(self, path: Path, separator: str | None = ",") -> None:
+        self.path = path
+        try:
+            options = {"header": None, "dtype": str, "skip_blank_lines": False, "engine": "python"}
+            cells = pd.read_csv(path, sep=separator, **options)
+        except (OSError, ValueError, EOFError) as error:
+            raise InputError(f"Cannot read {path}: {error}") from error
+        cells = cells.fillna("").map(str.strip).set_axis(cells.index + 1)
+        cells = cells[(cells != "").any(axis=1)]
+        if len(cells) < 2:
+            raise InputError(f"{path} needs a header line and rows")
+        self._cells = cells[1:].set_axis(cells.iloc[0].str.lower().to_list(), axis=1)
+
+    def matching(self, pattern: str) -> list[str]:
+        """The names, in lower case, that a regular expression matches in full."""
+        if not (names := [name for name in self._cells if re.fullmatch(pattern, name)]):
+            raise InputError(f"{self.path} has no column like {pattern!r}: {self._header()}")
+        return names
+
+    def text(self, name: str) -> pd.Series:
+        """A column with no empty cell."""
+        column = self._columns([name]).iloc[:, 0]
+        self.refuse(column, column == "", "a value")
+        return column
+
+    def numbers(self, names: Iterable[str], gaps: bool = False) -> pd.DataFrame:
+        """Columns of finite numbers. With `gaps`, an empty cell is NaN."""
+        cells = self._columns(names)
+        values = cells.apply(pd.to_numeric, errors="coerce").astype(float)
+        bad = ~np.isfinite(values) & ((cells != "") | (not gaps))
+        for name in cells.columns[bad.any()]:
+            self.refuse(cells[name], bad[name], "a number with a decimal point")
+        return values
+
+    def refuse(self, column: pd.Series, bad: pd.Series, needed: str) -> None:
+        """Raise at the first bad cell of a column, if there is one."""
+        if bad.any():
+            line = bad.idxmax()
+            raise InputError(
+                f"{self.path} has {column[line]!r} at line {line}, column {column.name!r}, but "
+                f"needs {needed}"
+            )
+
+    def _columns(self, names: Iterable[str]) -> pd.DataFrame:
+        wanted, counts = [name.lower() for name in names], self._cells.columns.value_counts()
+        if missing := [name for name in wanted if name not in counts]:
+            raise InputError(f"{self.path} lacks the columns {missing}: {self._header()}")
+        if repeated := [name for name in wanted if counts[name] > 1]:
+            raise InputError(f"{self.path} has the column {repeated[0]!r} twice")
+        return self._cells[wanted]
+
+    def _header(self) -> str:
+        return f"its header starts with {[name[:40] for name in self._cells.columns[:3]]}"
 
 
 def mice(folder: Path) -> tuple[pd.DataFrame, pd.Series]:
     """77 protein levels, with missing cells, and each row's mouse."""
-    frame = read(folder / "mice_protein" / "Data_Cortex_Nuclear.csv", "MouseID")
-    return frame.iloc[:, 1:78], frame.MouseID.str.split("_").str[0]
+    sheet = Sheet(folder / "mice_protein" / "Data_Cortex_Nuclear.csv")
+    ids, proteins = sheet.text("MouseID"), sheet.matching(".+_n")
+    sheet.refuse(ids, ~ids.str.fullmatch(r".+_\d+"), "a mouse and a measurement, such as 309_1")
+    if len(proteins) != PROTEINS:
+        raise InputError(
+            f"{sheet.path} has {len(proteins)} columns named *_N, but needs {PROTEINS}"
+        )
+    return sheet.numbers(proteins, gaps=True), ids.str.split("_").str[0].str.lower()
 
 
 def telemonitoring(folder: Path) -> tuple[pd.DataFrame, pd.Series]:
     """16 voice features in very different units, and each recording's patient."""
-    path = folder / "parkinsons_telemonitoring" / "parkinsons_updrs.data"
-    frame = read(path, "subject#", sep=None, engine="python")
-    return frame.iloc[:, -16:], frame["subject#"]
+    sheet = Sheet(folder / "parkinsons_telemonitoring" / "parkinsons_updrs.data", None)
+    return sheet.numbers(VOICE, gaps=True), sheet.numbers(["subject#"]).iloc[:, 0]
 
 
 def microbiome(folder: Path) -> tuple[pd.DataFrame, pd.Series]:
     """Centred log-ratios of 2425 counts, and each visit's infant."""
-    folder = folder / "ecam_microbiome"
-    visits = read(folder / "meta_table.csv", "sample", "studyid", dtype={"sample": str})
-    counts = read(folder / "count_table.csv.gz", "sample", dtype={"sample": str})
-    logs = np.log(counts.set_index("sample") + 0.5)
-    return logs.sub(logs.mean(axis=1), axis=0), visits.set_index("sample").studyid.reindex(
-        logs.index
-    )
+    visits = Sheet(folder / "ecam_microbiome" / "meta_table.csv")
+    sheet = Sheet(folder / "ecam_microbiome" / "count_table.csv.gz")
+    known, samples = visits.text("sample"), sheet.text("sample")
+    visits.refuse(known, known.duplicated(), "each sample once")
+    sheet.refuse(samples, ~samples.isin(known), f"a sample of {visits.path.name}")
+    counts = sheet.numbers(sheet.matching("otu.+"))
+    for name in counts.columns[(counts < 0).any()]:
+        sheet.refuse(counts[name], counts[name] < 0, "a count")
+    logs = np.log(counts + 0.5)
+    infants = visits.numbers(["studyid"]).iloc[:, 0].set_axis(known)
+    return logs.sub(logs.mean(axis=1), axis=0), samples.map(infants)
+
+
+def curves(path: Path, label: str) -> tuple[np.ndarray, np.ndarray, pd.Series]:
+    """The curves, their grid and their classes. A column whose name is a number is a grid point."""
+    sheet = Sheet(path)
+    names = sorted(sheet.matching(r"-?\d+(\.\d*)?"), key=float)
+    return sheet.numbers(names).to_numpy(), np.array(names, float), sheet.text(label).str.lower()

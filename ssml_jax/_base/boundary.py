@@ -2,74 +2,70 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import jax
-import jax.numpy as jnp
-import numpy as np
-from jax import Array
-from jax.tree_util import Partial
 
-from ssml_jax._base.checks import check_rows
+from ssml_jax._base.arguments import as_data, as_static, check_key
+from ssml_jax._base.programs import PROGRAMS
+from ssml_jax._base.screening import check_alignment, complaints
+from ssml_jax._base.shifts import Shift
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def compiled(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """`jax.jit` for a public routine: it also takes lists and tables, and names a traced size."""
+def compiled(
+    *static: str,
+    shifts: Sequence[Shift] = (),
+    squared: str | None = None,
+    read: Callable[[dict[str, Any]], None] | None = None,
+) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """`jax.jit` for a public routine. It also takes lists and tables, and names what is wrong.
+
+    Args:
+        static: The arguments that fix a shape or an algorithm.
+        shifts: The offsets that may be taken from float64 data before they become float32.
+        squared: The argument whose rows are squared and summed, so that a far one swamps the rest.
+        read: Changes the arguments first, while they are as the caller gave them.
+    """
 
     def decorate(fn: Callable[P, T]) -> Callable[P, T]:
-        jitted = jax.jit(fn, static_argnames=static)
-        names = list(inspect.signature(fn).parameters)
-
-        def prepare(name: str, value: Any) -> Any:
-            if name not in static:
-                return _as_data(name, value)
-            if isinstance(value, jax.core.Tracer):
-                raise ValueError(
-                    f"{name} fixes a shape or an algorithm, so it needs a Python value, but got a "
-                    "traced one. Declare it static in jax.jit or in sweep."
-                )
-            scalar = isinstance(value, np.generic | np.ndarray | Array)
-            return value.item() if scalar else value
+        nested, signature = jax.jit(fn, static_argnames=static), inspect.signature(fn)
 
         @functools.wraps(fn)
         def call(*args: P.args, **kwargs: P.kwargs) -> T:
-            leading = [prepare(name, value) for name, value in zip(names, args, strict=False)]
-            keywords = {name: prepare(name, value) for name, value in kwargs.items()}
-            return jitted(*leading, *args[len(names) :], **keywords)
+            given = dict(signature.bind(*args, **kwargs).arguments)
+            check_alignment(given)
+            if read:
+                read(given)
+            given = {k: (as_static if k in static else as_data)(k, x) for k, x in given.items()}
+            if "key" in given:
+                check_key(given["key"])
+            origins = [shift.apply(given) for shift in shifts]
+            for message in complaints(given, squared):
+                warnings.warn(message, stacklevel=2)
+            result = (_program(fn, static, given) or nested)(**given)
+            for shift, origin in zip(shifts, origins, strict=True):
+                result = shift.undo(result, origin)
+            return result
 
         return call
 
     return decorate
 
 
-def _as_data(name: str, value: Any) -> Any:
-    if isinstance(value, Array | jax.ShapeDtypeStruct):
-        return value
-    if callable(value):  # As a pytree, so that the arrays of a `Partial` are traced.
-        return value if isinstance(value, Partial) else Partial(value)
-    if type(value) is int:
-        return value if abs(value) < 2**31 else float(value)
-    if isinstance(value, list | tuple):
-        check_rows(name, value)
-        if any(isinstance(leaf, Array) for leaf in jax.tree.leaves(value)):
-            return jnp.asarray(value)
-    elif not hasattr(value, "__array__"):
-        return value
-    masked = np.ma.is_masked(value)
-    array = np.ma.filled(np.ma.array(value, float), np.nan) if masked else np.asarray(value)
-    if array.dtype.kind in "mM":
-        raise ValueError(f"{name} holds times, but needs numbers: convert them to days or seconds")
-    if array.dtype.kind in "OSUT":
-        try:
-            array = array.astype(float)
-        except (TypeError, ValueError) as error:
-            raise ValueError(
-                f"{name} needs numbers ({error}). pandas.factorize codes labels as 0, 1, ..."
-            ) from error
-    # JAX would wrap integers beyond 32 bits in silence.
-    wide = array.dtype.kind in "iu" and array.dtype.itemsize == 8 and array.size > 0
-    return array.astype(float) if wide and np.abs(array).max() >= 2**31 else array
+def _program(fn: Callable[..., Any], static: tuple[str, ...], given: dict[str, Any]) -> Any:
+    """A `jit` of `fn` for these shapes alone, so that it can be dropped. None under a trace."""
+    leaves, tree = jax.tree.flatten({k: x for k, x in given.items() if k not in static})
+    if any(isinstance(x, jax.core.Tracer) for x in leaves):
+        return None
+    choices = [(k, type(given[k]), given[k]) for k in static if k in given]
+    key = (fn, tree, *choices, *map(jax.typeof, leaves))
+    if (program := PROGRAMS.get(key)) is None:
+        fresh = functools.wraps(fn)(lambda **arguments: fn(**arguments))
+        program = jax.jit(fresh, static_argnames=static)
+        PROGRAMS.keep(key, program, program.trace(**given).jaxpr)
+    return program

@@ -45,6 +45,8 @@ def as_labels(name: str, labels: ArrayLike, length: int, count: int) -> Array:
     if not jnp.issubdtype(labels.dtype, jnp.floating):
         labels = labels.astype(int)
     whole = labels.astype(jnp.int32)
+    if jnp.issubdtype(labels.dtype, jnp.floating):  # Larger labels may have merged in rounding.
+        count = min(count, 2 ** (jnp.finfo(labels.dtype).nmant + 1))
     valid = (whole.astype(labels.dtype) == labels) & (whole >= 0) & (whole < count)
     return jnp.where(valid, whole, -1)
 

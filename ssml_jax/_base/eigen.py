@@ -23,12 +23,23 @@ def unstacked(routine: Callable[[Array], T], matrix: Array) -> T:
     return jax.lax.platform_dependent(matrix, cpu=in_turn, default=routine)
 
 
+@jax.custom_jvp
 def psd_root(matrix: Array) -> Array:
     """The symmetric root of a covariance, which may be singular. NaN if it is no covariance."""
     values, vectors = jnp.linalg.eigh(matrix)
     slack = 8 * len(matrix) * epsilon(matrix) * jnp.abs(values).max()
     valid = (values[0] >= -slack) & (jnp.abs(matrix - matrix.T).max() <= slack)
     return only_if(valid, matmul(vectors * safe_sqrt(values)[None], vectors.T))
+
+
+@psd_root.defjvp
+def _psd_root_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """Solve R dR + dR R = dA, which needs no gap between the eigenvalues."""
+    values, vectors = jnp.linalg.eigh(primals[0])
+    roots = safe_sqrt(values)
+    change = matmul(vectors.T, matmul((tangents[0] + tangents[0].T) / 2, vectors))
+    change *= safe_divide(1, roots[:, None] + roots[None])
+    return psd_root(primals[0]), matmul(vectors, matmul(change, vectors.T))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))

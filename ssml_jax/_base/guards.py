@@ -1,5 +1,6 @@
 """Arithmetic that stays finite, and results that say when they are invalid."""
 
+from collections.abc import Callable
 from typing import TypeVar
 
 import jax
@@ -37,3 +38,15 @@ def safe_sqrt(x: Array) -> Array:
 def safe_divide(a: Array | float, b: Array) -> Array:
     """a / b, and 0 where b is 0."""
     return jnp.where(b == 0, 0, a / jnp.where(b == 0, 1, b))
+
+
+def if_needed(needed: Array, step: Callable[[T], T], state: T) -> T:
+    """step(state) if `needed`, and otherwise the state. It has no reverse-mode gradient.
+
+    Under `vmap` a `cond` runs both branches, but a loop of one turn runs only if a lane needs it.
+    """
+
+    def turn(carry: tuple[Array, T]) -> tuple[Array, T]:
+        return jnp.zeros_like(needed), step(carry[1])
+
+    return jax.lax.while_loop(lambda carry: carry[0], turn, (needed, state))[1]

@@ -1,11 +1,15 @@
 """Which rows belong to which subject. Public routines take this as `groups` and `num_groups`."""
 
+import numbers
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from ssml_jax._base.arguments import is_absent
 from ssml_jax._base.casts import ArrayLike, as_labels, as_mask
 from ssml_jax._base.checks import check_count
 from ssml_jax._base.guards import safe_divide
@@ -46,3 +50,21 @@ def as_subjects(
     check_count("num_groups", num_groups)
     of_row, used = as_labels("groups", groups, length, num_groups), as_mask(where, length)
     return Subjects(of_row, used, jax.ops.segment_sum(used.astype(jnp.int32), of_row, num_groups))
+
+
+def as_codes(ids: Any) -> np.ndarray:
+    """Ids of any size and type as 0, 1, ..., with -1 for one that is missing or negative."""
+    cells = np.array(ids, object) if isinstance(ids, list | tuple) else np.asanyarray(ids)
+    if cells.dtype == np.float32 and (cells >= 2**24).any():
+        raise ValueError(
+            "groups has float32 ids above 2^24, where different ids round to one. Pass them as "
+            "integers, strings or NumPy's float64."
+        )
+    codes: dict[Any, int] = {}
+
+    def code(cell: Any) -> int:
+        cell = cell.item() if isinstance(cell, Array) else cell
+        absent = is_absent(cell) or cell != cell or (isinstance(cell, numbers.Real) and cell < 0)
+        return -1 if absent else codes.setdefault(cell, len(codes))
+
+    return np.array([code(cell) for cell in cells.ravel().tolist()], np.int32).reshape(cells.shape)

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
+from ssml_jax._base.arguments import TIMES
 from ssml_jax._base.checks import check_rows
 
 
@@ -42,10 +43,14 @@ def read_table(estimator: Any, table: Any, *, reset: bool, min_rows: int = 1) ->
     if frame is not None:
         for name, column in frame.items():
             _check_numeric(name, column)
-    elif isinstance(table, np.ma.MaskedArray):
-        table = np.ma.filled(table.astype(float), np.nan)
     elif isinstance(table, list | tuple):
         check_rows("X", table)
+    if isinstance(table, np.ndarray | list | tuple) or (
+        frame is not None and (frame.dtypes == "object").any()
+    ):
+        table = _without_objects(table)
+    if isinstance(table, np.ma.MaskedArray):
+        table = np.ma.filled(table.astype(float), np.nan)
     x = validate_data(
         estimator,
         table,
@@ -67,14 +72,35 @@ def read_table(estimator: Any, table: Any, *, reset: bool, min_rows: int = 1) ->
     if not (finite := np.isfinite(x)).all():
         row, column = map(int, np.unravel_index(finite.argmin(), x.shape))
         what = "NaN" if np.isnan(x[row, column]) else "infinity"
-        place = f"row {row}, column {column}"
-        if frame is not None:
-            place = f"row {frame.index[row]}, column {frame.columns.tolist()[column]!r}"
+        place = place_of(frame, row, column)
         raise ValueError(
             f"X has {what} at {place} ({finite.size - finite.sum()} cells are not finite). Drop "
             "those rows, fill them with sklearn.impute.SimpleImputer, or interpolate a curve."
         )
     return x
+
+
+def place_of(table: Any, row: int, column: int) -> str:
+    """A cell's place in words, by its labels if the table has any."""
+    if isinstance(table, pd.DataFrame):
+        return f"row {table.index[row]}, column {table.columns.tolist()[column]!r}"
+    return f"row {row}, column {column}"
+
+
+def _without_objects(table: Any) -> Any:
+    """The table with NaN for pandas' NA. Times are refused, which NumPy would cast in silence."""
+    cells = np.asarray(table)
+    if cells.dtype.kind in "mM" or (
+        cells.dtype == object and any(isinstance(x, TIMES) for x in cells.flat)
+    ):
+        raise ValueError("X holds times, but needs numbers: convert them to days or seconds")
+    if cells.dtype != object or cells.ndim != 2:
+        return table
+    return (
+        table.where(table.notna(), np.nan)
+        if isinstance(table, pd.DataFrame)
+        else np.where(pd.isna(cells), np.nan, cells)
+    )
 
 
 def _check_numeric(name: Any, column: pd.Series) -> None:

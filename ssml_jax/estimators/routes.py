@@ -1,6 +1,6 @@
 """The calls of the core by which `SDPKMeans` clusters few rows, and many."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -10,7 +10,7 @@ from jax import Array
 from ssml_jax.hilbert.centroids import Centroids, feature_centroids, gram_centroids
 from ssml_jax.hilbert.certificate import certify, certify_gram
 from ssml_jax.hilbert.features import nystrom_features
-from ssml_jax.hilbert.gram import Kernel, linear_gram
+from ssml_jax.hilbert.gram import Kernel, blurred_gram, capped_gram, cast_error, linear_gram
 from ssml_jax.hilbert.sdp import MAX_POINTS, SDPClustering, sdp_kmeans
 from ssml_jax.hilbert.subsets import certified_gap
 from ssml_jax.tasks.kmeans import Clustering, kmeans
@@ -23,44 +23,80 @@ _FEATURES = 128  # Of the Nystrom map, unless there are over half as many cluste
 
 @dataclass(frozen=True)
 class Outcome:
-    """The `run` that gave the labels, what is known of them, and the `centroids` under a kernel."""
+    """A partition, the `run` behind it, what is known of it, and its `centroids` under a kernel.
 
+    `rounding` is the margin that has been taken from the bound.
+    """
+
+    labels: np.ndarray
     run: Clustering | SDPClustering
-    inertia: Array
-    lower_bound: Array
-    proved: Array | bool
+    inertia: float
+    lower_bound: float
+    rounding: float
+    proved: bool
     centroids: Centroids | None = None
 
+    @classmethod
+    def of(
+        cls, labels: Array, run: Any, inertia: Array, bounded: Any, blur: Any, proved: Any
+    ) -> "Outcome":
+        """From the core's results. `blur` is a margin that `bounded` does not yet allow for."""
+        if np.isnan(bounded.lower_bound):
+            raise ValueError(OVERFLOW)
+        bound = max(float(bounded.lower_bound) - float(blur), 0)
+        rounding = float(bounded.rounding) + float(blur)
+        return cls(np.array(labels), run, float(inertia), bound, rounding, bool(proved))
 
-def whole(key: Array, z: Any, kernel: Kernel | None, k: int, **options: Any) -> Outcome:
+
+def whole(
+    key: Array, z: Array, kernel: Kernel | None, k: int, blur: float, **options: Any
+) -> Outcome:
     """Solve the relaxation for all the rows. A kernel of None is linear."""
-    gram = linear_gram(z) if kernel is None else kernel(z, z)
-    run = sdp_kmeans(key, gram, num_clusters=k, **options)
-    if run.labels[0] < 0:
-        raise ValueError(OVERFLOW)
     if kernel is None:
-        proof = certify(z, run.labels, num_clusters=k)
-        return Outcome(run, proof.inertia, run.lower_bound, proof.optimal)
-    centroids = gram_centroids(z, gram, run.labels, k)
-    return Outcome(run, run.inertia, run.lower_bound, certify_gram(gram, run.labels, k), centroids)
+        run = sdp_kmeans(key, linear_gram(z), num_clusters=k, **options)
+        return _certified(z, run.labels, run, k)
+    gram, cast = blurred_gram(kernel, z, k)
+    blur += float(cast)
+    run = sdp_kmeans(key, gram, num_clusters=k, **options)
+    outcome = Outcome.of(
+        run.labels, run, run.inertia, run, blur, certify_gram(gram, run.labels, k, blur)
+    )
+    return replace(outcome, centroids=gram_centroids(z, gram, run.labels, k))
 
 
-def large(key: Array, z: Any, kernel: Kernel | None, k: int, **options: Any) -> Outcome:
+def capped(key: Array, z: Array, kernel: None, k: int, blur: float, **options: Any) -> Outcome:
+    """`whole` for points with far rows, which have a say in neither the bound nor the rounding."""
+    start = kmeans(key, z, num_clusters=k)
+    run = sdp_kmeans(key, capped_gram(z, 4 * float(start.inertia)), num_clusters=k, **options)
+    outcomes = [_certified(z, labels, run, k) for labels in (run.labels, start.labels)]
+    return min(outcomes, key=lambda outcome: outcome.inertia)
+
+
+def _certified(z: Array, labels: Array, run: SDPClustering, k: int) -> Outcome:
+    proof, points = certify(z, labels, num_clusters=k), np.asarray(z)
+    squares = np.square(points, dtype=float).sum()
+    blur = cast_error(float(proof.inertia), squares, float(np.finfo(points.dtype).eps))
+    return Outcome.of(labels, run, proof.inertia, run, blur, proof.optimal)
+
+
+def large(
+    key: Array, z: Array, kernel: Kernel | None, k: int, blur: float, **options: Any
+) -> Outcome:
     """Cluster, and then prove or bound the result, with no matrix of all pairs."""
     start_key, landmark_key, subset_key = jax.random.split(key, 3)
     centroids = None
     if kernel is None:
         run = kmeans(start_key, z, num_clusters=k, **options)
-        if k * z.shape[1] <= MAX_POINTS:
-            proof = certify(z, run.labels, num_clusters=k)
-            if proof.optimal:
-                return Outcome(run, proof.inertia, proof.inertia, True)
+        if (
+            k * z.shape[1] <= MAX_POINTS
+            and (proof := certify(z, run.labels, num_clusters=k)).optimal
+        ):
+            inertia = float(proof.inertia)
+            return Outcome(np.array(run.labels), run, inertia, inertia, 0.0, True)
     else:
         count = max(_FEATURES, 2 * k)
         features = nystrom_features(landmark_key, z, kernel=kernel, num_features=count)
         run = kmeans(start_key, features.points, num_clusters=k, **options)
         centroids = feature_centroids(features, run.centroids)
     gap = certified_gap(subset_key, z, run.labels, num_clusters=k, kernel=kernel)
-    if np.isnan(gap.inertia):
-        raise ValueError(OVERFLOW)
-    return Outcome(run, gap.inertia, gap.lower_bound, False, centroids)
+    return replace(Outcome.of(run.labels, run, gap.inertia, gap, blur, False), centroids=centroids)

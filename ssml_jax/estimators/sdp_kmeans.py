@@ -1,23 +1,27 @@
 """K-means with a certificate, as a scikit-learn clusterer."""
 
+import contextlib
+import dataclasses
 import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
 import jax
 import numpy as np
-import pandas as pd
 from jax import Array
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from ssml_jax._base.checks import check_count
+from ssml_jax._base.shifts import median_row
 from ssml_jax.estimators import routes
 from ssml_jax.estimators.inputs import forget, key_of, read_table, unchanged_on_error
 from ssml_jax.estimators.spaces import fit_space
-from ssml_jax.hilbert.centroids import nearest_centroid
-from ssml_jax.hilbert.sdp import MAX_POINTS, SDPClustering
+from ssml_jax.estimators.units import in_float64, scaled
+from ssml_jax.hilbert.centroids import cluster_summary, nearest_centroid
+from ssml_jax.hilbert.sdp import MAX_POINTS, SDPClustering, is_resolved
+from ssml_jax.hilbert.subsets import kernel_inertia
 from ssml_jax.tasks.knn import knn_predict
 
 
@@ -25,7 +29,9 @@ class SDPKMeans(ClusterMixin, BaseEstimator):
     """K-means with a proof of how close it is to the best partition (Chen and Yang, Section 3).
 
     Up to `max_points` rows it solves the relaxation. Beyond, it runs `kmeans`, on Nystrom features
-    for a kernel, and bounds the result with `certify` or `certified_gap`.
+    for a kernel, and bounds the result with `certify` or `certified_gap`. The bound and the proof
+    hold for X as it was given. If float32 is too coarse for them, as with one far row, the fit is
+    done again in float64.
 
     Args:
         n_clusters: K.
@@ -58,6 +64,8 @@ class SDPKMeans(ClusterMixin, BaseEstimator):
     (1.0, True)
     """
 
+    _in_float64 = False
+
     def __init__(
         self,
         n_clusters: int = 8,
@@ -87,30 +95,32 @@ class SDPKMeans(ClusterMixin, BaseEstimator):
         """Cluster the rows of X: points, curves, or those of a precomputed Gram matrix."""
         with unchanged_on_error(self):
             forget(self)
+            self._in_float64 = False
             x = read_table(self, X, reset=True, min_rows=2)
             self._check_parameters(len(x))
             self._space = fit_space(x, self.kernel, self.bandwidth, self.degree, self.grid)
-            z, kernel = self._space.read(x)
-            self._keep(self._cluster(z, kernel), x)
-        if not self.converged_:
-            message = (
-                f"SDPKMeans did not converge in {self.n_iter_} iterations. The gap of "
-                f"{self.gap_:.2%} is valid, and a larger max_iter may narrow it."
-            )
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            outcome = self._cluster(x)
+            if not outcome.proved and outcome.rounding > outcome.inertia / 100:
+                self._in_float64 = True
+                outcome = self._cluster(x)
+            self._keep(outcome, x)
+        if not self.optimal_:
+            self._warn(outcome, x)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's nearest centroid. If precomputed, X holds products with the fitted rows."""
         check_is_fitted(self)
-        z, kernel = self._space.read(read_table(self, X, reset=False))
-        if kernel is None:
-            occupied = np.unique(self.labels_)
-            centres = self._space.read(self.cluster_centers_[occupied])[0]
-            options = {"num_neighbors": 1, "num_classes": len(self.cluster_centers_)}
-            labels = np.array(knn_predict(centres, occupied, z, **options))
-        else:
-            labels = np.array(nearest_centroid(kernel, z, self._centroids))
+        x = read_table(self, X, reset=False)
+        with self._precision():
+            z, kernel = self._space.read(x)
+            if kernel is None:
+                occupied = np.unique(self.labels_)
+                centres = self._space.read(self.cluster_centers_[occupied])[0]
+                options = {"num_neighbors": 1, "num_classes": len(self.cluster_centers_)}
+                labels = np.array(knn_predict(centres, occupied, z, **options))
+            else:
+                labels = np.array(nearest_centroid(kernel, z, self._centroids))
         if labels.min() < 0:
             raise ValueError(f"The kernel overflows at row {labels.argmin()} of X")
         return labels
@@ -129,31 +139,62 @@ class SDPKMeans(ClusterMixin, BaseEstimator):
         if self.debias and rows > self.max_points:
             raise ValueError(f"X has {rows} rows, but debias takes max_points, {self.max_points}")
 
-    def _cluster(self, z: np.ndarray, kernel: Any) -> routes.Outcome:
-        arguments = key_of(self.random_state), z, kernel, self.n_clusters
-        if len(z) > self.max_points:
-            return routes.large(*arguments, max_iterations=self.max_iter)
-        options: dict[str, Any] = {
-            "max_iterations": self.max_iter,
-            "tol": self.tol,
-            "debias": bool(self.debias),
-        }
-        return routes.whole(*arguments, **options)
+    def _cluster(self, x: np.ndarray) -> routes.Outcome:
+        """One attempt, in the precision that `_in_float64` asks for."""
+        options: dict[str, Any] = {"max_iterations": self.max_iter}
+        route: Callable[..., routes.Outcome] = routes.large
+        if len(x) <= self.max_points:
+            options |= {"tol": self.tol, "debias": bool(self.debias)}
+            capped = self._in_float64 and self._space.explicit and not self.debias
+            route = routes.capped if capped else routes.whole
+        with self._precision():
+            arguments = *self._space.read(x), self.n_clusters, self._space.blur
+            outcome = route(key_of(self.random_state), *arguments, **options)
+        firsts = np.unique(outcome.labels, return_index=True, return_inverse=True)
+        copies = np.array_equal(x, x[firsts[1][firsts[2]]])  # Every cluster repeats one row.
+        if copies:
+            return dataclasses.replace(outcome, inertia=0.0, rounding=0.0, proved=True)
+        return dataclasses.replace(outcome, proved=outcome.proved or self.n_clusters == 1)
+
+    def _precision(self) -> contextlib.AbstractContextManager[None]:
+        return in_float64() if self._in_float64 else contextlib.nullcontext()
 
     def _keep(self, outcome: routes.Outcome, x: np.ndarray) -> None:
-        run, unit = outcome.run, self._space.unit
-        self.labels_ = np.array(run.labels)
-        self.converged_, self.n_iter_ = bool(run.converged), int(run.num_iterations)
+        run, space, inertia = outcome.run, self._space, outcome.inertia
+        self.labels_, self.optimal_ = outcome.labels, outcome.proved
+        self.n_iter_ = int(run.num_iterations)
+        self.converged_ = bool(run.converged) or (self.optimal_ and self.n_iter_ < self.max_iter)
         self.membership_ = np.array(run.membership) if isinstance(run, SDPClustering) else None
         self._centroids: Any = jax.device_get(outcome.centroids)
-        if self._space.explicit:
-            origin = self._space.origin
-            means = pd.DataFrame(x - origin).groupby(self.labels_).mean()
-            self.cluster_centers_ = (
-                origin + means.reindex(range(self.n_clusters), fill_value=0).to_numpy()
+        with in_float64():
+            if space.explicit:
+                summary = self.labels_, self.n_clusters
+                inertia, centres = cluster_summary(space.read(x)[0], *summary)
+                if space.grid is not None:
+                    centres = cluster_summary(scaled(x, space.origin, 1 / space.length), *summary)[
+                        1
+                    ]
+                self.cluster_centers_ = space.origin + np.asarray(centres) * space.length
+            elif self.optimal_ and outcome.rounding and len(x) <= self.max_points:
+                z, kernel = space.read(x)
+                inertia = kernel_inertia(kernel, z, self.labels_, self.n_clusters)
+        self.inertia_ = float(inertia) * space.unit
+        self.lower_bound_ = self.inertia_ if self.optimal_ else outcome.lower_bound * space.unit
+        self.gap_ = 0.0 if self.optimal_ else 1 - self.lower_bound_ / (self.inertia_ or 1)
+
+    def _warn(self, outcome: routes.Outcome, x: np.ndarray) -> None:
+        if not is_resolved(outcome.inertia, outcome.rounding):
+            row = np.abs(x - median_row(x)).max(axis=1).argmax()
+            message = (
+                "The distances within clusters are lost in the rounding of those between them, "
+                f"even in float64, so the gap of {self.gap_:.2%} is wide. Row {row} of X is the "
+                "farthest: cluster such rows apart from the others."
             )
-        inertia, bound = float(outcome.inertia), float(outcome.lower_bound)
-        self.inertia_ = inertia * unit
-        self.optimal_ = bool(outcome.proved or bound >= inertia or self.n_clusters in (1, len(x)))
-        self.lower_bound_ = self.inertia_ if self.optimal_ else bound * unit
-        self.gap_ = 0.0 if self.optimal_ else 1 - bound / inertia
+        elif not self.converged_:
+            message = (
+                f"SDPKMeans did not converge in {self.n_iter_} iterations. The gap of "
+                f"{self.gap_:.2%} is valid, and a larger max_iter may narrow it."
+            )
+        else:
+            return
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)

@@ -4,13 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 from jax import Array
 from jax.tree_util import Partial
 
 from ssml_jax._base.checks import check_choice
-from ssml_jax.estimators.units import Scaling, scaled
+from ssml_jax._base.shifts import median_row
+from ssml_jax.estimators.units import Scaling, in_float64, scaled
 from ssml_jax.hilbert.curves import l2_points, sobolev_points
 from ssml_jax.hilbert.gram import (
     Kernel,
@@ -27,13 +29,17 @@ _KERNELS = ("linear", *_CURVES, "rbf", "polynomial", "precomputed")
 
 @dataclass(frozen=True)
 class Space:
-    """Rows become (x - origin) / length, and `kernel` gives their inner products."""
+    """Rows become (x - origin) / length, and `kernel` gives their inner products.
+
+    `blur` is what centring a precomputed matrix in float64 may do to an inertia of those rows.
+    """
 
     kernel: str | Callable[..., Array]
     origin: np.ndarray
     length: float
     degree: int
     grid: np.ndarray | None = None
+    blur: float = 0.0
 
     @property
     def explicit(self) -> bool:
@@ -51,11 +57,14 @@ class Space:
         """The rows for the core, and their kernel unless the space is explicit."""
         if self.kernel == "precomputed":  # Its points are row numbers, and it is centred first.
             x = x - (x.mean(axis=1, keepdims=True, dtype=float) - self.origin.mean())
-        z = scaled(x, self.origin, 1 / self.length)
-        if self.grid is not None:
-            return np.asarray(_CURVES[str(self.kernel)](z, self.grid)), None
+        if self.grid is not None:  # float32 would round the steps of a long grid by too much.
+            with in_float64():
+                curves = jax.device_put(scaled(x, self.origin, 1 / self.length))
+                points = np.asarray(_CURVES[str(self.kernel)](curves, self.grid))
+            return jax.device_put(points), None
+        z = jax.device_put(scaled(x, self.origin, 1 / self.length))
         if self.kernel == "precomputed":
-            return np.arange(len(z), dtype=z.dtype)[:, None], Partial(_entries, z)
+            return jax.device_put(np.arange(len(z), dtype=z.dtype)[:, None]), Partial(_entries, z)
         if callable(self.kernel):
             return z, self.kernel
         if self.kernel == "rbf":
@@ -90,21 +99,26 @@ def fit_space(x: np.ndarray, kernel: Any, bandwidth: Any, degree: int, grid: Any
             f"kernel is {kernel!r} and grid is {'None' if grid is None else 'given'}, but 'l2' and "
             "'sobolev' need the columns' positions as grid, and no other kernel takes them"
         )
-    scaling = Scaling.of(x)
+    # Taking a median row and dividing by a power of two round least, whatever one far row holds.
+    scaling, origin = Scaling.of(x), median_row(x)
+    length = float(2 ** np.round(np.log2(scaling.unit)))
     if kernel == "precomputed":
         _check_gram(x)
-    elif kernel == "polynomial":
+        blur = 8 * np.finfo(float).eps * len(x) * max(float(x.max()), -float(x.min())) / length
+        return Space(kernel, scaling.mean, length, degree, blur=blur)
+    if kernel == "polynomial":
         length = np.sqrt((scaling.mean**2 + scaling.spread**2).sum())
         return Space(kernel, np.zeros(x.shape[1]), float(bandwidth or length or 1), degree)
-    elif kernel == "rbf":
-        return Space(kernel, scaling.mean, float(bandwidth or _bandwidth(x, scaling)), degree)
-    grid = None if grid is None else _read_grid(grid, x.shape[1])
-    return Space(kernel, scaling.mean, scaling.unit, degree, grid)
+    if kernel == "rbf":
+        return Space(kernel, origin, float(bandwidth or _bandwidth(x, origin, length)), degree)
+    return Space(
+        kernel, origin, length, degree, None if grid is None else _read_grid(grid, x.shape[1])
+    )
 
 
-def _bandwidth(x: np.ndarray, scaling: Scaling) -> float:
+def _bandwidth(x: np.ndarray, origin: np.ndarray, length: float) -> float:
     sample = x[np.random.default_rng(0).permutation(len(x))[:1000]]
-    return scaling.unit * float(median_distance(scaled(sample, scaling.mean, 1 / scaling.unit)))
+    return length * float(median_distance(jax.device_put(scaled(sample, origin, 1 / length))))
 
 
 def _check_gram(x: Any) -> None:

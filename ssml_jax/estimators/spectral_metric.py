@@ -11,7 +11,9 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted
 
 from ssml_jax._base.checks import check_choice, check_count
+from ssml_jax._base.shifts import median_row
 from ssml_jax.estimators.inputs import forget, key_of, read_subjects, read_table, unchanged_on_error
+from ssml_jax.estimators.suspects import doubts
 from ssml_jax.estimators.table import Table
 from ssml_jax.estimators.units import (
     Scaling,
@@ -91,7 +93,7 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
             _check_pairs(subjects, "fit")
             check_count("the smaller of X's sizes", min(x.shape), 1, MAX_ORDER, of="the limit")
             request, table = self._request(), Table(x, subjects)
-            self._warn_of_traits(table)
+            self._warn_of_doubts(table, X, groups is None)
             selection = table.select(key_of(self.random_state), **request)
             self.validation_ = self._validation(selection)
             self._last_ids: list[str] = []
@@ -113,8 +115,8 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
             x, subjects, ids = self._read(X, y, groups, reset=first)
             check_count("partial_fit's number of features", x.shape[1], 1, MAX_ORDER, "the limit")
             request, table = self._request(), Table(x, subjects)
+            self._warn_of_doubts(table, X, groups is None and first)
             if first:
-                self._warn_of_traits(table)
                 request["rank"] = self._columns_asked or "all"
                 selection = table.select(key_of(self.random_state), **request)
                 self.validation_, moments = self._validation(selection), table.moments()
@@ -134,9 +136,8 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         z = self._points(self._read_fitted(X))
         subjects, _ = read_subjects(_ids(y, groups), X, len(z))
         _check_pairs(subjects, "score")
-        scaling = Scaling.of(z)
-        z, most = scaled(z, scaling.mean, 1 / scaling.unit), int(np.bincount(subjects).max())
-        return float(verification_scores(z, subjects, max_views=most).auc)
+        z = scaled(z, median_row(z), 1 / Scaling.of(z).unit)
+        return float(verification_scores(z, subjects).auc)
 
     def get_mahalanobis_matrix(self) -> np.ndarray:
         """M, (n_features_in_, n_features_in_), in the units of X."""
@@ -200,14 +201,9 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         parts = [(x[part] - self.mean_) @ self.components_.T for part in chunks(*x.shape)]
         return np.concatenate(parts)
 
-    def _warn_of_traits(self, table: Table) -> None:
-        if self.weighting == "whitened" and len(columns := table.subject_level_columns()):
-            names = [self._columns[i] if self._columns else int(i) for i in columns[:5]]
-            warnings.warn(
-                f"{len(columns)} column(s) never vary within a subject, and may take over the "
-                f"metric: {names}. Leave out ids, and traits such as age or sex.",
-                stacklevel=3,
-            )
+    def _warn_of_doubts(self, table: Table, source: Any, ids_are_y: bool) -> None:
+        for message in doubts(table, source, self.weighting == "whitened", ids_are_y):
+            warnings.warn(message, stacklevel=3)
 
     def _earlier_moments(self, ids: pd.Index) -> Moments:
         if self._moments is None:

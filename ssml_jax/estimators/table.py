@@ -29,14 +29,20 @@ class Table:
         self.subjects, self.counts = subjects[self._order], np.bincount(subjects)
         self.wide = is_wide(*x.shape)
 
-    def subject_level_columns(self) -> np.ndarray:
-        """The columns that differ between subjects, and never within one."""
+    def within_shares(self) -> np.ndarray:
+        """Roughly, the share of each column's variance that is within subjects. 1 if unknown."""
         followers = 1 + np.flatnonzero(np.diff(self.subjects) == 0)
-        fixed = self.scaling.varies & (len(followers) > 0)
+        squares = np.zeros(self.dim)
         for part in chunks(len(followers), self.dim):
-            rows = followers[part]
-            fixed &= (self.x[self._order[rows]] == self.x[self._order[rows - 1]]).all(axis=0)
-        return np.flatnonzero(fixed)
+            rows, before = self._order[followers[part]], self._order[followers[part] - 1]
+            squares += np.square((self.x[rows] - self.x[before]) * self.scaling.gains).sum(axis=0)
+        known = self.scaling.varies & (len(followers) > 0)
+        return np.where(known, squares / max(2 * len(followers), 1), 1)
+
+    def separates(self, column: int) -> bool:
+        """Whether sorting by this column keeps each subject's rows together."""
+        ordered = self.subjects[self.x[self._order, column].argsort(kind="stable")]
+        return np.count_nonzero(np.diff(ordered)) < len(self.counts)
 
     def select(self, key: jax.Array, **request: Any) -> MetricSelection:
         """`select_metric` on the standardised columns."""
@@ -53,7 +59,7 @@ class Table:
         size, count = _bucket(self.rows), len(self.counts)
         x = scaled(self.x, self.scaling.mean, self.scaling.gains)[self._order]
         return {
-            "x": _padded(x, size),
+            "x": jax.device_put(_padded(x, size)),
             "groups": _padded(self.subjects, size),
             # A bound below MIN_SUBJECTS spares the core from compiling a validation.
             "num_groups": MIN_SUBJECTS - 1 if count < MIN_SUBJECTS else _bucket(count),

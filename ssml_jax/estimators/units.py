@@ -1,15 +1,28 @@
 """Between the user's units, in NumPy float64, and the core's, which suit float32."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.experimental
 import numpy as np
 
 from ssml_jax.metric.moments import Moments, affine_moments, merge_moments
 
 _CHUNK_ENTRIES = 2**22
+
+
+@contextlib.contextmanager
+def in_float64() -> Iterator[None]:
+    """Let the core compute in float64 for a while. A TPU has no float64, so the CPU stands in."""
+    with contextlib.ExitStack() as stack:
+        holder: Any = jax if hasattr(jax, "enable_x64") else jax.experimental  # Before jax 0.8.
+        stack.enter_context(holder.enable_x64(True))
+        if jax.default_backend() == "tpu":
+            stack.enter_context(jax.default_device(jax.local_devices(backend="cpu")[0]))
+        yield
 
 
 def chunks(rows: int, width: int) -> Iterator[slice]:

@@ -11,6 +11,7 @@ from ssml_jax._base.guards import only_if
 from ssml_jax._base.products import matmul
 from ssml_jax.hilbert.features import KernelFeatures
 from ssml_jax.hilbert.gram import Kernel, kernel_times, mean_weights
+from ssml_jax.tasks.partition import cluster_residuals
 
 
 @jax.tree_util.register_dataclass
@@ -21,6 +22,13 @@ class Centroids:
     landmarks: Array
     weights: Array
     norms: Array
+
+
+@compiled("num_clusters")
+def cluster_summary(z: Array, labels: Array, num_clusters: int) -> tuple[Array, Array]:
+    """The inertia of a partition of points, and its centroids."""
+    residuals, centroids, _ = cluster_residuals(z, labels.astype(jnp.int32), num_clusters)
+    return jnp.square(residuals).sum(), centroids
 
 
 @compiled("num_clusters")

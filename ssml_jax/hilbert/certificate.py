@@ -12,9 +12,11 @@ from ssml_jax._base.casts import ArrayLike, as_labels, as_points
 from ssml_jax._base.checks import check_count
 from ssml_jax._base.eigen import unstacked
 from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_divide, safe_sqrt
-from ssml_jax._base.products import centre, einsum, scatter, squared_distances
+from ssml_jax._base.products import einsum, scatter, squared_distances
+from ssml_jax._base.shifts import Shift, exact_origin
 from ssml_jax.hilbert.gram import double_centre, gram_points
 from ssml_jax.hilbert.sdp import MAX_POINTS
+from ssml_jax.tasks.partition import cluster_residuals
 
 
 @jax.tree_util.register_dataclass
@@ -35,18 +37,7 @@ class Certificate:
     slack: Array
 
 
-def cluster_residuals(z: Array, labels: Array, num_clusters: int) -> tuple[Array, Array, Array]:
-    """Each point less its centroid, the centroids, and the clusters' sizes."""
-    members = jax.nn.one_hot(labels, num_clusters, dtype=z.dtype)
-    sizes = members.sum(axis=0)
-    centroids = jnp.zeros((num_clusters, z.shape[1]), z.dtype)
-    for _ in range(2):  # The second pass removes the first's rounding.
-        step = safe_divide(einsum("nk,np->kp", members, z), sizes[:, None])
-        centroids, z = centroids + step, z - step[labels]
-    return z, centroids, sizes
-
-
-@compiled("num_clusters")
+@compiled("num_clusters", shifts=[Shift(("z",))])
 def certify(z: ArrayLike, labels: ArrayLike, *, num_clusters: int) -> Certificate:
     """Try to prove that a partition is the global K-means optimum, in time linear in n.
 
@@ -56,7 +47,8 @@ def certify(z: ArrayLike, labels: ArrayLike, *, num_clusters: int) -> Certificat
         T_kk = R_k R_k',   T_kl = R_k (I - 2 dd' / (|d|^2 - lambda / h_kl)) R_l',   d = c_k - c_l
 
     R_k'R_k is the cluster's scatter matrix. The partition is optimal if T's eigenvalues are below
-    lambda. That needs well-separated clusters: `certified_gap` bounds any partition.
+    lambda. That needs well-separated clusters: `certified_gap` bounds any partition. The proof
+    holds for all points that round to `z`, and so for float64 data that were cast to float32.
 
     Args:
         z: (n, p) points. The smaller of n and Kp can be at most 5000.
@@ -76,9 +68,17 @@ def certify(z: ArrayLike, labels: ArrayLike, *, num_clusters: int) -> Certificat
             f"needs to be at most {MAX_POINTS}. certified_gap has no such limit."
         )
     labels = as_labels("labels", labels, n, num_clusters)
-    z, _ = centre(z)
-    unit = jnp.abs(z).max()
-    residuals, centroids, sizes = cluster_residuals(safe_divide(z, unit), labels, num_clusters)
+    # An exact origin and a power of two as the unit round nothing.
+    shifted = z - exact_origin(z)[None]
+    unit = jnp.ldexp(
+        jnp.ones((), z.dtype), jnp.frexp(jax.lax.stop_gradient(jnp.abs(shifted).max()))[1]
+    )
+    residuals, centroids, sizes = cluster_residuals(shifted / unit, labels, num_clusters)
+    inertia = jnp.square(residuals).sum() * unit**2
+    residuals, centroids, z = jax.lax.stop_gradient((residuals, centroids, z / unit))
+    # How far a cast may have moved a point of each cluster.
+    blurs = epsilon(z) * jnp.zeros_like(sizes).at[labels].max(jnp.linalg.norm(z, axis=1))
+    pair_blurs = blurs[:, None] + blurs[None]
     norms = jnp.square(residuals).sum(axis=1)
     gaps = squared_distances(centroids, centroids)
     harmonic = safe_divide(sizes[:, None] * sizes[None], sizes[:, None] + sizes[None])
@@ -91,6 +91,7 @@ def certify(z: ArrayLike, labels: ArrayLike, *, num_clusters: int) -> Certificat
 
     reach = jnp.sqrt(norms.max()) + jnp.sqrt(gaps)
     rounding = 8 * (4 + math.sqrt(p)) * epsilon(z) * reach * reach.max()
+    rounding += 4 * pair_blurs * (reach + pair_blurs)
     margins = (gaps - rounding)[labels] + 2 * along(residuals, labels)
     lam = jnp.where(others[labels], harmonic[labels] * margins, jnp.inf).min()
     lam *= 1 - math.sqrt(epsilon(z))  # Keeps the denominators of T clear of zero.
@@ -102,17 +103,26 @@ def certify(z: ArrayLike, labels: ArrayLike, *, num_clusters: int) -> Certificat
     top = unstacked(jnp.linalg.eigvalsh, jnp.where(jnp.isfinite(t), t, 0))[-1]
     spread = norms.sum() * (1 + (gains * jnp.sqrt(gaps)).max() * reach.max())
     slack = lam - top - 2 * (8 + math.sqrt(n)) * epsilon(z) * spread
+    size, blur = (
+        jnp.sqrt(norms.sum()),
+        jnp.linalg.norm(jnp.where(sizes > 1, blurs * jnp.sqrt(sizes), 0)),
+    )
+    slack -= (size + blur) * blur * (1 + (gains * gaps).max())
+    slack -= 2 * size**2 * (gains * jnp.sqrt(gaps) * pair_blurs).max()
     optimal = (slack > 0) & (sizes > 0).all() & all_finite(t)
-    certificate = Certificate(optimal, norms.sum() * unit**2, slack * unit**2)
+    certificate = Certificate(optimal, inertia, slack * unit**2)
     return only_if(all_finite(z) & (labels >= 0).all(), certificate)
 
 
 @compiled("num_clusters")
-def certify_gram(gram: Array, labels: Array, num_clusters: int) -> Array:
-    """Whether `certify` proves a partition optimal for a Gram matrix, allowing for its rounding."""
+def certify_gram(gram: Array, labels: Array, num_clusters: int, blur: ArrayLike = 0.0) -> Array:
+    """Whether `certify` proves a partition optimal for a Gram matrix, allowing for its rounding.
+
+    `blur` is any further error of the matrix, in the Frobenius norm.
+    """
     n = len(gram)
     proof = certify(gram_points(double_centre(gram)), labels, num_clusters=num_clusters)
-    rounding = (8 + math.sqrt(n)) * epsilon(gram) * jnp.linalg.norm(gram)
+    rounding = (8 + math.sqrt(n)) * epsilon(gram) * jnp.linalg.norm(gram) + blur
     return proof.optimal & (proof.slack > 2 * math.sqrt(num_clusters * n) * rounding)
 
 

@@ -14,7 +14,10 @@ from ssml_jax._base.casts import ArrayLike, as_floats
 from ssml_jax._base.checks import check_count, check_shape
 from ssml_jax._base.guards import all_finite, only_if, safe_divide
 from ssml_jax._base.products import centre, matmul
-from ssml_jax.hilbert.gram import linear_gram
+from ssml_jax._base.shifts import Shift
+from ssml_jax.hilbert.gram import is_centred, linear_gram
+
+_GRID, _CURVES = Shift(("grid",)), Shift(("curves",), when=is_centred)
 
 
 def _sorted(curves: ArrayLike, grid: ArrayLike) -> tuple[Array, Array, Array]:
@@ -30,7 +33,7 @@ def _sorted(curves: ArrayLike, grid: ArrayLike) -> tuple[Array, Array, Array]:
     return curves[:, order], grid[order], roots
 
 
-@compiled()
+@compiled(shifts=[_GRID])
 def l2_points(curves: ArrayLike, grid: ArrayLike) -> Array:
     """(n, p) points whose inner products are the curves' in L2, by the trapezoid rule.
 
@@ -47,7 +50,7 @@ def l2_points(curves: ArrayLike, grid: ArrayLike) -> Array:
     return curves * roots[None]
 
 
-@compiled("order", "num_basis")
+@compiled("order", "num_basis", shifts=[_GRID])
 def sobolev_points(
     curves: ArrayLike,
     grid: ArrayLike,
@@ -124,13 +127,13 @@ def _centred(curves: ArrayLike, center: bool) -> Array:
     return centre(curves)[0] if center else curves
 
 
-@compiled("center")
+@compiled("center", shifts=[_GRID, _CURVES], squared="curves")
 def l2_gram(curves: ArrayLike, grid: ArrayLike, *, center: bool = True) -> Array:
     """The (n, n) `linear_gram` of `l2_points` (Chen and Yang, Example 3.1)."""
     return linear_gram(l2_points(_centred(curves, center), grid), center=False)
 
 
-@compiled("order", "num_basis", "center")
+@compiled("order", "num_basis", "center", shifts=[_GRID, _CURVES], squared="curves")
 def sobolev_gram(
     curves: ArrayLike,
     grid: ArrayLike,

@@ -14,11 +14,17 @@ from ssml_jax._base.checks import check_count, check_shape
 from ssml_jax._base.eigen import unstacked
 from ssml_jax._base.guards import all_finite, only_if, safe_divide, safe_sqrt
 from ssml_jax._base.products import centre, einsum, matmul, squared_distances
+from ssml_jax._base.shifts import Shift
 from ssml_jax._base.tiles import tiles, untile
 
 Kernel = Callable[[Array, Array], Array]
 TILE_ENTRIES = 2**22  # Of a Gram matrix, held at a time.
 _SLACK = 1e-4  # Of the largest entry: what rounding may have done to a Gram matrix.
+
+
+def is_centred(given: dict[str, Any]) -> bool:
+    """Whether a call with these arguments centres its rows."""
+    return given.get("center", True)
 
 
 def _pair(x: ArrayLike, other: ArrayLike | None) -> tuple[Array, Array]:
@@ -28,7 +34,7 @@ def _pair(x: ArrayLike, other: ArrayLike | None) -> tuple[Array, Array]:
     return x, other
 
 
-@compiled("center")
+@compiled("center", shifts=[Shift(("x", "other"), when=is_centred)], squared="x")
 def linear_gram(x: ArrayLike, other: ArrayLike | None = None, *, center: bool = True) -> Array:
     """The (n, q) inner products of the rows of `x` and `other` (Chen and Yang, Section 3.1).
 
@@ -48,7 +54,7 @@ def linear_gram(x: ArrayLike, other: ArrayLike | None = None, *, center: bool = 
     return einsum("np,qp->nq", x, other)
 
 
-@compiled()
+@compiled(shifts=[Shift(("x", "other"))])
 def rbf_gram(x: ArrayLike, other: ArrayLike | None = None, *, bandwidth: ArrayLike) -> Array:
     """exp(-|a - b|^2 / (2 bandwidth^2)), (n, q), for the rows of (n, p) `x` and (q, p) `other`.
 
@@ -93,6 +99,36 @@ def kernel_times(kernel: Kernel, x: Array, other: Array, matrix: Array) -> Array
     """kernel(x, other) @ matrix, from a few rows of `x` at a time."""
     parts = tiles(x, max(TILE_ENTRIES // len(other), 16))
     return untile(jax.lax.map(lambda rows: matmul(kernel(rows, other), matrix), parts), len(x))
+
+
+@compiled()
+def capped_gram(x: Array, cap: ArrayLike) -> Array:
+    """-min(D, cap) / 2, for the squared distances D, which stands for the linear Gram matrix.
+
+    No partition's inertia is raised by the cap, so a lower bound stays one. A far row then swamps
+    no other, and with a cap of a few times the best inertia the bound is about as tight.
+    """
+    return -jnp.minimum(squared_distances(x, x), jnp.asarray(cap, x.dtype)) / 2
+
+
+@compiled("num_clusters")
+def blurred_gram(kernel: Kernel, x: Array, num_clusters: int) -> tuple[Array, Array]:
+    """kernel(x, x), and what rounding the rows to their type may have done to an inertia.
+
+    That is measured, by moving each value to a neighbouring float. Small whole numbers stay.
+    """
+    fixed, digits = jax.lax.stop_gradient(x), jnp.finfo(x.dtype).nmant + 1
+    odd = jnp.frexp(fixed)[0] * 2.0**digits % 2 == 1
+    moved = jnp.nextafter(fixed, jnp.where(odd, jnp.inf, -jnp.inf).astype(x.dtype))
+    moved = jnp.where((fixed % 1 == 0) & (jnp.abs(fixed) < 2.0**digits), fixed, moved)
+    gram = kernel(x, x)
+    change = jax.lax.stop_gradient(kernel(moved, moved) - gram)
+    return gram, jnp.abs(jnp.diag(change)).sum() + 2 * num_clusters**0.5 * jnp.linalg.norm(change)
+
+
+def cast_error(inertia: Any, squares: Any, eps: float) -> Any:
+    """The most that rounding points with this sum of `squares` can change an inertia."""
+    return eps * inertia**0.5 * squares**0.5 + eps**2 * squares
 
 
 def is_symmetric(gram: Array) -> Array:

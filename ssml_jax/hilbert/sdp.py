@@ -1,7 +1,9 @@
 """K-means by semidefinite relaxation, with a lower bound (Chen and Yang, Section 3.2)."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,12 +30,15 @@ class SDPClustering:
         membership: (n, n) the solution Z. Its entries may be negative by about the tolerance.
         inertia: The partition's sum of squared distances to its centroids, tr A - <A, Z(labels)>.
         lower_bound: No partition into K clusters has less inertia, converged or not.
-        converged: Whether the relaxation is solved to the tolerance, or to rounding.
+        converged: Whether the relaxation is solved to the tolerance, or to rounding. It is False
+            if `rounding` is over a tenth of the inertia, since rounding may then set the labels.
         num_iterations: How many were made.
         residual: The duality gap with its infeasibility, relative to the bound.
         rank: The rank of Z.
         debiased_objective: With `debias`, the partition's value of the changed objective.
         debiased_lower_bound: With `debias`, the bound on that objective. Otherwise both are None.
+        rounding: The most by which rounding may have changed an inertia, which is already taken
+            from the bound. One far row makes it large. `SDPKMeans` then works in float64.
     """
 
     labels: Array
@@ -46,15 +51,22 @@ class SDPClustering:
     rank: Array
     debiased_objective: Array | None
     debiased_lower_bound: Array | None
+    rounding: Array | float = 0.0
 
     @property
     def gap(self) -> Array:
         """The most by which the inertia can be above the best, as a share of the inertia."""
-        return relative_gap(self.inertia, self.lower_bound)
+        return relative_gap(self.inertia, self.lower_bound, self.rounding)
 
 
-def relative_gap(inertia: Array, lower_bound: Array) -> Array:
-    """(inertia - lower_bound) / inertia, and 0 if both are 0."""
+def is_resolved(inertia: Any, rounding: Any) -> Any:
+    """Whether an inertia stands well above its rounding error."""
+    return rounding <= inertia / 10
+
+
+def relative_gap(inertia: Array, lower_bound: Array, rounding: Array | float) -> Array:
+    """(inertia - lower_bound) / inertia. An inertia that is lost in rounding counts at its most."""
+    inertia = jnp.where(is_resolved(inertia, rounding), inertia, inertia + rounding)
     return safe_divide(inertia - lower_bound, inertia)
 
 
@@ -71,10 +83,14 @@ class Problem:
     valid: Array
     num_clusters: int
 
+    def rounding(self, dual: Array) -> Array:
+        """Every margin for the rounding of a `dual_bound`, in the original units."""
+        margin = self.margin + admm.bound_margin(self.matrix, dual, self.num_clusters)
+        return jax.lax.stop_gradient(self.scale * margin)
+
     def lower_bound(self, bound: Array, dual: Array) -> Array:
         """A `dual_bound` of `matrix` in the original units, less every margin for rounding."""
-        margin = self.margin + admm.bound_margin(self.matrix, dual, self.num_clusters)
-        return self.scale * (bound - margin)
+        return self.scale * bound - self.rounding(dual)
 
     def inertia(self, labels: Array) -> Array:
         """A partition's inertia in the original units."""
@@ -84,7 +100,11 @@ class Problem:
         """Run the solver, for at least one iteration unless the matrix is invalid."""
         limit = jnp.maximum(jnp.asarray(max_iterations, jnp.int32), 1)
         tol = jnp.asarray(tol, self.matrix.dtype)
-        return admm.solve(key, self.matrix, self.num_clusters, tol, jnp.where(self.valid, limit, 0))
+        fixed = jax.lax.stop_gradient(self.matrix)
+        state = admm.solve(key, fixed, self.num_clusters, tol, jnp.where(self.valid, limit, 0))
+        change = self.matrix - fixed  # Zero, with the gradient of the optimum: I - Z.
+        slope = jnp.trace(change) - (change * state.membership).sum()
+        return dataclasses.replace(state, bound=state.bound + slope)
 
 
 def pose(gram: ArrayLike, num_clusters: int) -> Problem:
@@ -153,22 +173,28 @@ def sdp_kmeans(
     solver_key, rounding_key = jax.random.split(key)
     state = solved.solve(solver_key, tol, max_iterations)
     embedding = (state.vectors * jnp.sqrt(state.weights)[None])[:, :num_clusters]
-    labels = best_partition(rounding_key, solved.matrix, embedding, num_clusters)
+    labels = best_partition(
+        rounding_key, jax.lax.stop_gradient(solved.matrix), embedding, num_clusters
+    )
 
     bound = solved_bound = solved.lower_bound(state.bound, state.dual)
+    dual = state.dual
     if debias:
         dual = state.dual * safe_divide(solved.scale, plain.scale)
         bound = plain.lower_bound(admm.dual_bound(plain.matrix, dual, num_clusters), dual)
+    inertia = jnp.maximum(plain.inertia(labels), 0)
+    rounding = plain.rounding(dual) * float(num_clusters < len(labels))
     result = SDPClustering(
         labels=labels,
         membership=state.membership,
-        inertia=jnp.maximum(plain.inertia(labels), 0),
+        inertia=inertia,
         lower_bound=jnp.maximum(bound, 0),
-        converged=state.converged,
+        converged=state.converged & is_resolved(inertia, rounding),
         num_iterations=state.iteration,
         residual=state.residual,
         rank=1 + (state.weights > 0).sum().astype(jnp.int32),
         debiased_objective=solved.inertia(labels) if debias else None,
         debiased_lower_bound=solved_bound if debias else None,
+        rounding=rounding,
     )
     return only_if(plain.valid, result)

@@ -10,28 +10,36 @@ from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_labels, as_points
 from ssml_jax._base.checks import check_count
 from ssml_jax._base.guards import all_finite, epsilon, only_if
-from ssml_jax._base.products import centre
+from ssml_jax._base.shifts import Shift
 from ssml_jax._base.tiles import tiles, untile
-from ssml_jax.hilbert.certificate import cluster_residuals
-from ssml_jax.hilbert.gram import TILE_ENTRIES, Kernel, linear_gram
+from ssml_jax.hilbert.gram import TILE_ENTRIES, Kernel, blurred_gram, cast_error, linear_gram
 from ssml_jax.hilbert.sdp import MAX_POINTS, pose, relative_gap
+from ssml_jax.tasks.partition import cluster_residuals
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class CertifiedGap:
-    """A partition's `inertia`, and a `lower_bound` on that of every partition into K clusters."""
+    """A partition's `inertia`, and a `lower_bound` on that of every partition into K clusters.
+
+    `rounding` has been taken from the bound. It allows for a cast of the points to float32 too.
+    """
 
     inertia: Array
     lower_bound: Array
+    rounding: Array | float = 0.0
 
     @property
     def gap(self) -> Array:
         """The most by which the inertia can be above the best, as a share of the inertia."""
-        return relative_gap(self.inertia, self.lower_bound)
+        return relative_gap(self.inertia, self.lower_bound, self.rounding)
 
 
-@compiled("num_clusters", "group_size")
+@compiled(
+    "num_clusters",
+    "group_size",
+    shifts=[Shift(("z",), when=lambda given: given.get("kernel") is None)],
+)
 def certified_gap(
     key: Array,
     z: ArrayLike,
@@ -69,21 +77,31 @@ def certified_gap(
     order = jax.random.permutation(subset_key, len(z))
     subsets = order[: len(z) // count * count].reshape(count, -1)  # Leaving points out is valid.
 
-    def bound(subset: Array) -> Array:
-        problem = pose((kernel or linear_gram)(z[subset], z[subset]), num_clusters)
+    def bound(subset: Array) -> tuple[Array, Array]:
+        points = z[subset]
+        gram, blur = (
+            (linear_gram(points), 0)
+            if kernel is None
+            else blurred_gram(kernel, points, num_clusters)
+        )
+        problem = pose(gram, num_clusters)
         state = problem.solve(solver_key, 1e-4, max_iterations)
-        return only_if(problem.valid, jnp.maximum(problem.lower_bound(state.bound, state.dual), 0))
+        lower = jnp.maximum(problem.lower_bound(state.bound, state.dual) - blur, 0)
+        return only_if(problem.valid, (lower, problem.rounding(state.dual) + blur))
 
+    lower_bound, rounding = (x.sum() for x in jax.lax.map(bound, subsets))
     if kernel is None:
-        inertia = jnp.square(cluster_residuals(centre(z)[0], labels, num_clusters)[0]).sum()
+        inertia = jnp.square(cluster_residuals(z, labels, num_clusters)[0]).sum()
+        blur = jax.lax.stop_gradient(cast_error(inertia, jnp.square(z).sum(), epsilon(z)))
+        lower_bound, rounding = jnp.maximum(lower_bound - blur, 0), rounding + blur
     else:
-        inertia = _kernel_inertia(kernel, z, labels, num_clusters)
-    lower_bound = jax.lax.map(bound, subsets).sum() * (1 - 32 * epsilon(z))
+        inertia = kernel_inertia(kernel, z, labels, num_clusters)
     valid = all_finite(z, inertia, lower_bound) & (labels >= 0).all()
-    return only_if(valid, CertifiedGap(inertia, lower_bound))
+    return only_if(valid, CertifiedGap(inertia, lower_bound * (1 - 32 * epsilon(z)), rounding))
 
 
-def _kernel_inertia(kernel: Kernel, z: Array, labels: Array, num_clusters: int) -> Array:
+@compiled("num_clusters")
+def kernel_inertia(kernel: Kernel, z: Array, labels: Array, num_clusters: int) -> Array:
     """The sum over points j of a_jj less the mean of a_ij over j's cluster, by tiles of j."""
 
     def tile(columns: Array) -> Array:

@@ -15,11 +15,24 @@ from ssml_jax._base.checks import check_choice, check_count, check_shape
 from ssml_jax._base.eigen import top_eigenpairs
 from ssml_jax._base.guards import all_finite, only_if, safe_divide
 from ssml_jax._base.products import centre, matmul, scatter
+from ssml_jax._base.shifts import Shift
 from ssml_jax.learning import losses
 from ssml_jax.metric.mahalanobis import Metric, normalised_metric
 
 LOSSES = ("contrastive", "triplet", "n_pair", "linear")
-_CONSTRAINTS = {"anisotropic": losses.anisotropic_factor, "isotropic": losses.isotropic_factor}
+
+
+def _within_ball(parameters: Array) -> Array:
+    """A smooth map onto the factors with ||LL'||_F <= 1.
+
+    The size of L is the sine of the parameters' size. Clipping it instead would leave no gradient
+    by which a fit that is outside the ball could come back to a minimum inside it.
+    """
+    size = jnp.square(scatter(parameters)).sum() ** 0.25
+    return parameters * (jnp.sin(jnp.pi / 2 * size) / size)
+
+
+_CONSTRAINTS = {"anisotropic": _within_ball, "isotropic": losses.isotropic_factor}
 
 
 @jax.tree_util.register_dataclass
@@ -57,6 +70,8 @@ class MetricFit:
     "num_negatives",
     "raw_sums",
     "record_path",
+    shifts=[Shift(("views",))],
+    squared="views",
 )
 def fit_metric(
     key: Array,

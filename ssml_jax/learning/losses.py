@@ -65,7 +65,11 @@ def n_pair_loss(similar: ArrayLike, dissimilar: ArrayLike, *, margin: ArrayLike 
 
 @compiled()
 def anisotropic_factor(parameters: ArrayLike) -> Array:
-    """Map any (d, K) matrix to a factor L with ||LL'||_F <= 1, the set M of Wang's Section 3.1."""
+    """Map any (d, K) matrix to a factor L with ||LL'||_F <= 1, the set M of Wang's Section 3.1.
+
+    A larger matrix is scaled down, so its size has no gradient. In a loop of your own, apply this
+    to the parameters after each step, and differentiate the loss at the result.
+    """
     parameters = as_float(parameters)
     check_shape("parameters", parameters, "features", "rank")
     return parameters / jnp.maximum(safe_sqrt(safe_sqrt(jnp.square(scatter(parameters)).sum())), 1)

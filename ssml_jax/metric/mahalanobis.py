@@ -9,7 +9,8 @@ from jax import Array
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_floats
 from ssml_jax._base.guards import safe_divide, safe_sqrt
-from ssml_jax._base.products import matmul, scatter
+from ssml_jax._base.products import einsum, matmul, scatter
+from ssml_jax._base.shifts import Shift
 
 
 @jax.tree_util.register_dataclass
@@ -28,8 +29,11 @@ class Metric:
 
     @property
     def matrix(self) -> Array:
-        """M, (d, d)."""
-        return scatter(jnp.asarray(self.factor).T)
+        """M, (d, d), or (..., d, d) for a stack of metrics such as `vmap` returns."""
+        factor = jnp.asarray(self.factor)
+        return (
+            scatter(factor.T) if factor.ndim == 2 else einsum("...ik,...jk->...ij", factor, factor)
+        )
 
     @property
     def rank(self) -> Array:
@@ -39,10 +43,13 @@ class Metric:
 
     @compiled()
     def transform(self, x: ArrayLike) -> Array:
-        """Map points (..., d) to xL (..., K), whose squared Euclidean distances are D_M."""
+        """Map points (..., d) to xL (..., K), whose squared Euclidean distances are D_M.
+
+        A table's columns go by position, in the order of the fit, whatever their names.
+        """
         return matmul(*as_floats(self._checked("x", x), self.factor))
 
-    @compiled()
+    @compiled(shifts=[Shift(("a", "b"))])
     def distance(self, a: ArrayLike, b: ArrayLike) -> Array:
         """D_M, a squared distance, between points (..., d) whose leading axes broadcast."""
         a, b, _ = as_floats(self._checked("a", a), self._checked("b", b), self.factor)
@@ -51,6 +58,11 @@ class Metric:
 
     def _checked(self, name: str, x: ArrayLike) -> Array:
         x = jnp.asarray(x)
+        if self.factor.ndim != 2:
+            raise ValueError(
+                f"The factor has shape {self.factor.shape}, so this is a stack of metrics. Map "
+                "over it, as in jax.vmap(lambda metric: metric.transform(x))(stack)."
+            )
         if x.shape[-1:] != self.factor.shape[:1]:
             raise ValueError(f"{name} has shape {x.shape}, but needs (..., {len(self.factor)})")
         return x

@@ -16,6 +16,7 @@ from ssml_jax._base.casts import ArrayLike, as_float, as_points
 from ssml_jax._base.checks import check_shape
 from ssml_jax._base.guards import all_finite, only_if, safe_divide
 from ssml_jax._base.products import centre, matmul, scatter
+from ssml_jax._base.shifts import Shift
 from ssml_jax._base.subjects import as_subjects
 
 _CHUNK_ENTRIES = 2**22  # Of the views copied at a time.
@@ -51,7 +52,7 @@ def balanced_moments(
     return Moments(m, m * n, m * n * n, mean, between, within)
 
 
-@compiled()
+@compiled(shifts=[Shift(("views",), restore="mean")], squared="views")
 def view_moments(views: ArrayLike) -> Moments:
     """The `Moments` of samples with equal numbers of views (Wang, Section 5.1).
 
@@ -96,7 +97,7 @@ def in_chunks(chunk: Callable[[Array | int, int], Moments], num_samples: int, si
     )
 
 
-@compiled("num_groups")
+@compiled("num_groups", shifts=[Shift(("x",), restore="mean")], squared="x")
 def group_moments(
     x: ArrayLike, groups: ArrayLike, *, num_groups: int, where: ArrayLike | None = None
 ) -> Moments:

@@ -12,6 +12,7 @@ from ssml_jax._base.checks import check_count
 from ssml_jax._base.eigen import unstacked
 from ssml_jax._base.guards import all_finite, only_if, safe_divide
 from ssml_jax._base.products import centre, matmul, scatter
+from ssml_jax._base.shifts import Shift
 from ssml_jax._base.subjects import as_subjects
 from ssml_jax.metric.spectral import whitener
 from ssml_jax.metric.wide import row_coordinates
@@ -26,7 +27,7 @@ class RankChoice:
         rank: How many eigenvalues are above the threshold.
         eigenvalues: (min(N, d, num_groups),) descending: each direction's share of scatter that is
             between samples.
-        threshold: The largest such share in any sign flip.
+        threshold: The largest such share in any sign flip, allowing for the flip's centring.
     """
 
     rank: Array
@@ -34,7 +35,7 @@ class RankChoice:
     threshold: Array
 
 
-@compiled("num_groups", "num_flips")
+@compiled("num_groups", "num_flips", shifts=[Shift(("x",))], squared="x")
 def choose_rank(
     key: Array,
     x: ArrayLike,
@@ -47,10 +48,12 @@ def choose_rank(
 ) -> RankChoice:
     """Count the eigenvalues of SSB against SSB + SSW that no random sign flip reaches.
 
-    Flipping the signs of centred views removes what a sample's views share, and keeps each view's
-    size. So the test allows noise whose level varies by sample. It assumes symmetric noise, misses
-    weak factors, and finds a factor in pure noise with chance 1 / (1 + num_flips). It is beyond
-    Wang's paper.
+    Flipping the signs of some views removes what a sample's views share, and keeps each view's
+    size. So the test allows heavy tails, and noise whose level varies by sample. The true mean is
+    unknown, so the views that a flip turns and those that it leaves are centred separately, and
+    the flip is compared with the same views unflipped. Under symmetric noise the two have one law.
+    The test misses weak factors, and finds one in pure noise with a chance of about
+    1 / (1 + num_flips). It is beyond Wang's paper.
 
     Args:
         key: Draws the signs.
@@ -71,21 +74,32 @@ def choose_rank(
         shrinkage = jnp.where(total_views - num_samples > 2 * dim, 0.0, 0.9)
     shrinkage = jnp.asarray(shrinkage, x.dtype)
 
-    x, _ = centre(x, subjects.used)
+    x, _ = centre(jax.lax.stop_gradient(x), subjects.used)
     x = row_coordinates(safe_divide(x, jnp.abs(x).max()))
     total = scatter(x)  # No flip changes it, so the views are whitened once.
     white = matmul(x, whitener(0 * total, total, jnp.diag(total), shrinkage, dim))
 
-    def shares(signs: Array) -> Array:
-        sums = subjects.sums(signs[:, None] * white)
-        sums -= counts[:, None] * sums.sum(axis=0, keepdims=True) / total_views
-        rows = safe_divide(sums, jnp.sqrt(counts)[:, None])
+    def shares(turn: tuple[Array, Array]) -> Array:
+        """The spectrum once each side of a split is centred, with one side flipped or not."""
+        heads, flipped = turn
+        side = centre(heads.astype(x.dtype)[:, None], subjects.used)[0][:, 0]
+        side = safe_divide(side, jnp.linalg.norm(side))
+        step = matmul(side, white)
+        views = jnp.where(flipped & heads, -1, 1).astype(x.dtype)[:, None] * (
+            white - jnp.outer(side, step)
+        )
+        rows = safe_divide(subjects.sums(views), jnp.sqrt(counts)[:, None])
+        # That takes step step' from the total, so whiten for it.
+        root = jnp.sqrt(jnp.maximum(1 - (1 - shrinkage) * jnp.square(step).sum(), 1e-3))
+        rows += jnp.outer(matmul(rows, step), step) * (1 - shrinkage) / (root * (1 + root))
         between = scatter(rows if len(rows) > rows.shape[1] else rows.T)
         return unstacked(jnp.linalg.eigvalsh, between)[::-1]
 
-    heads = jax.random.bernoulli(key, jnp.float32(0.5), (1 + num_flips, len(x))).at[0].set(True)
-    spectra = jax.lax.map(shares, 2 * heads.astype(x.dtype) - 1)
-    threshold = spectra[1:, 0].max()
+    heads = jax.random.bernoulli(key, jnp.float32(0.5), (1 + num_flips, len(x))).at[0].set(False)
+    turns = jnp.concatenate([heads, heads[1:]]), jnp.arange(1 + 2 * num_flips) > num_flips
+    spectra = jax.lax.map(shares, turns)
+    unflipped, flipped = spectra[1:, 0].reshape(2, num_flips)
+    threshold = spectra[0, 0] + (flipped - unflipped).max()
     choice = RankChoice((spectra[0] > threshold).sum().astype(jnp.int32), spectra[0], threshold)
     valid = all_finite(total, spectra) & subjects.valid
     valid &= (num_samples > 1) & (total_views > num_samples) & (shrinkage >= 0) & (shrinkage <= 1)

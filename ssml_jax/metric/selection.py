@@ -14,6 +14,7 @@ from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_labels, as_points
 from ssml_jax._base.checks import check_choice, check_count, check_shape
 from ssml_jax._base.guards import all_finite, only_if, safe_divide
+from ssml_jax._base.shifts import Shift
 from ssml_jax._base.subjects import Subjects, as_subjects
 from ssml_jax.metric.folds import MIN_SUBJECTS, NUM_FOLDS, draw_folds, draw_scored
 from ssml_jax.metric.mahalanobis import Metric, unit_norm
@@ -58,7 +59,7 @@ class MetricSelection:
     scores: ValidationScores | None
 
 
-@compiled("num_groups", "rank", "weighting")
+@compiled("num_groups", "rank", "weighting", shifts=[Shift(("x",))], squared="x")
 def select_metric(
     key: Array,
     x: ArrayLike,

@@ -8,6 +8,7 @@ from ssml_jax._base.casts import ArrayLike, as_mask, as_points
 from ssml_jax._base.checks import check_count
 from ssml_jax._base.guards import only_if
 from ssml_jax._base.products import centre, matmul
+from ssml_jax._base.shifts import Shift
 from ssml_jax.metric.mahalanobis import Metric, normalised_metric
 from ssml_jax.metric.moments import group_moments
 from ssml_jax.metric.spectral import DEFAULT_SHRINKAGE, metric_of_moments
@@ -27,7 +28,7 @@ def row_coordinates(x: ArrayLike) -> Array:
     return jnp.linalg.qr(x.T, mode="r").T if x.shape[1] > len(x) else x
 
 
-@compiled("num_groups", "rank", "weighting")
+@compiled("num_groups", "rank", "weighting", shifts=[Shift(("x",))], squared="x")
 def wide_spectral_metric(
     x: ArrayLike,
     groups: ArrayLike,

@@ -16,7 +16,7 @@ class Cells:
         self.values = {name: np.zeros(shape + x.shape, x.dtype) for name, x in outputs.items()}
         self.done = np.zeros(shape, bool)
 
-    def fill(self, where: tuple[np.ndarray, ...], outputs: Mapping[str, np.ndarray]) -> int:
+    def fill(self, where: tuple[Any, ...], outputs: Mapping[str, np.ndarray]) -> int:
         """Set the cells at this index that are not done yet, and return how many those are."""
         fresh = ~self.done[where]
         for name, values in self.values.items():

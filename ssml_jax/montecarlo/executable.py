@@ -1,148 +1,202 @@
-"""Choose how much of a sweep to run at a time, and compile that over the devices."""
+"""Compile a program's pieces for the devices, and run them."""
 
-import math
-import os
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
+from ssml_jax._base.programs import PROGRAMS, compiler_options
+from ssml_jax.montecarlo.fingerprint import fingerprint
+from ssml_jax.montecarlo.pieces import KEY, Piece
+from ssml_jax.montecarlo.plan import Batch, cpu_cores, lanes, stacks_lapack
 from ssml_jax.montecarlo.program import Program
-from ssml_jax.montecarlo.pure import vectorise
 
-_CPU_BATCH_BYTES = 2**19  # A batch's largest array should stay in a core's cache.
-_CPU_BLOCK_BYTES = 2**26  # Grid points share work, which is worth leaving the cache for.
-_LIVE_ARRAYS = 16  # A guess at how many arrays of the largest size are alive at once.
-_MAX_BATCH = 2**14
-_CACHE_SIZE = 64
-_compiled: dict[Any, tuple[jax.stages.Compiled, bool]] = {}
-
-# In jaxlib 0.10 a LAPACK call on a stack of matrices blocks one thread of XLA's pool while it waits
-# for the others, so several at once can deadlock. On a CPU, replicates that call LAPACK therefore
-# run in turn, and a program that still stacks matrices runs from a single thread.
-_STACKED_LAPACK = re.compile(r"@lapack_.* : \(tensor<\d+x\d+x\d+x")
-
-
-def cpu_cores() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def device_memory(device: Any) -> int:
-    """The bytes that one running batch may take."""
-    if device.platform == "cpu":
-        return 2**30
-    return (device.memory_stats() or {}).get("bytes_limit", 2**32) // 2
-
-
-@dataclass(frozen=True)
-class Batch:
-    """The `replicates` on one device, and the `block` of values along each traced axis."""
-
-    replicates: int
-    block: tuple[int, ...]
-
-    def halve_block(self) -> "Batch":
-        """The same with the longest axis of the block cut in two."""
-        longest = self.block.index(max(self.block))
-        block = tuple(-(-n // 2) if i == longest else n for i, n in enumerate(self.block))
-        return Batch(self.replicates, block)
-
-
-def plan(program: Program, block: tuple[int, ...], share: int, device: Any) -> Batch:
-    """A batch to suit the backend: cache-sized on a CPU, and memory-sized elsewhere.
-
-    `share` is the number of replicates that falls to each device or thread.
-    """
-    largest_bytes, room = program.largest_bytes, device_memory(device) // _LIVE_ARRAYS
-    on_cpu = device.platform == "cpu"
-    batch_bytes, block_bytes = (_CPU_BATCH_BYTES, _CPU_BLOCK_BYTES) if on_cpu else (room, room)
-    batch = Batch(1, block)
-    while math.prod(batch.block) > max(block_bytes // largest_bytes, 1):
-        batch = batch.halve_block()
-    fitting = max(batch_bytes // (largest_bytes * math.prod(batch.block)), 1)
-    if on_cpu and program.calls_lapack:  # These run in turn, so a few more cost no cache.
-        fitting = max(fitting, min(share // 4, 8))
-    # Powers of two, so that sweeps of similar lengths share a compilation.
-    size = min(2 ** int(math.log2(fitting)), 2 ** math.ceil(math.log2(share)), _MAX_BATCH)
-    return Batch(size, batch.block)
+_AXIS = "replicates"
 
 
 class Executable:
-    """A program compiled for one batch on each device, made smaller until it fits in memory."""
+    """A program compiled for batches of one size. A call may fill any part of a batch.
+
+    Attributes:
+        step: The fewest replicates a device for which a call is no waste.
+        thread_safe: Whether several threads may call it at once.
+    """
 
     def __init__(
-        self, program: Program, key: Array, batch: Batch, devices: Sequence[Any], fixed_size: bool
+        self,
+        program: Program,
+        key: Array,
+        columns: list[np.ndarray],
+        batch: Batch,
+        devices: Sequence[Any],
     ) -> None:
-        self.program, self.devices = program, tuple(devices)
-        self._mesh = Mesh(np.array(devices), ("replicates",))
-        self._everywhere = NamedSharding(self._mesh, PartitionSpec())
-        self._arguments = jax.tree.map(self._place, (program.constants, key))
-        while True:
-            self.batch = batch
-            self._run, self.thread_safe = self._compile(batch)
-            memory: Any = self._run.memory_analysis()
-            needed = memory.temp_size_in_bytes + memory.output_size_in_bytes if memory else 0
-            if needed <= device_memory(jax.local_devices(backend=devices[0].platform)[0]):
-                break
-            if batch.replicates > 1 and not fixed_size:
-                batch = Batch(batch.replicates // 2, batch.block)
-            elif math.prod(batch.block) > 1:
-                batch = batch.halve_block()
-            else:
-                break
+        self.program, self.batch, self.devices = program, batch, tuple(devices)
+        self._mesh = Mesh(np.array(devices), (_AXIS,))
+        cut, platform = program.cut, devices[0].platform
+        self._key = self._place(key)
+        self._constants = {v: self._place(x, v.aval.dtype) for v, x in cut.constants.items()}
+        self._columns = [[self._place(value) for value in column] for column in columns]
+        widths = [lanes(piece, batch, platform) for piece in cut.pieces]
+        self.step = min(
+            (n for n, x in zip(widths, cut.pieces, strict=True) if any(x.random)), default=1
+        )
+        self.thread_safe = not stacks_lapack(cut)
 
-    def _place(self, x: Any) -> Array:
+        # Tracing and lowering hold the GIL and need the caller's settings. Compiling does neither.
+        self._started: dict[Any, Callable[[], Any]] = {}
+        with ThreadPoolExecutor(cpu_cores()) as pool:
+            maker = _key_maker(key)
+            work = [(maker, batch.replicates), *zip(cut.pieces, widths, strict=True)]
+            waiting = [self._start(piece, width, pool) for piece, width in work]
+            self._make_keys, *self._pieces = (finish() for finish in waiting)
+
+    def _sharding(self, random: bool) -> Any:
+        if len(self.devices) == 1:
+            return SingleDeviceSharding(self.devices[0])
+        return NamedSharding(self._mesh, PartitionSpec(_AXIS) if random else PartitionSpec())
+
+    def _place(self, x: Any, dtype: Any = None) -> Array:
         """A copy on every device. Each process fills its own, since all hold the same value."""
-        if self._everywhere.is_fully_addressable:
-            return jax.device_put(x, self._everywhere)
+        everywhere = self._sharding(False)
+        x = x if isinstance(x, Array) else np.asarray(x, dtype)
+        if everywhere.is_fully_addressable:
+            return jax.device_put(x, everywhere)
         if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):
             bits = self._place(jax.random.key_data(x))
             return jax.random.wrap_key_data(bits, impl=jax.random.key_impl(x))
-        return jax.make_array_from_process_local_data(self._everywhere, np.asarray(x), x.shape)
+        return jax.make_array_from_process_local_data(everywhere, np.asarray(x), x.shape)
 
-    def _compile(self, batch: Batch) -> tuple[jax.stages.Compiled, bool]:
-        signature = (self.program.fingerprint, self._arguments[1].dtype, batch, self.devices)
-        if signature not in _compiled or self.program.calls_python:
-            call = self.program.call
-            on_cpu = self.devices[0].platform == "cpu"
-            in_turn = batch.replicates == 1 or (on_cpu and self.program.calls_lapack)
+    def _split(self, x: np.ndarray) -> Any:
+        """An array of which each device gets a share."""
+        if len(self.devices) == 1:
+            return x
+        return jax.make_array_from_callback(x.shape, self._sharding(True), x.__getitem__)
 
-            def shard(constants: Any, key: Array, indices: Array, columns: list[Array]) -> Any:
-                mine = indices[jax.lax.axis_index("replicates")]
-                out = vectorise(lambda *args: call(constants, *args), key, mine, columns, in_turn)
-                return jax.lax.all_gather(out, "replicates", axis=len(columns), tiled=True)
-
-            whole = PartitionSpec()
+    def _lower(self, piece: Piece, width: int) -> Any:
+        """Each device gets its share of the random inputs, and all of the others."""
+        rows = len(self.devices) * self.batch.replicates
+        inputs = zip(piece.jaxpr.invars, piece.random, strict=True)
+        shapes = [jax.ShapeDtypeStruct((rows,) * x + v.aval.shape, v.aval.dtype) for v, x in inputs]
+        given, made = (
+            [self._sharding(x) for x in (False, *piece.random)],
+            self._sharding(any(piece.random)),
+        )
+        run = _in_turns(piece, width)
+        if len(self.devices) > 1:
+            specs = tuple(x.spec for x in given)
             run = jax.shard_map(
-                shard, mesh=self._mesh, in_specs=whole, out_specs=whole, check_vma=False
+                run, mesh=self._mesh, in_specs=specs, out_specs=made.spec, check_vma=False
             )
-            indices = jax.ShapeDtypeStruct((len(self.devices), batch.replicates), np.uint32)
-            columns = [
-                jax.ShapeDtypeStruct((size, *x.shape), x.dtype)
-                for size, x in zip(batch.block, self.program.traced.values(), strict=True)
+        staged = jax.jit(run, in_shardings=given, out_shardings=made)
+        return staged.lower(jax.ShapeDtypeStruct((), np.int32), *shapes)
+
+    def _start(self, piece: Piece, width: int, pool: ThreadPoolExecutor) -> Callable[[], Any]:
+        """Begin to compile a piece, unless that is done or under way. The result waits for it."""
+        mark = fingerprint(piece.jaxpr)
+        name = mark.code, mark.constants, piece.random, width, self.batch.replicates, self.devices
+        if not mark.opaque and (known := PROGRAMS.get(name)):
+            return lambda: known
+        if mark.opaque or name not in self._started:
+            lowered = self._lower(piece, width)
+
+            def finish() -> Any:
+                program = lowered.compile(compiler_options(self.devices[0].platform))
+                if not mark.opaque:
+                    PROGRAMS.keep(name, program, piece.jaxpr)
+                return program
+
+            self._started[name] = pool.submit(finish).result
+        return self._started[name]
+
+    def __call__(
+        self, indices: np.ndarray, points: Sequence[tuple[int, ...]]
+    ) -> Iterator[dict[str, np.ndarray]]:
+        """The outputs of these replicates at each point, given as a place on each traced axis."""
+        cut, count = self.program.cut, -(-len(indices) // len(self.devices))
+        padded = np.zeros((len(self.devices), self.batch.replicates), np.uint32)
+        padded[:, :count] = np.resize(indices, (len(self.devices), count))
+        (keys,) = self._make_keys(np.int32(count), self._key, self._split(padded.ravel()))
+        values = {**self._constants, cut.inputs[0]: keys}
+        shared: dict[Any, Any] = {}
+        for point in points:
+            values |= {
+                v: column[i]
+                for v, column, i in zip(cut.inputs[1:], self._columns, point, strict=True)
+            }
+            for number, (piece, run) in enumerate(zip(cut.pieces, self._pieces, strict=True)):
+                name = number, *(point[axis] for axis in piece.axes)
+                results = shared.get(name) or run(
+                    np.int32(count), *(values[v] for v in piece.jaxpr.invars)
+                )
+                if len(piece.axes) < len(point):
+                    shared[name] = results
+                values |= zip(piece.jaxpr.outvars, results, strict=True)
+            outputs = zip(self.program.outputs, cut.outputs, strict=True)
+            yield {
+                k: self._fetch(values[v], KEY in cut.sources[v], count)[: len(indices)]
+                for k, v in outputs
+            }
+
+    def _fetch(self, x: Array, random: bool, count: int) -> np.ndarray:
+        """An output's rows, from the first `count` of each device."""
+        if not random:
+            return np.broadcast_to(np.asarray(x), (len(self.devices) * count, *x.shape))
+        rows = (
+            np.asarray(x)
+            if x.is_fully_addressable
+            else multihost_utils.process_allgather(x, tiled=True)
+        )
+        shares = rows.reshape(len(self.devices), self.batch.replicates, *x.shape[1:])
+        return shares[:, :count].reshape(len(self.devices) * count, *x.shape[1:])
+
+
+def _key_maker(key: Array) -> Piece:
+    """The piece that gives replicate i its key."""
+    return Piece(jax.make_jaxpr(jax.random.fold_in)(key, np.uint32(0)).jaxpr, (), (False, True))
+
+
+def _in_turns(piece: Piece, width: int) -> Callable[..., list[Array]]:
+    """The piece for the first `count` rows of its random inputs, `width` of them at a time."""
+
+    def one(*inputs: Array) -> list[Array]:
+        return jax.core.eval_jaxpr(piece.jaxpr, (), *inputs)
+
+    def run(count: Array, *inputs: Array) -> list[Array]:
+        if not any(piece.random):
+            return one(*inputs)
+        rows = len(inputs[piece.random.index(True)])
+
+        def some(start: Array | int) -> list[Array]:
+            def part(x: Array) -> Array:
+                x = jax.lax.dynamic_slice_in_dim(x, start, width, allow_negative_indices=False)
+                return x[0] if width == 1 else x
+
+            parts = [
+                part(x) if random else x for x, random in zip(inputs, piece.random, strict=True)
             ]
-            staged = jax.jit(run, in_shardings=self._everywhere)
-            if len(_compiled) >= _CACHE_SIZE:
-                del _compiled[next(iter(_compiled))]
-            lowered = staged.lower(*self._arguments, indices, columns)
-            _compiled[signature] = lowered.compile(), not _STACKED_LAPACK.search(lowered.as_text())
-        return _compiled[signature]
+            if width == 1:  # With no vmap, a `cond` runs only one branch.
+                return [x[None] for x in one(*parts)]
+            return jax.vmap(one, [0 if random else None for random in piece.random])(*parts)
 
-    @property
-    def width(self) -> int:
-        """The replicates in one call, over all devices."""
-        return self.batch.replicates * len(self.devices)
+        def turn(index: Array, outputs: list[Array]) -> list[Array]:
+            results = zip(outputs, some(index * width), strict=True)
+            return [
+                jax.lax.dynamic_update_slice_in_dim(
+                    x, new, index * width, 0, allow_negative_indices=False
+                )
+                for x, new in results
+            ]
 
-    def __call__(self, indices: np.ndarray, columns: list[np.ndarray]) -> dict[str, np.ndarray]:
-        """Run these replicates at these values. Short arguments are padded with repeats."""
-        padded = np.resize(indices.astype(np.uint32), (len(self.devices), self.batch.replicates))
-        blocks = [c[np.arange(n) % len(c)] for c, n in zip(columns, self.batch.block, strict=True)]
-        out = self._run(*self._arguments, padded, blocks)
-        asked = tuple(slice(len(x)) for x in [*columns, indices])
-        return {k: np.asarray(x)[asked] for k, x in zip(self.program.outputs, out, strict=True)}
+        if width == rows:
+            return some(0)
+        empty = [jax.lax.full((rows, *v.aval.shape), 0, v.aval.dtype) for v in piece.jaxpr.outvars]
+        return jax.lax.fori_loop(
+            np.int32(0), jax.lax.div(count + (width - 1), np.int32(width)), turn, empty
+        )
+
+    return run

@@ -6,6 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from ssml_jax._base.arguments import check_key
+
 Grid = dict[str, list[Any]]
 
 
@@ -17,8 +19,7 @@ def check_positive(name: str, value: Any) -> None:
 
 def typed_key(key: jax.Array) -> jax.Array:
     """One key of the new style, of a kind that gives the same draws in any batch."""
-    if not hasattr(key, "dtype"):
-        raise ValueError(f"key is {key!r}, but needs to be a JAX key, such as jax.random.key(0)")
+    check_key(key)
     if not jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key):
         key = jax.random.wrap_key_data(key)
     if key.shape != ():
@@ -42,11 +43,43 @@ def read_grid(grid: Mapping[str, Iterable[Any]] | None, static: Collection[str])
     return axes
 
 
-def as_column(values: list[Any]) -> np.ndarray | None:
-    """The values as one array that can be traced, or None unless they are numbers of one shape."""
-    arrays = [np.asarray(value) for value in values]
+def _as_array(values: list[Any]) -> np.ndarray | None:
+    """The values as one array, or None unless they are numbers of one shape."""
+    try:
+        arrays = [np.asarray(value) for value in values]
+    except (TypeError, ValueError):  # A ragged list, or a key.
+        return None
     if any(a.dtype.kind not in "iuf" or a.shape != arrays[0].shape for a in arrays):
         return None
-    column = np.stack(arrays)
+    return np.stack(arrays)
+
+
+def has_long_integers(values: list[Any]) -> bool:
+    """Whether the values are integers of which one is too large for JAX's."""
+    column, limit = _as_array(values), np.iinfo(jax.dtypes.canonicalize_dtype(int)).max
+    return (
+        column is not None
+        and column.dtype.kind != "f"
+        and column.dtype.itemsize == 8
+        and np.abs(column).max(initial=0) > limit
+    )
+
+
+def as_column(values: list[Any]) -> np.ndarray | None:
+    """The values as one array that can be traced, or None unless they are numbers of one shape."""
+    if (column := _as_array(values)) is None:
+        return None
     whole = column.dtype.kind != "f" and np.abs(column).max(initial=0) < 2**31
     return column.astype(jax.dtypes.canonicalize_dtype(int if whole else float))
+
+
+def check_distinct(name: str, values: list[Any], column: np.ndarray) -> None:
+    """Raise if different values of an axis have become one in its traced column."""
+    first: dict[bytes, Any] = {}
+    for value, cast in zip(values, column, strict=True):
+        other = first.setdefault(cast.tobytes(), value)
+        if other is not value and not np.allclose(other, value, rtol=1e-13, atol=0, equal_nan=True):
+            raise ValueError(
+                f"grid[{name!r}] has {other} and {value}, which are equal in {column.dtype}. Name "
+                "the axis in `static`, or set JAX_ENABLE_X64=1."
+            )

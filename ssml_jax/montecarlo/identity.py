@@ -5,16 +5,38 @@ import importlib.metadata
 import json
 import platform
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
 from jax import Array
 
+from ssml_jax.montecarlo.fingerprint import digest
 from ssml_jax.montecarlo.grid import Grid
-from ssml_jax.montecarlo.program import Program, array_bytes, digest
+from ssml_jax.montecarlo.program import Program
 from ssml_jax.montecarlo.pure import Replicate
+from ssml_jax.montecarlo.result import SweepResult
+
+_SKETCH = 4096  # The most numbers that a store keeps for one constant.
+_ROUNDING = 2e-5
+
+# "rounded" differs by no more than other hardware explains, and "unknown" cannot be compared.
+Verdict = Literal["same", "rounded", "unknown", "different", "absent"]
+
+
+@dataclass(frozen=True)
+class Request:
+    """The sweep that wants a store. `replay(grid, count)` runs part of it again, locally."""
+
+    fn: Replicate
+    key: Array
+    grid: Grid
+    programs: list[Program]
+    device: Any
+    replay: Callable[[Grid, int], SweepResult]
 
 
 def plain(value: Any) -> Any:
@@ -59,44 +81,89 @@ def describe_key(key: Array) -> list[Any]:
     return [str(key.dtype), np.asarray(jax.random.key_data(key)).tolist()]
 
 
-def describe(program: Program) -> dict[str, Any]:
-    """A program's arguments, and hashes of its code, its arrays and what they could depend on."""
+def _arguments(program: Program) -> dict[str, Any]:
     return {
         "static": {name: plain(value) for name, value in program.static.items()},
         "traced": [[name, list(x.shape), str(x.dtype)] for name, x in program.traced.items()],
-        "code": digest(text.encode() for text in [program.fingerprint, *program.outputs]),
-        "constants": digest(map(array_bytes, program.constants)),
-        "callbacks": program.calls_python,
-        "software": _software(),
-        "hardware": digest([platform.node().encode(), jax.devices()[0].device_kind.encode()]),
     }
 
 
-def compare(
-    stored: dict[str, Any], current: list[dict[str, Any]], fn: Replicate, key: Array, grid: Grid
-) -> str:
-    """Whether `fn` is the "same" as a stored program, "different", or "doubtful".
+def describe(program: Program, device: Any) -> dict[str, Any]:
+    """A program's arguments, and hashes of its code, its constants and its surroundings."""
+    mark = program.fingerprint
+    return {
+        **_arguments(program),
+        "code": digest(text.encode() for text in [mark.code, *program.outputs]),
+        "constants": mark.constants,
+        "callbacks": mark.opaque,
+        "software": _software(),
+        "host": digest([platform.node().encode()]),
+        "device": device.device_kind,
+    }
 
-    It is doubtful if other software could explain other code, or other hardware other arrays, or
-    if it calls back into Python. It is "absent" if the stored program had a static value that
-    cannot be rebuilt.
+
+def sketch(program: Program) -> np.ndarray:
+    """(2, entries) numbers that stand for the floating constants, and what rounding may do to each.
+
+    A small constant is kept whole. A large one is cut into blocks, each summed with fixed weights.
     """
-    arguments = stored["static"], stored["traced"]
-    now = next((x for x in current if (x["static"], x["traced"]) == arguments), None)
-    if now is None:
+    parts = [np.zeros((2, 0))]
+    for constant in program.fingerprint.floats:
+        x = constant.ravel()
+        x = np.concatenate([x.real, x.imag]) if x.dtype.kind == "c" else x
+        x = np.nan_to_num(x.astype(float), nan=1.2345e100, posinf=2e100, neginf=-3e100)
+        ordinary = np.abs(x[(x != 0) & (np.abs(x) < 1e100)])
+        # An entry that is small through cancellation has the error of a typical one.
+        typical = np.quantile(ordinary, 0.5, method="lower") if len(ordinary) else 0
+        room = np.where(np.abs(x) < 1e100, np.abs(x) + typical, 0)
+        size = max(-(-len(x) // _SKETCH), 1)
+        x, room = (np.pad(v, (0, -len(x) % size)).reshape(-1, size) for v in (x, room))
+        weights = np.cos(np.arange(size) ** 2) / 2 + np.where(np.arange(size) % 2, -1.5, 1.5)
+        parts.append(
+            np.stack([(x * weights).sum(axis=1), 2 * _ROUNDING * np.linalg.norm(room, axis=1)])
+        )
+    return np.concatenate(parts, axis=1)
+
+
+def compare(stored: dict[str, Any], stored_sketch: np.ndarray | None, request: Request) -> Verdict:
+    """How the request's function stands to a stored program, which has no sketch in version 1.
+
+    It is "absent" if the stored program had a static value that cannot be rebuilt.
+    """
+    arguments = {name: stored[name] for name in ("static", "traced")}
+    program = next((x for x in request.programs if _arguments(x) == arguments), None)
+    if program is None:
         static = {}
         for name, value in stored["static"].items():
-            alike = [v for v in grid[name] if label(plain(v)) == label(value)]
+            alike = [v for v in request.grid[name] if label(plain(v)) == label(value)]
             if isinstance(value, list | dict) and not alike:
                 return "absent"
             static[name] = alike[0] if isinstance(value, list | dict) else value
         traced = {name: np.zeros(shape, dtype) for name, shape, dtype in stored["traced"]}
         try:
-            now = describe(Program(fn, key, static, traced))
+            program = Program(request.fn, request.key, static, traced)
         except (TypeError, ValueError, LookupError):
+            return "different" if stored_sketch is not None else "unknown"
+    if stored_sketch is None:
+        return "unknown"
+    changed = {k for k, x in describe(program, request.device).items() if x != stored[k]}
+    if "code" in changed:
+        return "unknown" if "software" in changed else "different"
+    if "constants" in changed:
+        values, room = sketch(program)
+        near = (
+            values.shape == stored_sketch.shape and (np.abs(values - stored_sketch) <= room).all()
+        )
+        if not (near and changed & {"host", "device", "software"}):
             return "different"
-    changed = {name for name in now if now[name] != stored[name]}
-    if not changed & {"code", "constants"}:
-        return "doubtful" if now["callbacks"] else "same"
-    explained = "software" in changed or ("code" not in changed and "hardware" in changed)
-    return "doubtful" if explained else "different"
+    if stored["callbacks"]:
+        return "unknown"
+    # The function is the same, but it may now be given 1.0 where it was given 1.
+    retyped = not any(_kinds(_arguments(x)) == _kinds(stored) for x in request.programs)
+    return "rounded" if retyped or changed & {"constants", "device"} else "same"
+
+
+def _kinds(arguments: dict[str, Any]) -> dict[str, Any]:
+    """How each axis reaches the function."""
+    static = {name: type(value) for name, value in arguments["static"].items()}
+    return static | {name: dtype for name, _, dtype in arguments["traced"]}

@@ -1,28 +1,29 @@
 """Trace a replicate function once for each combination of its static grid values."""
 
-import hashlib
+import functools
 import itertools
-import math
-import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import warnings
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import Literal
 
-from ssml_jax.montecarlo.grid import Grid, as_column
+from ssml_jax.montecarlo.fingerprint import Fingerprint, fingerprint
+from ssml_jax.montecarlo.grid import Grid, as_column, check_distinct, has_long_integers
+from ssml_jax.montecarlo.overflow import overflows
+from ssml_jax.montecarlo.pieces import Cut
 from ssml_jax.montecarlo.pure import Replicate
+
+Traces = tuple[dict[str, np.ndarray], dict[tuple[int, ...], "Program"]]
 
 
 class Program:
-    """`fn` traced at fixed static values, with the arrays that it closes over as arguments.
+    """`fn` traced at fixed static values.
 
-    Tracing is done afresh for every sweep, so a changed global is never stale. Compilation is
-    reused by `fingerprint`, a hash of the computation that is the same on every backend. It cannot
-    see into a Python callback, which `calls_python` reports.
+    Tracing is done afresh for every sweep, so a changed global is never stale.
     """
 
     def __init__(
@@ -43,47 +44,19 @@ class Program:
             self.outputs = {k: jax.ShapeDtypeStruct(x.shape, x.dtype) for k, x in arrays.items()}
             return list(arrays.values())
 
-        closed = jax.make_jaxpr(flat)(key, *self.traced.values())
-        self.constants = [c if isinstance(c, Array) else np.asarray(c) for c in closed.consts]
-        jaxpr = closed.jaxpr
-        inputs = (v for equation in jaxpr.eqns for v in equation.invars)
-        self.uses_key = any(v is jaxpr.invars[0] for v in inputs)
+        self.closed = jax.make_jaxpr(flat)(key, *self.traced.values())
+        inputs = (v for equation in self.closed.eqns for v in equation.invars)
+        self.uses_key = any(v is self.closed.jaxpr.invars[0] for v in inputs)
 
-        def call(constants: list[Array], key: Array, *point: Array) -> list[Array]:
-            return jax.core.eval_jaxpr(jaxpr, constants, key, *point)
+    @functools.cached_property
+    def fingerprint(self) -> Fingerprint:
+        """What it computes, with the arrays that it closes over."""
+        return fingerprint(self.closed)
 
-        self.call = call
-        staged = jax.jit(call, keep_unused=True).trace(self.constants, key, *self.traced.values())
-        text = staged.lower(lowering_platforms=("cpu",)).as_text()
-        self.fingerprint = digest([text.encode(), *map(array_bytes, _inner_arrays(jaxpr))])
-        self.calls_python = "python_cpu_callback" in text
-        self.calls_lapack = "@lapack_" in text
-        self.largest_bytes = max(
-            math.prod(map(int, shape.split("x")[:-1])) * max(int(bits) // 8, 1)
-            for shape, bits in set(re.findall(r"tensor<((?:\d+x)*)[a-z]+(\d+)>", text))
-        )
-
-
-def digest(parts: Iterable[bytes]) -> str:
-    """One hash of a sequence."""
-    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
-
-
-def array_bytes(x: Any) -> bytes:
-    """The content of an array or a key."""
-    is_key = isinstance(x, Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
-    return np.asarray(jax.random.key_data(x) if is_key else x).tobytes()
-
-
-def _inner_arrays(jaxpr: Any) -> Iterator[Any]:
-    """The arrays held inside a computation, which JAX may leave out of its lowered text."""
-    for equation in jaxpr.eqns:
-        yield from (v.val for v in equation.invars if isinstance(v, Literal) and np.ndim(v.val))
-        for value in equation.params.values():
-            for inner in value if isinstance(value, tuple | list) else [value]:
-                if hasattr(inner, "eqns"):
-                    yield from getattr(inner, "consts", ())
-                    yield from _inner_arrays(inner)
+    @functools.cached_property
+    def cut(self) -> Cut:
+        """Its pieces."""
+        return Cut(self.closed)
 
 
 def _as_output(name: str, value: Any) -> Array:
@@ -91,22 +64,53 @@ def _as_output(name: str, value: Any) -> Array:
         raise ValueError(
             f"fn's output {name!r} is {type(value).__name__}, but needs to be an array"
         )
-    return jnp.asarray(value)
+    if any(isinstance(x, Array) for x in jax.tree.leaves(value)) or not has_long_integers([value]):
+        return jnp.asarray(value)
+    floats = np.asarray(value, float).astype(jax.dtypes.canonicalize_dtype(float))
+    if floats.tolist() != np.asarray(value).tolist():
+        raise ValueError(
+            f"fn's output {name!r} is {value}, which JAX can hold exactly neither as an integer "
+            "nor as a float. Return it as a float, or set JAX_ENABLE_X64=1."
+        )
+    return jnp.asarray(floats)
 
 
-def trace_programs(
-    fn: Replicate, key: Array, grid: Grid, static: Collection[str]
-) -> tuple[dict[str, np.ndarray], dict[tuple[int, ...], Program]]:
+def trace_programs(fn: Replicate, key: Array, grid: Grid, static: Collection[str]) -> Traces:
     """The traced columns, and a program for each position on the other axes.
 
-    An integer axis is traced if `fn` allows it. If `fn` needs it as a size, it becomes static.
+    An integer axis is traced if `fn` allows it. If `fn` needs it as a size, it becomes static. So
+    does one that is too long for JAX's integers, unless `fn` can only take it as a float.
     """
+    long = [
+        name for name, values in grid.items() if name not in static and has_long_integers(values)
+    ]
+    try:
+        columns, programs = _trace(fn, key, grid, [*static, *long])
+    except (ArithmeticError, AttributeError, TypeError, ValueError):
+        if not long:
+            raise
+        columns, programs = _trace(fn, key, grid, static)
+    for name, column in columns.items():
+        check_distinct(name, grid[name], column)
+    whole = [name for name, x in columns.items() if x.dtype.kind == "i" and x.ndim == 1]
+    mesh = dict(zip(whole, np.ix_(*(columns[name].astype(float) for name in whole)), strict=True))
+    inputs = [None, *map(mesh.get, columns)]
+    if whole and any(overflows(program.closed.jaxpr, inputs) for program in programs.values()):
+        warnings.warn(
+            f"Arithmetic on the integer axes {whole} overflows and wraps around. Give their values "
+            "as floats, or name them in `static`.",
+            stacklevel=3,
+        )
+    return columns, programs
+
+
+def _trace(fn: Replicate, key: Array, grid: Grid, static: Collection[str]) -> Traces:
     found = {name: as_column(values) for name, values in grid.items() if name not in static}
     numeric = {name: column for name, column in found.items() if column is not None}
     whole = [name for name, column in numeric.items() if column.dtype.kind == "i"]
     choices = [c for n in range(len(whole) + 1) for c in itertools.combinations(whole, n)]
 
-    def attempt(sizes: Collection[str]) -> tuple[dict[str, np.ndarray], dict[Any, Program]]:
+    def attempt(sizes: Collection[str]) -> Traces:
         columns = {name: column for name, column in numeric.items() if name not in sizes}
         fixed = [name for name in grid if name not in columns]
         point = {name: column[0] for name, column in columns.items()}

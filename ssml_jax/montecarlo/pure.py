@@ -13,13 +13,10 @@ from ssml_jax.montecarlo.grid import check_positive, typed_key
 Replicate = Callable[..., Mapping[str, Any]]
 
 
-def vectorise(
-    fn: Callable[..., Any], key: Array, indices: Array, columns: list[Array], in_turn: bool = False
-) -> Any:
+def vectorise(fn: Callable[..., Any], key: Array, indices: Array, columns: list[Array]) -> Any:
     """fn(fold_in(key, i), *point), with the columns' axes first and then that of the indices.
 
-    Each axis has a `vmap` of its own, so work that does not depend on it is done once. With
-    `in_turn`, the replicates run one after another.
+    Each axis has a `vmap` of its own, so work that does not depend on it is done once.
     """
     for position in reversed(range(len(columns))):
         fn = _map_axis(fn, position, columns)
@@ -27,7 +24,7 @@ def vectorise(
     def replicate(index: Array) -> Any:
         return fn(jax.random.fold_in(key, index), *columns)
 
-    out = jax.lax.map(replicate, indices) if in_turn else jax.vmap(replicate)(indices)
+    out = jax.vmap(replicate)(indices)
     return jax.tree.map(lambda x: jnp.moveaxis(x, 0, len(columns)), out)
 
 

@@ -3,16 +3,18 @@
 import contextlib
 import json
 import os
+import re
 import time
+import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import filelock
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 
 from ssml_jax._base.archive import (
     PARTIAL_SUFFIX,
@@ -23,13 +25,14 @@ from ssml_jax._base.archive import (
 from ssml_jax.montecarlo import identity
 from ssml_jax.montecarlo.cells import Cells
 from ssml_jax.montecarlo.grid import Grid, read_grid
-from ssml_jax.montecarlo.program import Program
-from ssml_jax.montecarlo.pure import Replicate
+from ssml_jax.montecarlo.identity import Request
+from ssml_jax.montecarlo.processes import from_first_process
+from ssml_jax.montecarlo.replay import replay
 from ssml_jax.montecarlo.result import SweepResult
 
-_FORMAT, _VERSION = "ssml_jax sweep", 1
-_REPLAYED = 32  # Replicates that are run again when hashes cannot decide.
+_FORMAT, _VERSION = "ssml_jax sweep", 2
 _LONGEST_WAIT = 60.0  # Seconds between writes.
+_NOTHING_SHARED = "a sweep that shares no grid point by which to check this one"
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class _Stored:
     header: dict[str, Any]
     cells: np.ndarray
     outputs: dict[str, np.ndarray]
+    sketches: list[np.ndarray | None]
 
     def copy_into(self, target: Cells, grid: Grid) -> None:
         """Fill those of a sweep's cells that this batch holds."""
@@ -61,7 +65,8 @@ def _read(folder: Path, damaged: list[Path]) -> Iterator[_Stored]:
             damaged.append(path)
             continue
         outputs = {name: arrays[f"output{i}"] for i, name in enumerate(header["outputs"])}
-        yield _Stored(header, arrays["cells"], outputs)
+        sketches = [arrays.get(f"constants{i}") for i in range(len(header["programs"]))]
+        yield _Stored(header, arrays["cells"], outputs, sketches)
 
 
 def load_sweep(
@@ -101,17 +106,6 @@ def load_sweep(
     return SweepResult({name: x[kept] for name, x in cells.values.items()}, axes)
 
 
-@dataclass(frozen=True)
-class Request:
-    """The sweep that wants a store. `replay(grid, count)` runs part of it again, locally."""
-
-    fn: Replicate
-    key: jax.Array
-    grid: Grid
-    programs: list[Program]
-    replay: Callable[[Grid, int], SweepResult]
-
-
 class Store:
     """A locked folder, whose batches are known to come from the requested sweep."""
 
@@ -121,12 +115,18 @@ class Store:
             "key": identity.describe_key(request.key),
             "grid": identity.plain_grid(request.grid),
             "outputs": list(cells.values),
-            "programs": [identity.describe(program) for program in request.programs],
+            "programs": [
+                identity.describe(program, request.device) for program in request.programs
+            ],
+        }
+        self._sketches = {
+            f"constants{i}": identity.sketch(program)[0]
+            for i, program in enumerate(request.programs)
         }
         self._restore()
         self._saved = cells.done.copy()
-        numbers = [path.stem.removeprefix("batch-") for path in folder.glob("batch-*")]
-        self._count = max((int(number) for number in numbers if number.isdigit()), default=0)
+        numbers = (re.match(r"batch-(\d+)", path.name) for path in folder.iterdir())
+        self._count = max((int(number[1]) for number in numbers if number), default=0)
         self._opened = self._written = time.monotonic()
 
     def save(self, only_if_due: bool = False) -> None:
@@ -136,11 +136,11 @@ class Store:
             return
         new = self._cells.done & ~self._saved
         if new.any():
-            arrays = {"cells": np.argwhere(new).astype(np.uint32)}
+            arrays = {"cells": np.argwhere(new).astype(np.uint32), **self._sketches}
             for i, x in enumerate(self._cells.values.values()):
                 arrays[f"output{i}"] = x[new].astype(np.float32) if x.dtype.kind == "V" else x[new]
             self._count += 1
-            path = self._folder / f"batch-{self._count:08}.npz"
+            path = self._folder / f"batch-{self._count:08}-{uuid.uuid4().hex[:8]}.npz"
             write_archive(path, _FORMAT, _VERSION, self._header, arrays)
             self._saved |= new
         self._written = time.monotonic()
@@ -154,8 +154,8 @@ class Store:
     def _restore(self) -> None:
         request, header, damaged = self._request, self._header, list[Path]()
         shapes = {k: x.shape[self._cells.done.ndim :] for k, x in self._cells.values.items()}
-        verdicts: dict[str, str] = {}
-        doubted: Cells | None = None
+        verdicts: dict[str, identity.Verdict] = {}
+        doubted, unknown = [], 0
         for batch in _read(self._folder, damaged):
             if batch.header["key"] != header["key"]:
                 raise self._refuse("another seed")
@@ -164,60 +164,62 @@ class Store:
             if {name: x.shape[1:] for name, x in batch.outputs.items()} != shapes:
                 raise self._refuse("another computation, with other outputs")
             found = set()
-            for program in batch.header["programs"]:
+            for program, sketch in zip(batch.header["programs"], batch.sketches, strict=True):
                 if (text := json.dumps(program)) not in verdicts:
-                    arguments = header["programs"], request.fn, request.key, request.grid
-                    verdicts[text] = identity.compare(program, *arguments)
+                    verdicts[text] = identity.compare(program, sketch, request)
                 found.add(verdicts[text])
             if "different" in found:
                 raise self._refuse("another computation")
             batch.copy_into(self._cells, header["grid"])
-            if "doubtful" in found:
-                outputs = {k: np.zeros(shapes[k], x.dtype) for k, x in self._cells.values.items()}
-                doubted = doubted or Cells(request.grid, self._cells.done.shape[-1], outputs)
-                batch.copy_into(doubted, header["grid"])
-        if set(verdicts.values()) == {"absent"} or (doubted and not doubted.done.any()):
-            raise self._refuse("a sweep that shares no grid point by which to check this one")
-        if doubted and not self._replays(doubted):
-            raise self._refuse("another computation, or from software that gives other results")
+            doubted += [batch] * bool(found & {"rounded", "unknown"})
+            unknown += len(batch.cells) * ("unknown" in found)
+        if set(verdicts.values()) == {"absent"}:
+            raise self._refuse(_NOTHING_SHARED)
+        if doubted:
+            self._check(doubted, unknown, shapes)
         for path in damaged:
-            path.rename(path.with_suffix(".damaged"))
-        for path in self._folder.glob(f".*{PARTIAL_SUFFIX}"):
-            path.unlink()
+            path.replace(path.with_suffix(".damaged"))
 
-    def _replays(self, stored: Cells) -> bool:
-        """Whether running the first stored replicates again gives 99% of each output's values."""
-        *spans, replicates = (np.unique(axis) for axis in np.nonzero(stored.done))
-        count = 1 + int(replicates[:_REPLAYED][-1])
-        axes = zip(self._request.grid.items(), spans, strict=True)
-        again = self._request.replay({k: [v[i] for i in span] for (k, v), span in axes}, count)
-        where = np.ix_(*spans, np.arange(count))
-        for name, values in stored.values.items():
-            old, new = (x[stored.done[where]] * 1.0 for x in (values[where], again.values[name]))
-            spread = np.std(finite) if len(finite := old[np.isfinite(old)]) else 0
-            if np.isclose(old, new, rtol=1e-4, atol=1e-3 * spread, equal_nan=True).mean() < 0.99:
-                return False
-        return True
+    def _check(self, batches: list[_Stored], unknown: int, shapes: dict[str, Any]) -> None:
+        """Run stored cells again. `unknown` counts those for which that is the only evidence."""
+        outputs = {k: np.zeros(shapes[k], x.dtype) for k, x in self._cells.values.items()}
+        stored = Cells(self._request.grid, self._cells.done.shape[-1], outputs)
+        for batch in batches:
+            batch.copy_into(stored, self._header["grid"])
+        if not stored.done.any():
+            if unknown:
+                raise self._refuse(_NOTHING_SHARED)
+            return
+        count, agreement = replay(self._request, stored)
+        if agreement < 0.99:
+            raise self._refuse("another computation, or from software that gives other results")
+        if unknown and (count < unknown or agreement < 1):
+            warnings.warn(
+                f"The store {self._folder} holds too little to tell whether it is stale: it was "
+                "written by other software, or fn calls back into Python. It is used because "
+                f"{count} of its results were computed again, and {agreement:.1%} agree. If fn or "
+                "a value that it reads has changed since, use a new folder.",
+                stacklevel=2,
+            )
 
 
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    import fcntl  # Only POSIX has it, and only a store needs it.
-
+    """Keep out other writers, if the file system has locks. The system frees one after a crash."""
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "lock").open("a") as file:  # The system frees the lock if the process is killed.
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
-            raise RuntimeError(f"Another sweep is writing to the store {folder}") from error
+    lock = filelock.FileLock(folder / "lock", timeout=0, fallback_to_soft=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise RuntimeError(f"Another sweep is writing to the store {folder}") from error
+    except OSError:  # No two batches have one name, so a second writer only repeats work.
+        pass
+    try:
         yield
-
-
-def _from_first_process(x: np.ndarray) -> np.ndarray:
-    if jax.process_count() == 1:
-        return x
-    received = multihost_utils.broadcast_one_to_all(x.reshape(-1).view(np.uint8))
-    return np.asarray(received, np.uint8).view(x.dtype).reshape(x.shape).copy()
+        for path in folder.glob(f".*{PARTIAL_SUFFIX}") if lock.is_locked else ():
+            path.unlink()
+    finally:
+        lock.release()
 
 
 @contextlib.contextmanager
@@ -234,9 +236,9 @@ def open_store(
                     store = Store(Path(folder), request, cells)
                     stack.callback(store.save)
             finally:
-                opened = _from_first_process(np.array([store is not None]))
+                opened = from_first_process(np.array([store is not None]))
             if not opened:
                 raise RuntimeError(f"Process 0 could not open the store {folder}")
-            cells.done[...] = _from_first_process(cells.done)
-            cells.values |= {name: _from_first_process(x) for name, x in cells.values.items()}
+            cells.done[...] = from_first_process(cells.done)
+            cells.values |= {name: from_first_process(x) for name, x in cells.values.items()}
         yield store.save if store else lambda only_if_due=False: None

@@ -1,29 +1,28 @@
 """Run a one-replicate function over keys and a grid."""
 
 import contextlib
-import functools
-import itertools
 import os
 import warnings
-from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
-import threadpoolctl
 from jax import Array
+from jax.sharding import Mesh
 from tqdm import tqdm
 
 from ssml_jax.montecarlo.cells import Cells
-from ssml_jax.montecarlo.executable import Batch, Executable, cpu_cores, plan
+from ssml_jax.montecarlo.executable import Executable
 from ssml_jax.montecarlo.grid import Grid, check_positive, read_grid, typed_key
+from ssml_jax.montecarlo.identity import Request
+from ssml_jax.montecarlo.plan import cpu_cores, plan
 from ssml_jax.montecarlo.program import Program, common_outputs, trace_programs
 from ssml_jax.montecarlo.pure import Replicate
 from ssml_jax.montecarlo.result import SweepResult
-from ssml_jax.montecarlo.store import Request, open_store
+from ssml_jax.montecarlo.running import Deliver, Region, Runner
+from ssml_jax.montecarlo.store import open_store
 
 
 def sweep(
@@ -52,12 +51,13 @@ def sweep(
         grid: The values of each keyword of `fn`. All combinations are run. Numbers and arrays of
             one shape are traced, and compile once. Any other value, and an integer that `fn` needs
             as a size, is static and costs a compilation.
-        batch_size: Replicates at a time on each device. By default it suits the backend.
+        batch_size: Replicates at a time on each device. By default it suits the backend, and
+            a call lasts under a second where one replicate allows.
         store: A folder that keeps finished replicates. The same call resumes from it, and one with
             more replicates or grid values extends it. Another key or computation is refused.
         static: Names of axes to pass as Python values even though they could be traced.
-        vectorize_grid: Run grid points together, so that work which an axis does not change is done
-            once. Turn it off if points need very different numbers of iterations.
+        vectorize_grid: Do the work that an axis does not change once for the whole axis. Turning it
+            off finishes one grid point before the next begins.
         devices: Where to run. The default is every device of every process.
         progress: Show a bar on standard error once the sweep has run for a second.
 
@@ -69,115 +69,101 @@ def sweep(
     check_positive("num_replicates", num_replicates)
     if batch_size is not None:
         check_positive("batch_size", batch_size)
-    key = typed_key(key)
     static = [static] if isinstance(static, str) else static
     axes = read_grid(grid, static)
-    devices = list(devices or jax.devices())
-    on_cpu = devices[0].platform == "cpu"
-    # XLA runs a small operation on one core, so one CPU device gets a thread for each core.
-    threads = cpu_cores() if on_cpu and len(devices) == 1 else 1
-
-    columns, programs = trace_programs(fn, key, axes, static)
-    if num_replicates > 1 and not any(program.uses_key for program in programs.values()):
-        message = "fn ignores its key, so its replicates are all the same: draw with jax.random"
-        warnings.warn(message, stacklevel=2)
-    cells = Cells(axes, num_replicates, common_outputs(programs.values()))
 
     def replay(grid: Grid, count: int) -> SweepResult:
-        local = jax.local_devices()[:1]
-        return sweep(fn, key, num_replicates=count, grid=grid, static=static, devices=local)
+        local = [options.local_device]
+        return sweep(
+            fn, key, num_replicates=count, grid=grid, static=static, devices=local, progress=False
+        )
 
-    def build(program: Program, block: tuple[int, ...], count: int) -> Executable:
-        share = -(-count // (len(devices) * (4 * threads if on_cpu else 1)))
-        block = block if vectorize_grid else (1,) * len(block)
-        batch = plan(program, block, share, jax.local_devices()[0])
-        if batch_size is not None:
-            batch = Batch(min(batch_size, -(-count // len(devices))), batch.block)
-        return Executable(program, key, batch, devices, fixed_size=batch_size is not None)
+    def deliver(where: tuple[Any, ...], outputs: dict[str, np.ndarray]) -> None:
+        bar.update(cells.fill(where, outputs))
+        save(only_if_due=True)
 
-    with (
-        open_store(store, Request(fn, key, axes, list(programs.values()), replay), cells) as save,
-        tqdm(
-            total=cells.done.size,
-            initial=int(cells.done.sum()),
-            unit="replicate",
-            delay=1,
-            mininterval=0.5,
-            leave=False,
-            disable=not progress or jax.process_index() > 0,
-        ) as bar,
-    ):
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(
+            jax.set_mesh(Mesh(np.empty((), object), ()))
+        )  # It has a mesh of its own.
+        key = _detached(typed_key(key))
+        columns, programs = trace_programs(fn, key, axes, static)
+        if num_replicates > 1 and not any(program.uses_key for program in programs.values()):
+            message = "fn ignores its key, so its replicates are all the same: draw with jax.random"
+            warnings.warn(message, stacklevel=2)
+        cells = Cells(axes, num_replicates, common_outputs(programs.values()))
+        options = _Options(
+            key, list(columns.values()), list(devices or jax.devices()), batch_size, vectorize_grid
+        )
+        request = Request(fn, key, axes, list(programs.values()), options.local_device, replay)
+        save = stack.enter_context(open_store(store, request, cells))
+        bar = stack.enter_context(_bar(cells, progress))
+        traced = [i for i, name in enumerate(axes) if name in columns]
         for position, program in programs.items():
-            jobs = _jobs(axes, columns, position, cells.done, functools.partial(build, program))
-            for job, outputs in _run(jobs, threads, on_cpu):
-                bar.update(cells.fill(np.ix_(*job.positions, job.replicates), outputs))
-                save(only_if_due=True)
+            fixed = iter(position)
+            spans = [
+                np.arange(len(axes[n])) if n in columns else np.array([next(fixed)]) for n in axes
+            ]
+            _finish(program, Region(spans, traced), cells.done, options, deliver)
             save()
     return SweepResult(cells.values, axes)
 
 
 @dataclass(frozen=True)
-class _Job:
-    """One call: some replicates at some positions along each axis of the grid."""
+class _Options:
+    """What all the programs of a sweep share."""
 
-    executable: Executable
-    positions: list[np.ndarray]
-    replicates: np.ndarray
+    key: Array
     columns: list[np.ndarray]
+    devices: list[Any]
+    batch_size: int | None
+    vectorize_grid: bool
+
+    @property
+    def local_device(self) -> Any:
+        """One of the devices that this process can ask about."""
+        mine = (x for x in self.devices if x.process_index == jax.process_index())
+        return next(mine, jax.local_devices()[0])
 
 
-def _jobs(
-    axes: Grid,
-    columns: dict[str, np.ndarray],
-    static_position: tuple[int, ...],
-    done: np.ndarray,
-    build: Callable[[tuple[int, ...], int], Executable],
-) -> Iterator[_Job]:
-    """The calls that finish one program's part of the grid."""
-    fixed = iter(static_position)
-    spans = [np.arange(len(axes[n])) if n in columns else np.array([next(fixed)]) for n in axes]
-    missing = ~done[np.ix_(*spans)]
-    if not missing.any():
+def _detached(key: Array) -> Array:
+    """The key, free of the caller's mesh."""
+    bits = np.asarray(jax.random.key_data(key))
+    return jax.random.wrap_key_data(bits, impl=jax.random.key_impl(key))
+
+
+def _bar(cells: Cells, progress: bool) -> tqdm:
+    return tqdm(
+        total=cells.done.size,
+        initial=int(cells.done.sum()),
+        unit="replicate",
+        delay=1,
+        mininterval=0.5,
+        leave=False,
+        disable=not progress or jax.process_index() > 0,
+    )
+
+
+def _finish(
+    program: Program, region: Region, done: np.ndarray, options: _Options, deliver: Deliver
+) -> None:
+    """Run a program's missing cells, with half the batch whenever a device runs out of memory."""
+    if done[np.ix_(*region.spans)].all():
         return
-    spans = [
-        span[np.moveaxis(missing, axis, 0).reshape(len(span), -1).any(axis=1)]
-        for axis, span in enumerate(spans)
-    ]
-    lengths = tuple(len(span) for name, span in zip(axes, spans, strict=True) if name in columns)
-    executable = build(lengths, len(_unfinished(done, spans)))
-    sizes = dict(zip(columns, executable.batch.block, strict=True))
-    blocks = [_chunks(span, sizes.get(name, 1)) for name, span in zip(axes, spans, strict=True)]
-    for block in itertools.product(*blocks):
-        points = [columns[n][span] for n, span in zip(axes, block, strict=True) if n in columns]
-        for replicates in _chunks(_unfinished(done, block), executable.width):
-            yield _Job(executable, list(block), replicates, points)
-
-
-def _unfinished(done: np.ndarray, spans: Sequence[np.ndarray]) -> np.ndarray:
-    return np.flatnonzero(~done[np.ix_(*spans)].reshape(-1, done.shape[-1]).all(axis=0))
-
-
-def _chunks(x: np.ndarray, size: int) -> Iterator[np.ndarray]:
-    return (x[start : start + size] for start in range(0, len(x), size))
-
-
-def _run(
-    jobs: Iterator[_Job], threads: int, on_cpu: bool
-) -> Iterator[tuple[_Job, dict[str, np.ndarray]]]:
-    """Each job with its outputs, in order, with only a few in flight."""
-    first = list(itertools.islice(jobs, 1))  # Compiling loads the LAPACK that is limited below.
-    if first and not first[0].executable.thread_safe:
-        threads = 1
-    limit = threadpoolctl.threadpool_limits(1, "blas") if on_cpu else contextlib.nullcontext()
-    running: deque[tuple[_Job, Future[dict[str, np.ndarray]]]] = deque()
-    with limit, ThreadPoolExecutor(threads) as pool:
+    region, devices, size = region.unfinished(done), options.devices, options.batch_size
+    # XLA runs a small operation on one core, so one CPU device gets a thread for each core.
+    threads = cpu_cores() if devices[0].platform == "cpu" and len(devices) == 1 else 1
+    block = tuple(len(region.spans[i]) if options.vectorize_grid else 1 for i in region.traced)
+    if size is not None:
+        size = min(size, 2 ** (done.shape[-1] - 1).bit_length())
+    batch = plan(program.cut, block, options.local_device, size)
+    while True:
         try:
-            for job in itertools.chain(first, jobs):
-                running.append((job, pool.submit(job.executable, job.replicates, job.columns)))
-                while running and (len(running) > 4 * threads or running[0][1].done()):
-                    oldest, future = running.popleft()
-                    yield oldest, future.result()
-            for job, future in running:
-                yield job, future.result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+            executable = Executable(program, options.key, options.columns, batch, devices)
+            return Runner(executable, region, done, threads, full=size is not None).run(deliver)
+        except jax.errors.JaxRuntimeError as error:
+            smaller = batch.halved()
+            # Other processes would not know to start again.
+            if "RESOURCE_EXHAUSTED" not in str(error) or not smaller or jax.process_count() > 1:
+                raise
+            batch = smaller

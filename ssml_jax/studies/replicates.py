@@ -93,8 +93,8 @@ def two_sample(
     x, y = sample_labelled(data_key, model, num_samples=num_samples)
 
     def rejects(z: Array) -> Array:
-        pvalue = energy_test(test_key, z, y, num_permutations=num_permutations).pvalue
-        return _rate(pvalue <= jnp.asarray(level, z.dtype) * (1 + 1e-6), ~jnp.isnan(pvalue))
+        test = energy_test(test_key, z, y, num_permutations=num_permutations)
+        return test.rejects(level).astype(jnp.float32)
 
     return {"euclidean": rejects(x), **_under_each(distances(fit_key, model, design), rejects, x)}
 

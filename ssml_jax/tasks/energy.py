@@ -2,19 +2,22 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_labels, as_points
+from ssml_jax._base.casts import ArrayLike, as_float, as_labels, as_points
 from ssml_jax._base.checks import check_choice, check_count
-from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_sqrt
-from ssml_jax._base.products import centre, einsum, matmul, squared_distances
-from ssml_jax._base.tiles import tiles, untile
+from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_divide
+from ssml_jax._base.shifts import Shift, typical_row
+from ssml_jax._base.subjects import as_subjects
+from ssml_jax._base.tiles import untile
+from ssml_jax.tasks.energy_forms import energies
 
-_TILE_ENTRIES = 2**20  # Of the distance matrix, held at a time.
 _LABEL_ENTRIES = 2**23  # Of the permuted labels, held at a time.
 
 
@@ -26,8 +29,26 @@ class EnergyTest:
     statistic: Array
     pvalue: Array
 
+    def rejects(self, level: ArrayLike = 0.05) -> Array:
+        """Whether the test rejects, as a number whose mean over replicates is the power.
 
-@compiled("exponent")
+        Args:
+            level: The type I error.
+
+        Returns:
+            1 if the p-value is at most `level`, 0 if it is above, and NaN if it is NaN. A plain
+            `pvalue <= level` would count a failed test as one that accepts.
+
+        >>> test = EnergyTest(jnp.zeros(3), jnp.array([0.01, 0.5, jnp.nan]))
+        >>> test.rejects(0.05).tolist()
+        [1.0, 0.0, nan]
+        """
+        pvalue = as_float(self.pvalue)
+        pvalue, level = jnp.broadcast_arrays(pvalue, jnp.asarray(level, pvalue.dtype))
+        return only_if(~jnp.isnan(pvalue + level), (pvalue <= level).astype(pvalue.dtype))
+
+
+@compiled("exponent", shifts=[Shift(("z",))])
 def energy_statistic(z: ArrayLike, y: ArrayLike, *, exponent: int = 2) -> Array:
     """The U-statistic E = 2 mean(D across) - mean(D within 0) - mean(D within 1) (Wang, 4.2).
 
@@ -43,10 +64,10 @@ def energy_statistic(z: ArrayLike, y: ArrayLike, *, exponent: int = 2) -> Array:
     6.6667
     """
     z, y, valid = _checked(z, y, exponent)
-    return only_if(valid, _statistics(z, (y == 1)[:, None], exponent)[0][0])
+    return only_if(valid, energies(z, (y == 1)[:, None], exponent, None).statistic[0])
 
 
-@compiled("exponent", "num_permutations", "num_groups")
+@compiled("exponent", "num_permutations", "num_groups", shifts=[Shift(("z",))])
 def energy_test(
     key: Array,
     z: ArrayLike,
@@ -60,7 +81,14 @@ def energy_test(
     """The permutation test on `energy_statistic` (Wang, Section 4.2).
 
     p = (1 + #{permuted E >= observed E}) / (1 + num_permutations). Statistics that are equal up
-    to rounding count as ties.
+    to rounding count as ties. If several far rows make the rounding so coarse that it decides the
+    p-value, the result is NaN: drop them, or use float64.
+
+    With `groups`, subjects are the units. The distance of two subjects is the mean of D over their
+    pairs of rows, so each subject counts once and pairs within a subject do not count. Whole
+    subjects are permuted, and labellings are ranked by E / (D0 / s0 + D1 / s1), for an arm's number
+    of subjects s and their mean distance D. That keeps the level close to the stated one when the
+    subjects of one arm have fewer rows than those of the other.
 
     Args:
         key: Draws the permutations.
@@ -69,35 +97,52 @@ def energy_test(
         exponent: 2 or 1, as in `energy_statistic`.
         num_permutations: How many to draw.
         groups: (s,) each row's subject, in 0, ..., num_groups - 1, if subjects have several rows.
-            Whole subjects are then permuted. The result is NaN if a subject has both labels, or a
-            label has fewer than two subjects.
+            The result is NaN if a subject is in both arms, or an arm has fewer than two subjects.
         num_groups: An upper bound on the number of subjects. Needed with `groups`.
     """
     z, y, valid = _checked(z, y, exponent)
     check_count("num_permutations", num_permutations)
-    if groups is None:
-        units, unit_labels = None, y
-    else:
-        check_count("num_groups", num_groups)
-        assert num_groups is not None
-        units = as_labels("groups", groups, len(z), num_groups)
-        unit_labels = jnp.full(num_groups, -1, y.dtype).at[units].max(y)
-        valid &= (units >= 0).all() & (unit_labels[units] == y).all() & _two_of_each(unit_labels)
+    subjects, unit_labels = None, y
+    if groups is not None:
+        subjects = as_subjects(groups, cast(int, num_groups), len(z))
+        unit_labels = jnp.full(num_groups, -1, y.dtype).at[subjects.of_row].max(y)
+        valid &= subjects.valid & (unit_labels[subjects.of_row] == y).all()
+        valid &= _two_of_each(unit_labels)
 
     count = -(-num_permutations * len(z) // _LABEL_ENTRIES)
     size = -(-num_permutations // count)
 
-    def permuted(key: Array) -> tuple[Array, Array]:
-        members = _random_subsets(key, unit_labels, size)
-        members = members if units is None else members[units]
-        return _statistics(z, jnp.concatenate([(y == 1)[:, None], members], axis=1), exponent)
+    def permuted(key: Array) -> tuple[Array, Array, Array]:
+        members = jnp.concatenate(
+            [(unit_labels == 1)[:, None], _random_subsets(key, unit_labels, size)], axis=1
+        )
+        found = energies(z, members, exponent, subjects)
+        # E / (spread + |E|) ranks the labellings as E / spread does, and stays finite.
+        scale = (
+            jnp.ones_like(found.spread)
+            if subjects is None
+            else found.spread + jnp.abs(found.statistic)
+        )
+        slack = 16 * math.sqrt(len(z)) * epsilon(z) * found.magnitude[0]
+        scores = safe_divide(found.statistic, scale)
+        return found.statistic[0], slack, (scores[1:] - scores[0]) * scale[0]
 
-    statistics, magnitudes = jax.lax.map(permuted, jax.random.split(key, count))
-    observed = statistics[0, 0]
-    slack = 16 * math.sqrt(len(z)) * epsilon(z) * magnitudes[0, 0]
-    extreme = (untile(statistics[:, 1:], num_permutations) >= observed - slack).sum()
-    pvalue = (1 + extreme).astype(z.dtype) / (1 + num_permutations)
-    return only_if(valid & all_finite(observed, slack), EnergyTest(observed, pvalue))
+    keys = jax.random.split(key, count)
+    if count == 1:  # With no loop, a sweep draws the permutations once for its whole grid.
+        observed, slack, excess = permuted(keys[0])
+    else:
+        statistics, slacks, excesses = jax.lax.map(permuted, keys)
+        observed, slack, excess = statistics[0], slacks[0], untile(excesses, num_permutations)
+    extreme, tied = (excess >= -slack).sum(), (jnp.abs(excess) <= slack).sum()
+    coarse = slack > _typical_length(z) ** exponent / (100 * len(z))
+    valid &= all_finite(observed, slack) & ~(coarse & (jnp.square(tied) > 4 * extreme + 4))
+    return only_if(valid, EnergyTest(observed, _fractions(1 + num_permutations, z.dtype)[extreme]))
+
+
+def _typical_length(z: Array) -> Array:
+    """The geometric mean of the lengths that are not zero."""
+    squares = jnp.square(z).sum(axis=1)
+    return jnp.exp(jnp.log(squares).mean(where=squares > 0) / 2)
 
 
 def _checked(z: ArrayLike, y: ArrayLike, exponent: int) -> tuple[Array, Array, Array]:
@@ -106,7 +151,7 @@ def _checked(z: ArrayLike, y: ArrayLike, exponent: int) -> tuple[Array, Array, A
     if len(z) < 4:
         raise ValueError(f"z has {len(z)} rows, but needs at least 4: two in each arm")
     y = as_labels("y", y, len(z), 2)
-    return z, y, all_finite(z) & (y >= 0).all() & _two_of_each(y)
+    return z - typical_row(z)[None], y, all_finite(z) & (y >= 0).all() & _two_of_each(y)
 
 
 def _two_of_each(labels: Array) -> Array:
@@ -131,40 +176,8 @@ def _random_subsets(key: Array, labels: Array, count: int) -> Array:
     return jax.lax.scan(select, jnp.full(count, (labels == 1).sum(), jnp.int32), draws)[1]
 
 
-def _statistics(z: Array, members: Array, exponent: int) -> tuple[Array, Array]:
-    """E for each column of the (s, P) memberships, and the size of the terms that cancel in it.
-
-    E is unchanged when a_i + a_j is taken from every D_ij with i != j. Choosing a to make the rows
-    sum to zero leaves one quadratic form in the centred labels c, so that all permutations share
-    one product:
-
-        E = -(c'Dc + 2 sum a_i c_i^2) (2 / (s1 s0) + 1 / (s1 (s1 - 1)) + 1 / (s0 (s0 - 1)))
-    """
-    s = float(len(z))
-    s1 = members.astype(z.dtype).sum(axis=0)
-    s0 = s - s1
-    contrasts = jnp.where(members, s0[None] / s, -s1[None] / s)
-    if exponent == 2:
-        z, _ = centre(z)
-        form = -2 * jnp.square(einsum("sp,sd->pd", contrasts, z)).sum(axis=1)
-        norms = jnp.square(z).sum(axis=1)
-        row_sums = s * norms + norms.sum()
-    else:
-        form, row_sums = _distance_forms(z, contrasts)
-    effects = (row_sums - row_sums.sum() / (2 * (s - 1))) / (s - 2)
-    diagonal = 2 * matmul(effects, jnp.square(contrasts))
-    weight = 2 / (s1 * s0) + 1 / (s1 * (s1 - 1)) + 1 / (s0 * (s0 - 1))
-    return -weight * (form + diagonal), weight * (jnp.abs(form) + jnp.abs(diagonal))
-
-
-def _distance_forms(z: Array, contrasts: Array) -> tuple[Array, Array]:
-    """c'Dc for each column c, and D's row sums, from a tile of the Euclidean D at a time."""
-
-    @jax.checkpoint
-    def tile(rows: tuple[Array, Array]) -> tuple[Array, Array]:
-        distances = safe_sqrt(squared_distances(rows[0], z))
-        return (rows[1] * matmul(distances, contrasts)).sum(axis=0), distances.sum(axis=1)
-
-    limit = max(_TILE_ENTRIES // len(z), 32)
-    forms, row_sums = jax.lax.map(tile, (tiles(z, limit), tiles(contrasts, limit)))
-    return forms.sum(axis=0), untile(row_sums, len(z))
+def _fractions(total: int, dtype: Any) -> Array:
+    """1 / total, ..., 1, rounded down, so that a p-value of 1/20 is at most 0.05 in any type."""
+    exact = np.arange(1, total + 1) / total
+    nearest = exact.astype(dtype)
+    return jnp.asarray(np.where(nearest > exact, np.nextafter(nearest, 0 * nearest), nearest))

@@ -7,17 +7,27 @@ from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_floats
 from ssml_jax._base.checks import check_shape
 from ssml_jax._base.guards import all_finite, epsilon, only_if
+from ssml_jax._base.shifts import Shift
 
 
 def _pair_distances(a: ArrayLike, b: ArrayLike) -> Array:
     a, b = as_floats(a, b)
     if a.ndim == 0 or a.shape[-1:] != b.shape[-1:]:
         raise ValueError(f"a and b have shapes {a.shape} and {b.shape}, but need (..., d) both")
+    if any(
+        1 not in pair and pair[0] != pair[1]
+        for pair in zip(a.shape[::-1], b.shape[::-1], strict=False)
+    ):
+        raise ValueError(
+            f"a and b have shapes {a.shape} and {b.shape}, but need a row for each pair. To "
+            "compare every probe with every row of a gallery, pass probes[:, None] and "
+            "gallery[None]. To name the nearest subject, use knn_predict."
+        )
     a, b = jnp.broadcast_arrays(a, b)
     return jnp.square(a - b).sum(axis=-1)
 
 
-@compiled()
+@compiled(shifts=[Shift(("a", "b"))])
 def identification_threshold(a: ArrayLike, b: ArrayLike, *, level: ArrayLike = 0.05) -> Array:
     """The cut-off T of `identify`, calibrated on N null pairs (Wang, Section 4.1).
 
@@ -38,7 +48,7 @@ def identification_threshold(a: ArrayLike, b: ArrayLike, *, level: ArrayLike = 0
     return only_if(all_finite(distances) & (level > 0) & (level < 1), threshold)
 
 
-@compiled()
+@compiled(shifts=[Shift(("a", "b"))])
 def identify(a: ArrayLike, b: ArrayLike, *, threshold: ArrayLike) -> Array:
     """The test 1(|a - b|^2 > T) on pairs of points (..., d) (Wang, Section 4.1).
 

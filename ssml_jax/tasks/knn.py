@@ -11,19 +11,20 @@ from ssml_jax._base.casts import ArrayLike, as_floats, as_labels, as_points
 from ssml_jax._base.checks import check_count, check_shape
 from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_sqrt
 from ssml_jax._base.products import centre, einsum
+from ssml_jax._base.shifts import Shift
 from ssml_jax._base.tiles import tiles, untile
 
 _TILE_ENTRIES = 2**19  # Of the queries-by-rows scores, held at a time.
 
 
-@compiled("num_neighbors", "num_classes")
+@compiled("num_neighbors", "num_classes", shifts=[Shift(("z", "queries"))])
 def knn_predict(
     z: ArrayLike, y: ArrayLike, queries: ArrayLike, *, num_neighbors: int, num_classes: int
 ) -> Array:
     """The commonest label among each query's nearest rows (Wang, Section 4.4).
 
     Among rows at equal distances the earlier is nearer, and among classes with equal votes the
-    smaller wins. Memory does not grow with queries x rows.
+    smaller wins. Memory does not grow with queries x rows, or with queries x classes.
 
     Args:
         z: (s, d) labelled points.
@@ -46,9 +47,19 @@ def knn_predict(
     y = as_labels("y", y, len(z), num_classes)
 
     votes = y[nearest_neighbors(z, queries, num_neighbors)]
-    tally = jax.vmap(lambda labels: jnp.bincount(labels, length=num_classes))(votes)
     valid = all_finite(z) & (y >= 0).all() & jnp.isfinite(jnp.square(queries).sum(axis=1))
-    return only_if(valid, jnp.argmax(tally, axis=1).astype(jnp.int32))
+    return only_if(valid, _commonest(votes, num_classes))
+
+
+def _commonest(votes: Array, num_classes: int) -> Array:
+    """The commonest entry of each row, the smallest among equals."""
+    if num_classes <= 16:
+        classes = jnp.arange(num_classes, dtype=votes.dtype)[None, :, None]
+        return (votes[:, None] == classes).sum(axis=2).argmax(axis=1).astype(jnp.int32)
+    votes = jnp.sort(votes, axis=1)
+    places = jnp.arange(votes.shape[1], dtype=jnp.int32)[None]
+    starts = jax.lax.cummax(jnp.where(votes != jnp.roll(votes, 1, axis=1), places, 0), axis=1)
+    return jnp.take_along_axis(votes, (places - starts).argmax(axis=1)[:, None], axis=1)[:, 0]
 
 
 def nearest_neighbors(z: Array, queries: Array, count: int) -> Array:
@@ -59,6 +70,7 @@ def nearest_neighbors(z: Array, queries: Array, count: int) -> Array:
     """
     if count == len(z):
         return jnp.broadcast_to(jnp.arange(count), (len(queries), count))
+    z, queries = jax.lax.stop_gradient((z, queries))
     rows, mean = centre(z)
     centred = queries - mean[None]
     # The score q'z - |z|^2 / 2 is one product, with the norms as an extra feature.

@@ -1,15 +1,19 @@
 """How well distances tell a subject's own rows from others', at every threshold."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_labels, as_mask, as_points
 from ssml_jax._base.checks import check_count
 from ssml_jax._base.guards import all_finite, only_if, safe_divide
+from ssml_jax._base.shifts import Shift
+from ssml_jax._base.subjects import as_codes
 
 MAX_ROWS = 65_000  # Pairs are counted in 32 bits.
 _MAX_STORED = 2**27  # Of rows x max_views, the distances that are sorted.
@@ -32,7 +36,18 @@ class Verification:
     top1: Array
 
 
-@compiled("max_views")
+def _read_ids(given: dict[str, Any]) -> None:
+    """Number the subjects from 0, and count their rows, unless the ids are traced."""
+    if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(given["groups"])):
+        return
+    given["groups"] = ids = as_codes(given["groups"])
+    if given.get("max_views") is None and ids.ndim == 1 and len(ids):
+        most = int(np.bincount(ids[ids >= 0], minlength=2).max(initial=2))
+        # A power of two, so that similar tables share a compilation.
+        given["max_views"] = max(min(2 ** (most - 1).bit_length(), _MAX_STORED // len(ids)), most)
+
+
+@compiled("max_views", shifts=[Shift(("z",))], read=_read_ids)
 def verification_scores(
     z: ArrayLike,
     groups: ArrayLike,
@@ -47,9 +62,9 @@ def verification_scores(
 
     Args:
         z: (N, d) points, with N at most 65,000.
-        groups: (N,) each row's subject, as an integer from 0 up.
+        groups: (N,) each row's subject, as a name or a number from 0 up. Traced ids are integers.
         max_views: An upper bound on a subject's rows, past which the scores are NaN. Memory is
-            N x max_views, which can be at most 2^27. The default is N.
+            N x max_views, which can be at most 2^27. The default is counted, or N for traced ids.
         where: (N,) booleans. Rows marked False are left out.
 
     >>> float(verification_scores([0, 2, 3, 4], [0, 0, 1, 1]).auc)
@@ -61,7 +76,11 @@ def verification_scores(
     max_views = size if max_views is None else max_views
     check_count("max_views", max_views, low=2)
     max_views = min(max_views, size)
-    check_count("max_views", max_views, 2, _MAX_STORED // size, of="2^27 / rows")
+    if max_views * size > _MAX_STORED:
+        raise ValueError(
+            f"z has {size} rows and a subject may have {max_views} of them, but the product can be "
+            "at most 2^27. Pass a smaller max_views if no subject has so many, or score a sample."
+        )
     subjects = as_labels("groups", groups, size, 2**31 - 1)
     z = jnp.where(used[:, None], z, 0)
     valid = all_finite(jnp.square(2 * z).sum(axis=1)) & ((subjects >= 0) | ~used).all()

@@ -131,3 +131,28 @@ def test_more_clusters_than_distinct_points():
 def test_bad_input_is_refused(options, data, message):
     with pytest.raises(ValueError, match=message):
         SDPKMeans(**{"n_clusters": 2, **options}).fit(data)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("values", "k", "best"),
+    [([0, 1, 10, 11, *[999999999] * 4], 3, 1), ([0, 1, 2, 3, 10, 11, 12, 1e7], 2, 1132 / 7)],
+)
+def test_far_rows_give_the_float64_answer(values, k, best):
+    model = SDPKMeans(k).fit(np.array(values)[:, None])
+    assert model.inertia_ == pytest.approx(best, rel=1e-12)
+    assert 0.999 * best < model.lower_bound_ <= best * (1 + 1e-12)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("max_points", [2000, 30])
+@pytest.mark.parametrize("far", [99999, 1e12])
+def test_one_far_row_leaves_the_blobs_as_they_are(far, max_points):
+    x, truth = blobs(0, 90, separation=12)
+    x, truth = np.vstack([x, [far, 0]]), np.append(truth, 3)
+    model = SDPKMeans(4, max_points=max_points).fit(x)
+    assert adjusted_rand_score(model.labels_, truth) == 1
+    assert model.converged_
+    assert model.gap_ < 0.01 or max_points == 30
+    np.testing.assert_array_equal(model.predict(x), model.labels_)

@@ -114,3 +114,11 @@ def test_subsets_form_no_square_matrix():
     )
     compiled = bound.lower(KEY, np.zeros((200_000, 5)), np.zeros(200_000, int)).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 3e8
+
+
+@pytest.mark.filterwarnings("ignore:x.* is so far")
+def test_labels_that_rounding_may_have_set_are_not_called_converged():
+    x = np.float32([0, 1, 10, 11, *[999999999] * 4])
+    result = sj.sdp_kmeans(KEY, sj.linear_gram(x), num_clusters=3)
+    assert not result.converged
+    assert result.gap == 1

@@ -9,7 +9,7 @@ import scipy.stats
 
 import ssml_jax as sj
 from ssml_jax.learning.fit import _draw_pairs
-from tests.helpers import KEY, assert_mean, make_views
+from tests.helpers import KEY, assert_mean, keys, make_views
 
 VIEWS = make_views(m=4, n=2, d=2, rank=1).astype(float)
 
@@ -125,3 +125,16 @@ def test_bad_input():
     assert sj.fit_metric(KEY, views, rank=1).metric.rank == 0
     views[0, 0, 0] = np.nan
     assert np.isnan(sj.fit_metric(KEY, views, rank=1).metric.matrix).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", ["contrastive", "triplet", "n_pair"])
+def test_every_key_finds_the_same_minimum_inside_the_ball(loss):
+    model = sj.factor_model(KEY, dim=20, eigenvalues=[4.0, 2.0, 1.0])
+    views = sj.sample_views(KEY, model, num_samples=1000, num_views=5)
+    options = {"rank": 3, "loss": loss, "weighting": "anisotropic", "margin": 1.0}
+    fits = jax.lax.map(lambda key: sj.fit_metric(key, views, **options), keys(16))
+    late = np.asarray(fits.losses[:, -40:])
+    errors = late.std(axis=1, ddof=1) / np.sqrt(40)
+    assert (np.abs(late.mean(axis=1) - late.mean()) < 4 * errors).all()
+    assert fits.converged.all()

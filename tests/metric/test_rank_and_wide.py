@@ -60,3 +60,26 @@ def test_planted_ranks_are_found_in_wide_data_and_bad_values_are_flagged():
     x[3, 3] = np.nan
     assert sj.choose_rank(KEY, x, groups, num_groups=30).rank == -1
     assert sj.wide_spectral_metric(x, groups, num_groups=30, rank=3).rank == -1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("counts", "dim", "df", "loudest"),
+    [
+        ([4] * 10, 60, 1000, 10),
+        ([4] * 30, 8, 1000, 10),
+        ([1, 2, 3, 10] * 8, 8, 1, 1),
+        ([1, 2, 3, 10] * 3, 60, 1, 1),
+        ([2] * 7 + [8] * 10, 10, 3, 1),
+        ([3] * 3, 200, 1000, 1),
+    ],
+)
+def test_the_level_holds_with_a_noisy_subject_and_heavy_tails(counts, dim, df, loudest):
+    groups = np.repeat(np.arange(len(counts)), counts)
+    noise = np.random.default_rng(1).standard_t(df, (1000, len(groups), dim))
+    x = 3 + noise * np.where(groups == 0, loudest, 1)[:, None]
+    ranks = jax.lax.map(
+        lambda a: sj.choose_rank(*a, groups, num_groups=len(counts)).rank, (keys(1000), x)
+    )
+    assert ranks.min() == 0
+    assert (ranks > 0).mean() <= 0.05 + 3 * np.sqrt(0.05 * 0.95 / 1000)

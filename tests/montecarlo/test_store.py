@@ -1,5 +1,10 @@
 import errno
 import os
+import platform
+import shutil
+import signal
+import warnings
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +22,9 @@ def computed(monkeypatch):
     """The number of cells in each call of a compiled sweep."""
     counts, call = [], executable.Executable.__call__
 
-    def counted(self, indices, columns):
-        counts.append(len(indices) * np.prod([len(c) for c in columns], dtype=int))
-        return call(self, indices, columns)
+    def counted(self, indices, points):
+        counts.append(len(indices) * len(points))
+        return call(self, indices, points)
 
     monkeypatch.setattr(executable.Executable, "__call__", counted)
     return counts
@@ -156,9 +161,9 @@ def test_a_second_writer_and_a_newer_format_are_refused(tmp_path, monkeypatch):
     with store._locked(tmp_path), pytest.raises(RuntimeError, match="Another sweep"):
         run(tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(store, "_VERSION", 2)
+        patch.setattr(store, "_VERSION", 3)
         run(tmp_path)
-    with pytest.raises(ValueError, match="version 2"):
+    with pytest.raises(ValueError, match="version 3"):
         run(tmp_path)
 
 
@@ -170,3 +175,87 @@ def test_grid_values_need_distinct_names(tmp_path):
     assert_trees_close(run(tmp_path, fn, link=[jnp.cos, jnp.sin]).mean("x")[1:], first.mean("x"))
     with pytest.raises(ValueError, match="look alike"):
         run(tmp_path, fn, link=[lambda x: x, lambda x: -x])
+
+
+def rejections(level=0.05, table=None):
+    table = np.ones(200, np.float32) if table is None else table
+
+    def fn(key, scale):
+        rarely = jnp.asarray(table)[jax.random.randint(key, (), 0, len(table))]
+        return {"x": scale * (jax.random.uniform(key) < level).astype(float) * rarely}
+
+    return fn
+
+
+def changed(size, by):
+    return np.float32(1 + by * (np.arange(size) == 123))
+
+
+@pytest.mark.parametrize("size", [200, 100_000])
+@pytest.mark.parametrize("move", ["host", "software"])
+def test_elsewhere_constants_may_differ_by_rounding_only(tmp_path, monkeypatch, move, size):
+    run(tmp_path, rejections(table=changed(size, 0)))
+    monkeypatch.setattr(
+        *{"host": (platform, "node"), "software": (identity, "_software")}[move], lambda: "new"
+    )
+    for level, by in [(0.07, 0), (0.05, 1000), (0.05, 0.01)]:
+        with pytest.raises(ValueError, match="another computation"):
+            run(tmp_path, rejections(level, changed(size, by)))
+    with warnings.catch_warnings(action="error"):
+        rounded = run(tmp_path, rejections(table=changed(size, 0) + np.float32(2e-7)), count=9)
+    assert rounded.num_replicates == 9
+
+
+def test_another_kind_of_device_is_checked_by_running_again(tmp_path, monkeypatch, computed):
+    describe = identity.describe
+    with monkeypatch.context() as patch:
+        patch.setattr(identity, "describe", lambda *x: describe(*x) | {"device": "another"})
+        run(tmp_path)
+    computed.clear()
+    run(tmp_path)
+    assert sum(computed) == 6
+
+
+def test_a_store_that_cannot_tell_says_so(tmp_path):
+    from tests.formats import test_formats
+
+    folder = shutil.copytree(Path(test_formats.__file__).parent / "sweep-v1", tmp_path / "store")
+    options = {"grid": test_formats.GRID, "store": folder, "num_replicates": 2}
+    with pytest.warns(UserWarning, match="too little to tell whether it is stale"):
+        sj.sweep(test_formats.draw, jax.random.key(7), **options)
+
+
+@pytest.mark.filterwarnings("ignore:fn ignores its key")
+def test_an_overflow_is_pointed_out_and_not_handed_back(tmp_path):
+    def square(key, m):
+        return {"x": m**2}
+
+    with pytest.warns(UserWarning, match=r"\['m'\] overflows"):
+        run(tmp_path, square, m=[50_000])
+    with pytest.raises(ValueError, match="another computation"):
+        run(tmp_path, square, m=[50_000.0])
+    assert run(None, square, m=[50_000.0]).mean("x") == 2.5e9
+
+
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_with_no_locks_keeps_a_store(tmp_path, monkeypatch, number):
+    def refuse(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
+    run(tmp_path)
+    assert_trees_close(run(tmp_path, count=9).values, sj.load_sweep(tmp_path).values)
+
+
+def test_ctrl_c_keeps_every_finished_call(tmp_path, monkeypatch, computed):
+    fill = store.Cells.fill
+
+    def interrupted(*arguments):
+        monkeypatch.setattr(store.Cells, "fill", fill)
+        fill(*arguments)
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(store.Cells, "fill", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path, count=10**7)
+    assert 0 < sj.load_sweep(tmp_path).num_replicates == sum(computed) < 10**7

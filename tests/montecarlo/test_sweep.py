@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import ssml_jax as sj
-from ssml_jax.montecarlo import executable
+from ssml_jax import plot
+from ssml_jax.estimators.units import in_float64
+from ssml_jax.montecarlo import executable, plan, program
 from tests.helpers import KEY
 
 GRID = {"scale": [1.0, 2.0, 3.0], "offset": [0.0, 10.0]}
@@ -37,8 +39,7 @@ def test_pure_form_matches_a_loop_under_jit(batch_size):
     np.testing.assert_allclose(run(KEY)["x"], loop(7), rtol=1e-5)
 
 
-def test_a_grid_of_numbers_is_traced_once_and_compiled_once(monkeypatch):
-    monkeypatch.setattr(executable, "_compiled", {})
+def test_a_grid_of_numbers_is_traced_once():
     traces = []
 
     def fn(key, m, r):
@@ -47,10 +48,6 @@ def test_a_grid_of_numbers_is_traced_once_and_compiled_once(monkeypatch):
 
     sj.sweep(fn, KEY, num_replicates=10, grid={"m": [5, 50], "r": [0.1, 0.2]}, batch_size=3)
     assert len(traces) == 1
-    sj.sweep(
-        fn, jax.random.key(1), num_replicates=20, grid={"m": [6, 7], "r": [1.0, 2.0]}, batch_size=3
-    )
-    assert len(executable._compiled) == 1
 
 
 @pytest.mark.filterwarnings("ignore:fn ignores its key")
@@ -94,11 +91,20 @@ def test_frame_has_means_and_standard_errors():
     assert row.standard_error == pytest.approx(draws.std(ddof=1) / np.sqrt(7), rel=1e-4)
 
 
-def test_the_batch_shrinks_to_fit_the_memory(monkeypatch):
-    monkeypatch.setattr(executable, "_compiled", {})
-    monkeypatch.setattr(executable, "device_memory", lambda device: 16)
-    result = sj.sweep(draw, KEY, num_replicates=7, grid=GRID)
-    assert list(executable._compiled)[-1][2] == executable.Batch(1, (1, 1))
+@pytest.mark.parametrize("moment", ["__init__", "__call__"])
+def test_a_device_that_runs_out_of_memory_gets_half_the_batch(monkeypatch, moment):
+    original, sizes = getattr(executable.Executable, moment), []
+
+    def limited(self, *arguments):
+        result = original(self, *arguments)
+        sizes.append(self.batch.replicates)
+        if self.batch.replicates > 2:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        return result
+
+    monkeypatch.setattr(executable.Executable, moment, limited)
+    result = sj.sweep(draw, KEY, num_replicates=7, grid=GRID, batch_size=8)
+    assert list(dict.fromkeys(sizes)) == [8, 4, 2]
     np.testing.assert_allclose(result.values["x"], loop(7), rtol=1e-5)
 
 
@@ -138,3 +144,67 @@ def test_numpy_habits_are_pointed_out():
         sj.sweep(lambda key: {"x": rng.normal()}, KEY, num_replicates=2)
     with pytest.raises(TypeError, match=r"axes \['s'\].*`static`"):
         sj.sweep(lambda key, s: {"x": 1 if s > 2 else 0}, KEY, num_replicates=2, grid={"s": [1.0]})
+
+
+@pytest.mark.filterwarnings("ignore:fn ignores its key")
+def test_long_integers_are_exact_or_refused():
+    def values(fn, **grid):
+        return sj.sweep(fn, KEY, num_replicates=1, grid=grid).values["x"].ravel().tolist()
+
+    seeds = [3000000001, 3000000002]
+    assert values(lambda key, seed: {"x": seed % 10}, seed=seeds) == [1, 2]
+    assert values(lambda key, m: {"x": jnp.ones(()) / m}, m=[2**40]) == [2**-40]
+    assert values(lambda key: {"x": np.int64(2**40)}) == [2**40]
+    with pytest.raises(ValueError, match="neither as an integer"):
+        values(lambda key: {"x": np.int64(2**40 + 1)})
+    with pytest.raises(ValueError, match="equal in float32"):
+        values(lambda key, seed: {"x": jnp.ones(()) * seed}, seed=seeds)
+
+
+@pytest.mark.filterwarnings("ignore:fn ignores its key")
+@pytest.mark.parametrize(
+    "fn", [lambda m, n: m * n * n, lambda m, n: 2**n, lambda m, n: m * (m - 1) // 2]
+)
+def test_arithmetic_that_wraps_around_is_pointed_out(fn, recwarn):
+    for scale, expected in [(1, False), (100, True)]:
+        grid = {"m": [5, 600 * scale], "n": [3 * scale]}
+        sj.sweep(lambda key, m, n: {"x": fn(m, n)}, KEY, num_replicates=1, grid=grid)
+        assert any("overflows" in str(w.message) for w in recwarn) == expected
+
+
+def test_a_long_chain_runs_few_replicates_side_by_side():
+    def widths(steps):
+        def chain(key):
+            return {
+                "x": jax.lax.fori_loop(
+                    0, steps, lambda i, x: x + jax.random.normal(jax.random.fold_in(key, i)), 0.0
+                )
+            }
+
+        cut = program.Program(chain, KEY, {}, {}).cut
+        batch = plan.plan(cut, (), jax.devices("cpu")[0], None)
+        return min(plan.lanes(piece, batch, "cpu") for piece in cut.pieces)
+
+    assert widths(200_000) <= 8 < 256 <= widths(100)
+
+
+def test_scoped_settings_and_nested_values():
+    with in_float64():
+        wide = sj.sweep(draw, KEY, num_replicates=7, grid=GRID).values["x"]
+        expected = loop(7)
+    assert wide.dtype == np.float64
+    np.testing.assert_allclose(wide, expected, rtol=1e-12)
+    with jax.set_mesh(jax.make_mesh((1,), ("data",))):
+        meshed = sj.sweep(draw, jax.random.key(0), num_replicates=7, grid=GRID).values["x"]
+    np.testing.assert_allclose(meshed, loop(7), rtol=1e-5)
+
+    def fn(key, sizes, law):
+        return {"x": jax.random.uniform(key) * 0 + sum(sizes[1]) * law["scale"]}
+
+    grid = {"sizes": [(1, [2, 3]), (1, [4])], "law": [{"scale": 1.0}, {"scale": 2.0}]}
+    result = sj.sweep(fn, KEY, num_replicates=2, grid=grid)
+    assert result.to_frame()["mean"].tolist() == [5, 10, 4, 8]
+    assert plot.sweep(result, "sizes", at={"law": {"scale": 2.0}}).lines[
+        0
+    ].get_ydata().tolist() == [10, 8]
+    assert len(plot.sweep(result, "law").lines) == 2

@@ -117,3 +117,11 @@ def test_binomial_draws(count):
     draws = np.asarray(jax.vmap(_fair_binomial, (0, None))(keys(20_000), np.float32(count)))
     for value in scipy.stats.binom.ppf([0.01, 0.3, 0.5, 0.7], count, 0.5):
         assert_rate(draws <= value, scipy.stats.binom.cdf(value, count, 0.5))
+
+
+def test_the_gradient_through_a_covariance_with_equal_eigenvalues():
+    def total(s):
+        noise = s * jax.numpy.eye(3)
+        return sj.factor_model(KEY, dim=3, eigenvalues=[1.0], noise=noise).noise_covariance.sum()
+
+    assert jax.grad(total)(2.0) == pytest.approx(3, rel=1e-5)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 import ssml_jax as sj
-from tests.helpers import KEY, assert_rate, blobs, keys
+from tests.helpers import KEY, assert_mean, assert_rate, blobs, keys
 
 both = pytest.mark.parametrize("exponent", [1, 2])
 
@@ -146,3 +146,79 @@ def test_columns_as_pandas_holds_them():
         sj.energy_statistic(z, np.where(y, "placebo", "drug").astype(object))
     with pytest.raises(ValueError, match="z holds times"):
         sj.energy_statistic(z.astype("timedelta64[D]"), y)
+
+
+def by_subject(z, groups, y, exponent):
+    """E and its studentised form, from the mean distances between subjects."""
+    shares = np.eye(groups.max() + 1)[groups] / np.bincount(groups)
+    d = shares.T @ cdist(z, z) ** exponent @ shares
+    d -= np.add.outer(d.diagonal(), d.diagonal()) / 2
+    within = [(d[g][:, g].sum() / (g.sum() * (g.sum() - 1)), g.sum()) for g in (y, ~y)]
+    energy = 2 * d[y][:, ~y].mean() - within[0][0] - within[1][0]
+    return energy, energy / sum(mean / size for mean, size in within)
+
+
+@both
+def test_subjects_are_the_units_of_the_statistic_and_of_the_pvalue(exponent):
+    groups, y = np.repeat(np.arange(9), [1, 2, 1, 5, 4, 6, 3, 2, 4]), np.arange(9) < 3
+    z = blobs(0, 28)[0] * np.where(y[groups], 2, 1)[:, None]
+    labellings = [np.isin(range(9), c) for c in itertools.combinations(range(9), 3)]
+    energy, score = by_subject(z, groups, y, exponent)
+    exact = np.mean([by_subject(z, groups, p, exponent)[1] >= score for p in labellings])
+    options = {"exponent": exponent, "num_permutations": 19_999, "num_groups": 12}
+    test = sj.energy_test(KEY, z, y[groups], groups=groups, **options)
+    assert test.statistic == pytest.approx(energy, rel=1e-4)
+    assert abs(test.pvalue - exact) < 4 * np.sqrt(exact * (1 - exact) / 19_999)
+
+
+@pytest.mark.slow
+@both
+@pytest.mark.parametrize(
+    ("rows", "first_arm", "df"),
+    [
+        ([2] * 7 + [20] * 33, 10, 1000),
+        ([12] * 10 + [3] * 30, 10, 1000),
+        ([1] * 10 + [10] * 30, 10, 1000),
+        ([1] * 10 + [10] * 30, 10, 3),
+        ([2] * 7 + [20] * 33, 10, 1),
+        ([1] * 5 + [8] * 20, 5, 3),
+    ],
+)
+def test_the_level_holds_with_unequal_rows_and_heavy_tails(exponent, rows, first_arm, df):
+    groups, rng = np.repeat(np.arange(len(rows)), rows), np.random.default_rng(1)
+    z = rng.standard_t(df, (1000, len(rows), 10))[:, groups] + rng.standard_t(
+        df, (1000, len(groups), 10)
+    )
+    options = {
+        "groups": groups,
+        "num_groups": len(rows),
+        "exponent": exponent,
+        "num_permutations": 99,
+    }
+    tests = jax.lax.map(
+        lambda x: sj.energy_test(*x, groups < first_arm, **options), (keys(1000), z)
+    )
+    assert tests.rejects(0.05).mean() <= 0.05 + 3 * np.sqrt(0.05 * 0.95 / 1000)
+    assert_mean(tests.statistic, 0)
+
+
+@both
+def test_one_huge_cell_gives_the_float64_answer(exponent):
+    y = np.arange(40) // 20
+    z = np.random.default_rng(0).normal(size=(40, 3)) + 1.5 * y[:, None]
+    z[25, 1] = 99999999
+    test = sj.energy_test(KEY, z, y, exponent=exponent)
+    assert test.pvalue == pytest.approx(0.001)
+    assert test.statistic == pytest.approx(definition(z, y, exponent), rel=1e-3)
+    z[3, 1] = 99999999
+    assert np.isnan(sj.energy_test(KEY, z, y, exponent=exponent).pvalue)
+
+
+@pytest.mark.parametrize(("count", "level"), [(19, 0.05), (99, 0.01), (999, 0.001)])
+def test_the_smallest_pvalue_meets_its_level_and_a_failed_test_is_no_acceptance(count, level):
+    z, y = blobs(0, 60, 2, separation=20)
+    test = sj.energy_test(KEY, z, y, num_permutations=count)
+    assert float(test.pvalue) <= level
+    assert (test.rejects(level), test.rejects(0.99 * level)) == (1, 0)
+    with pytest.warns(UserWarning, match="from 0 to 1"):
+        assert np.isnan(sj.energy_test(KEY, z, np.arange(60) % 4, num_permutations=count).rejects())

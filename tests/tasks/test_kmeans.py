@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
 import ssml_jax as sj
-from tests.helpers import KEY, assert_rate, blobs, keys
+from tests.helpers import KEY, assert_rate, blobs, inertia_of, keys, working_bytes
 
 
 @pytest.mark.parametrize(("clusters", "far"), [(1, 0), (2, 0), (7, 0), (3, 100)])
@@ -89,3 +89,31 @@ def test_misclustering_rate_is_the_best_over_all_relabellings(seed, count):
     labels, truth = np.random.default_rng(seed).integers(count, size=(2, 30))
     best = min(np.mean(np.array(p)[labels] != truth) for p in itertools.permutations(range(count)))
     assert sj.misclustering_rate(labels, truth, num_clusters=count) == pytest.approx(best)
+
+
+@pytest.mark.parametrize("far", [9999999, 1e15])
+@pytest.mark.parametrize("count", [1, 45])
+def test_far_rows_scramble_nothing(far, count):
+    z, truth = blobs(0, 91, separation=20)
+    z[:count], truth[:count] = [far, 0], 3
+    result = sj.kmeans(KEY, z, num_clusters=4)
+    assert sj.misclustering_rate(result.labels, truth, num_clusters=4) == 0
+    assert result.inertia == pytest.approx(inertia_of(z, truth), rel=1e-5)
+
+
+def test_the_gradient_is_that_at_fixed_labels():
+    z, _ = blobs(0, 60)
+    result = sj.lloyd(z, z[:3])
+    gradient = jax.grad(lambda x: sj.lloyd(x, x[:3]).inertia)(z)
+    np.testing.assert_allclose(gradient, 2 * (z - result.centroids[result.labels]), atol=1e-4)
+
+
+def test_many_clusters_take_little_memory():
+    assert working_bytes(lambda z: sj.kmeans(KEY, z, num_clusters=500), (200_000, 10)) < 7e8
+
+
+@pytest.mark.slow
+def test_tiles_give_scikit_learns_labels(x64):
+    z = blobs(0, 12_000)[0].astype(float)
+    expected = KMeans(100, init=z[:100], n_init=1, tol=0).fit(z)
+    np.testing.assert_array_equal(sj.lloyd(z, z[:100]).labels, expected.labels_)

@@ -71,3 +71,11 @@ def test_sorted_rows_and_any_number_of_neighbours(rows, k):
     expected = np.argsort(cdist(queries, z), axis=1)[:, :k]
     found = jax.jit(nearest_neighbors, static_argnums=2)(z, queries, k)
     np.testing.assert_array_equal(np.sort(found), np.sort(expected))
+
+
+def test_many_classes_vote_in_little_memory():
+    z, y = blobs(0, 300, 40, separation=0)
+    labels = sj.knn_predict(z, y, z[:99] + 0.01, num_neighbors=9, num_classes=40)
+    np.testing.assert_array_equal(labels, brute_force(z, y, z[:99] + 0.01, 9))
+    predict = functools.partial(sj.knn_predict, num_neighbors=5, num_classes=30_000)
+    assert working_bytes(predict, (60_000, 4), (60_000,), (60_000, 4)) < 1e8

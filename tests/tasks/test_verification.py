@@ -8,6 +8,7 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 import ssml_jax as sj
 from ssml_jax.tasks.verification import leading_aucs
+from tests.helpers import make_views
 
 
 def by_definition(z, groups):
@@ -73,3 +74,23 @@ def test_the_aucs_of_leading_columns_match_scikit_learn(size):
         by_definition(z[subjects >= 0, :k], subjects[subjects >= 0])[0] for k in (3, 1, 3, 4)
     ]
     np.testing.assert_allclose(aucs, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [float, str, lambda i: f"mouse {i}", lambda i: i * 10**10])
+def test_ids_of_any_size_and_type(kind):
+    x, groups = make_views().reshape(-1, 5), np.arange(120) // 3
+    ids = np.array([kind(20260001 + int(i)) for i in groups])
+    assert sj.verification_scores(x, ids) == sj.verification_scores(x, groups)
+
+
+def test_ids_that_float32_has_merged_are_refused():
+    ids = np.float32(20260001 + np.arange(6) // 2)
+    with pytest.raises(ValueError, match="round to one"):
+        sj.verification_scores(np.arange(6), ids)
+    assert np.isnan(jax.jit(sj.verification_scores)(np.arange(6), ids).auc)
+
+
+@pytest.mark.slow
+def test_many_rows_need_no_max_views():
+    groups = np.arange(11_586) // 3
+    assert sj.verification_scores(groups + np.arange(11_586) % 3 / 10, groups).auc == 1

@@ -34,7 +34,7 @@ def theorem3(run: Run) -> list[Verdict]:
         s1, s0 = y.sum(), SIZE - y.sum()
         counts = 1 / (s1 * (s1 - 1)) + 1 / (s0 * (s0 - 1)) + 2 / (s1 * s0)
         variance = 8 * jnp.square(model.class_covariance).sum() * counts
-        rejections = {name: test.pvalue < 0.051 for name, test in tests.items()}
+        rejections = {name: test.rejects(0.05) for name, test in tests.items()}
         return {**rejections, "variance": tests["euclidean"].statistic ** 2 / variance}
 
     rs = [0.0, 0.1, 0.2, 0.3, 0.4]

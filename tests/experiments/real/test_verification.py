@@ -18,7 +18,10 @@ def test_the_default_wins_under_correlated_noise_with_missing_cells(
     x[3, 4] = np.nan
     (tmp_path / "mice_protein").mkdir()
     index = pd.Index([f"{i}_{j}" for j, i in enumerate(ids)], name="MouseID")
-    pd.DataFrame(x, index).to_csv(tmp_path / "mice_protein" / "Data_Cortex_Nuclear.csv")
+    pd.DataFrame(x, index).add_suffix("_N").to_csv(
+        tmp_path / "mice_protein" / "Data_Cortex_Nuclear.csv"
+    )
+    monkeypatch.setattr(tables, "PROTEINS", 12)
     monkeypatch.setattr(verification, "TABLES", {"mice": tables.mice})
     auc = (
         verification.main(make_run(2), tmp_path).query("score == 'auc'").set_index("method")["mean"]

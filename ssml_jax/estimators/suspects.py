@@ -1,0 +1,52 @@
+"""Columns, rows and ids that are legal, and yet probably not what the user meant."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ssml_jax._base.screening import far_cell
+from ssml_jax.estimators.inputs import place_of
+from ssml_jax.estimators.table import Table
+
+
+def doubts(table: Table, source: Any, whitened: bool, ids_are_y: bool) -> Iterator[str]:
+    """A message for each doubt about a table that was read from `source`."""
+    names = source.columns.tolist() if isinstance(source, pd.DataFrame) else range(table.dim)
+    shares = table.within_shares()
+    traits = np.flatnonzero(shares < 1e-8)
+    if whitened and len(traits):
+        yield (
+            f"{len(traits)} column(s) never vary within a subject, or hardly, and may take over "
+            f"the metric: {[names[i] for i in traits[:5]]}. Leave out ids, and traits such as age "
+            "or sex."
+        )
+    counters = [i for i in np.flatnonzero((shares >= 1e-8) & (shares < 0.3)) if _counts(table, i)]
+    if counters:
+        yield (
+            f"{len(counters)} column(s) only count rows or time, and so tell the subjects apart: "
+            f"{[names[i] for i in counters[:5]]}. Leave them out of X."
+        )
+    if cell := far_cell(table.x, 50):
+        yield (
+            f"X has {table.x[cell]:g} at {place_of(source, *cell)}, which is so far from the "
+            "rest of its column that it may take over the metric. If it codes a missing value, "
+            "drop that row or fill it in."
+        )
+    if ids_are_y and len(table.counts) < min(12, table.rows / 20):
+        yield (
+            f"y was taken for the subjects, and has only {len(table.counts)} for {table.rows} "
+            "rows. If it holds classes, pass the subjects as groups=. In a search or a pipeline, "
+            "that needs sklearn.set_config(enable_metadata_routing=True), or the subjects as y."
+        )
+
+
+def _counts(table: Table, column: int) -> bool:
+    """Whether each subject has a stretch of the column to itself, in a way that is not chance."""
+    values = table.x[:, column].astype(float)
+    steps, gaps = np.diff(values), np.diff(np.sort(values))
+    if table.rows < 12 or not table.separates(column):
+        return False
+    in_order, even = (steps >= 0).all() or (steps <= 0).all(), np.ptp(gaps) <= gaps.mean() / 100
+    return bool(in_order or even or (table.counts > 1).sum() >= 30)

@@ -1,0 +1,126 @@
+"""What a jaxpr computes, in a form that can be hashed and compared."""
+
+import functools
+import hashlib
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+
+
+def digest(parts: Iterable[bytes]) -> str:
+    """One hash of a sequence."""
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """A computation, whatever its variables and functions are called.
+
+    Attributes:
+        code: A hash of everything but the floating constants.
+        floats: Those constants, in order.
+        opaque: Whether it calls Python, or holds another object that cannot be read.
+    """
+
+    code: str
+    floats: tuple[np.ndarray, ...]
+    opaque: bool
+
+    @functools.cached_property
+    def constants(self) -> str:
+        """A hash of the floating constants."""
+        return digest(x.tobytes() for x in self.floats)
+
+
+_known: weakref.WeakKeyDictionary[Jaxpr, Fingerprint] = weakref.WeakKeyDictionary()
+
+
+def fingerprint(jaxpr: Jaxpr | ClosedJaxpr) -> Fingerprint:
+    """The fingerprint of a jaxpr, which is the same in every process and on every backend."""
+    if isinstance(jaxpr, Jaxpr) and jaxpr in _known:
+        return _known[jaxpr]
+    reader = _Reader()
+    if isinstance(jaxpr, ClosedJaxpr):
+        reader.read(jaxpr.jaxpr)
+        for constant in jaxpr.consts:
+            reader.read_array(constant)
+        return reader.result()
+    reader.read_body(jaxpr)
+    _known[jaxpr] = result = reader.result()
+    return result
+
+
+class _Reader:
+    """Collects the words and the floats of a jaxpr."""
+
+    def __init__(self) -> None:
+        self._words: list[str] = []
+        self._floats: list[np.ndarray] = []
+        self._opaque = False
+
+    def result(self) -> Fingerprint:
+        return Fingerprint(
+            digest(["\0".join(self._words).encode()]), (*self._floats,), self._opaque
+        )
+
+    def read_body(self, jaxpr: Jaxpr) -> None:
+        numbers: dict[Any, int] = {}
+
+        def mention(variables: Iterable[Any]) -> None:
+            for v in variables:
+                if isinstance(v, Literal):
+                    self.read_array(v.val)
+                number = -1 if isinstance(v, Literal) else numbers.setdefault(v, len(numbers))
+                self._words.append(
+                    f"{number}{getattr(v.aval, 'dtype', '')}{getattr(v.aval, 'shape', '')}"
+                )
+            self._words.append(";")
+
+        mention([*jaxpr.constvars, *jaxpr.invars])
+        for equation in jaxpr.eqns:
+            name = equation.primitive.name
+            self._words.append(f"{name} {equation.ctx.threefry_partitionable}")
+            mention([*equation.invars, *equation.outvars])
+            self._opaque |= "callback" in name
+            for key, value in sorted(equation.params.items()):
+                # A rule for `grad` or `vmap` changes no value, and neither does a function's name.
+                rule = name.startswith("custom_") and (
+                    callable(value) or key.endswith(("rule", "fun", "thunk", "bwd"))
+                )
+                if not rule and (name, key) != ("jit", "name"):
+                    self._words.append(key)
+                    self.read(value)
+        mention(jaxpr.outvars)
+
+    def read(self, value: Any) -> None:
+        if isinstance(value, Jaxpr | ClosedJaxpr):
+            inner = fingerprint(value)
+            self._words.append(inner.code)
+            self._floats += inner.floats
+            self._opaque |= inner.opaque
+        elif isinstance(value, np.ndarray | jax.Array):
+            self.read_array(value)
+        elif hasattr(value, "key_shape"):  # A kind of random key.
+            self._words.append(value.name)
+        elif isinstance(value, tuple | list | frozenset):
+            self._words.append(f"({len(value)}")
+            for entry in sorted(value, key=repr) if isinstance(value, frozenset) else value:
+                self.read(entry)
+        else:
+            text, address, _ = repr(value).partition(" at 0x")
+            self._words.append(text)
+            self._opaque |= bool(address)
+
+    def read_array(self, x: Any) -> None:
+        is_key = isinstance(x, jax.Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
+        x = np.asarray(jax.random.key_data(x) if is_key else x)
+        if jnp.issubdtype(x.dtype, jnp.inexact):
+            self._floats.append(x.astype(jax.dtypes.canonicalize_dtype(x.dtype), copy=False))
+        else:
+            self._words.append(digest([x.tobytes()]))

@@ -1,0 +1,13 @@
+"""Keep the processes of a distributed sweep in step."""
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+
+def from_first_process(x: np.ndarray) -> np.ndarray:
+    """Process 0's array. Every process has to call this, with an array of the same shape."""
+    if jax.process_count() == 1:
+        return x
+    received = multihost_utils.broadcast_one_to_all(x.reshape(-1).view(np.uint8))
+    return np.asarray(received, np.uint8).view(x.dtype).reshape(x.shape).copy()

@@ -1,0 +1,115 @@
+"""The energy statistic of many labellings at once, as one quadratic form.
+
+A *unit* is what is permuted: a row, or a subject with all its rows. The statistic is unchanged when
+a_i + a_j is taken from every distance D_ij. With a_i the distance of point i from a typical point,
+that leaves K_ij = D_ij - a_i - a_j, which one far row does not swamp. Between two subjects, K is
+the mean over their pairs of rows.
+"""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ssml_jax._base.guards import safe_divide, safe_sqrt
+from ssml_jax._base.products import einsum, matmul, squared_distances
+from ssml_jax._base.subjects import Subjects
+from ssml_jax._base.tiles import tiles, untile
+
+_TILE_ENTRIES = 2**20  # Of the distance matrix, held at a time.
+
+
+@dataclass(frozen=True)
+class Energies:
+    """For each labelling: the `statistic` E, and the `magnitude` of the terms that cancel in it.
+
+    `spread` is D0 / s0 + D1 / s1, for an arm's number of units s and their mean distance D.
+    """
+
+    statistic: Array
+    magnitude: Array
+    spread: Array
+
+
+@dataclass(frozen=True)
+class _Forms:
+    """Off K's diagonal: c'Kc for each column c, the size of its terms, and K's row sums."""
+
+    values: Array
+    sizes: Array
+    row_sums: Array
+    diagonal: Array
+
+
+def energies(z: Array, members: Array, exponent: int, subjects: Subjects | None) -> Energies:
+    """E for each column of the (units, P) memberships of arm 1. `z` is centred at a typical point.
+
+    Taking from K the effects a that make its rows sum to zero leaves, for centred labels c:
+
+        E = -(c'Kc + 2 sum a_i c_i^2) (2 / (s1 s0) + 1 / (s1 (s1 - 1)) + 1 / (s0 (s0 - 1)))
+    """
+    present = jnp.ones(len(z), bool) if subjects is None else subjects.counts > 0
+    s, s1 = present.sum().astype(z.dtype), members.astype(z.dtype).sum(axis=0)
+    s0 = s - s1
+    contrasts = jnp.where(members, s0[None] / s, jnp.where(present[:, None], -s1[None] / s, 0))
+    if exponent == 2:
+        forms = _squared_forms(z if subjects is None else subjects.means(z), contrasts)
+    else:
+        forms = _distance_forms(z, contrasts, subjects)
+    total, squares = forms.row_sums.sum(), jnp.square(contrasts)
+    effects = 2 * (forms.row_sums - total / (2 * (s - 1))) / (s - 2)
+    diagonal, diagonal_size = matmul(jnp.stack([effects, jnp.abs(effects)]), squares)
+    weight = 2 / (s1 * s0) + 1 / (s1 * (s1 - 1)) + 1 / (s0 * (s0 - 1))
+
+    def arm(size: Array, signed: Array, inside: Array) -> Array:
+        pairs = (
+            forms.values + 2 * size / s * matmul(forms.row_sums, signed) + (size / s) ** 2 * total
+        )
+        own = matmul(forms.diagonal, inside.astype(z.dtype))
+        return jnp.maximum(pairs / (size - 1) - own, 0) / size**2
+
+    return Energies(
+        statistic=-weight * (forms.values + diagonal),
+        magnitude=weight * (forms.sizes + diagonal_size),
+        spread=arm(s1, contrasts, members) + arm(s0, -contrasts, ~members),
+    )
+
+
+def _squared_forms(z: Array, contrasts: Array) -> _Forms:
+    """K = -2ZZ'. The farthest row is kept apart, so that its square never has to cancel."""
+    norms = jnp.square(z).sum(axis=1)
+    row = jnp.argmax(norms)
+    far, rest, rest_norms = z[row], z.at[row].set(0), norms.at[row].set(0)
+    sums, total = einsum("sp,sd->pd", contrasts, rest), rest.sum(axis=0)
+    whole, own = jnp.square(sums).sum(axis=1), matmul(rest_norms, jnp.square(contrasts))
+    across = 2 * contrasts[row] * matmul(sums, far)
+    row_sums = (matmul(rest, total + far) - rest_norms).at[row].set(matmul(far, total))
+    sizes = whole + own + jnp.abs(across)
+    return _Forms(-2 * (whole - own + across), 2 * sizes, -2 * row_sums, -2 * norms)
+
+
+def _distance_forms(z: Array, contrasts: Array, subjects: Subjects | None) -> _Forms:
+    """K_ij = -2 (z_i'z_j + a_i a_j) / (D_ij + a_i + a_j), a tile at a time."""
+    lengths = safe_sqrt(jnp.square(z).sum(axis=1))
+    units, shares = jnp.arange(len(z), dtype=jnp.int32), jnp.ones(len(z), z.dtype)
+    if subjects is not None:
+        units, shares = subjects.of_row, 1 / subjects.counts[subjects.of_row].astype(z.dtype)
+        contrasts = contrasts[units] * shares[:, None]
+
+    @jax.checkpoint
+    def tile(rows: list[Array]) -> tuple[Array, Array, Array]:
+        points, own_lengths, own_units, own_contrasts = rows
+        products = einsum("id,jd->ij", points, z) + own_lengths[:, None] * lengths[None]
+        paths = safe_sqrt(squared_distances(points, z)) + own_lengths[:, None] + lengths[None]
+        k, same = safe_divide(-2 * products, paths), own_units[:, None] == units[None]
+        between = jnp.where(same, 0, k)
+        values = (own_contrasts * matmul(between, contrasts)).sum(axis=0)
+        return values, matmul(between, shares), matmul(jnp.where(same, k, 0), shares)
+
+    limit = max(_TILE_ENTRIES // len(z), 32)
+    values, *by_row = jax.lax.map(tile, [tiles(x, limit) for x in (z, lengths, units, contrasts)])
+    sums = jnp.stack([untile(x, len(z)) for x in by_row], axis=1)
+    sums = sums if subjects is None else subjects.means(sums)
+    values = values.sum(axis=0)
+    return _Forms(values, jnp.abs(values), sums[:, 0], sums[:, 1])
