@@ -3,6 +3,7 @@
 Columns are found by name, whatever their order, case and padding.
 """
 
+import csv
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -21,17 +22,14 @@ PROTEINS = 77
 
 
 class Sheet:
-    """The text of a table with a header line. Its index holds the numbers of the file's lines.
+    """The text of a table with a header line. Its index holds the numbers of the file's lines."""
 
-    With no `separator`, pandas finds it from the header.
-    """
-
-    def __init__(self, path: Path, separator: str | None = ",") -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
         try:
             options = {"header": None, "dtype": str, "skip_blank_lines": False, "engine": "python"}
-            cells = pd.read_csv(path, sep=separator, **options)
-        except (OSError, ValueError, EOFError) as error:
+            cells = pd.read_csv(path, sep=None, **options)
+        except (OSError, ValueError, EOFError, csv.Error) as error:
             raise InputError(f"Cannot read {path}: {error}") from error
         cells = cells.fillna("").map(str.strip).set_axis(cells.index + 1)
         cells = cells[(cells != "").any(axis=1)]
@@ -58,7 +56,13 @@ class Sheet:
         bad = ~np.isfinite(values) & ((cells != "") | (not gaps))
         for name in cells.columns[bad.any()]:
             self.refuse(cells[name], bad[name], "a number with a decimal point")
+        if empty := values.columns[values.isna().all()].tolist():
+            raise InputError(f"{self.path} has no value in the columns {empty}")
         return values
+
+    def filled(self) -> list[str]:
+        """The names, in lower case, of the columns that hold anything or have a name."""
+        return self._cells.columns[(self._cells != "").any() | (self._cells.columns != "")].tolist()
 
     def refuse(self, column: pd.Series, bad: pd.Series, needed: str) -> None:
         """Raise at the first bad cell of a column, if there is one."""
@@ -95,7 +99,7 @@ def mice(folder: Path) -> tuple[pd.DataFrame, pd.Series]:
 
 def telemonitoring(folder: Path) -> tuple[pd.DataFrame, pd.Series]:
     """16 voice features in very different units, and each recording's patient."""
-    sheet = Sheet(folder / "parkinsons_telemonitoring" / "parkinsons_updrs.data", None)
+    sheet = Sheet(folder / "parkinsons_telemonitoring" / "parkinsons_updrs.data")
     return sheet.numbers(VOICE, gaps=True), sheet.numbers(["subject#"]).iloc[:, 0]
 
 
@@ -117,5 +121,11 @@ def microbiome(folder: Path) -> tuple[pd.DataFrame, pd.Series]:
 def curves(path: Path, label: str) -> tuple[np.ndarray, np.ndarray, pd.Series]:
     """The curves, their grid and their classes. A column whose name is a number is a grid point."""
     sheet = Sheet(path)
-    names = sorted(sheet.matching(r"-?\d+(\.\d*)?"), key=float)
-    return sheet.numbers(names).to_numpy(), np.array(names, float), sheet.text(label).str.lower()
+    labels, names = sheet.text(label).str.lower(), [x for x in sheet.filled() if x != label]
+    grid = pd.to_numeric(pd.Series(names, names), errors="coerce")
+    if len(others := grid.index[~np.isfinite(grid)].tolist()) > 1:
+        raise InputError(
+            f"{path} has the columns {others}, but only one id may stand beside the grid"
+        )
+    grid = grid.drop(others).sort_values()
+    return sheet.numbers(grid.index).to_numpy(), grid.to_numpy(float), labels

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+import numpy as np
 
 from ssml_jax._base.arguments import as_data, as_static, check_key
-from ssml_jax._base.programs import PROGRAMS
+from ssml_jax._base.programs import PROGRAMS, compiler_options
 from ssml_jax._base.screening import check_alignment, complaints
 from ssml_jax._base.shifts import Shift
 
@@ -57,15 +58,24 @@ def compiled(
     return decorate
 
 
+@jax.jit
+def _probe(x: Any) -> Any:
+    """A tracer if the caller is being traced, even with no traced argument."""
+    return jax.lax.bitwise_not(x)
+
+
 def _program(fn: Callable[..., Any], static: tuple[str, ...], given: dict[str, Any]) -> Any:
     """A `jit` of `fn` for these shapes alone, so that it can be dropped. None under a trace."""
     leaves, tree = jax.tree.flatten({k: x for k, x in given.items() if k not in static})
-    if any(isinstance(x, jax.core.Tracer) for x in leaves):
+    if any(isinstance(x, jax.core.Tracer) for x in leaves) or isinstance(
+        _probe(np.False_), jax.core.Tracer
+    ):
         return None
     choices = [(k, type(given[k]), given[k]) for k in static if k in given]
-    key = (fn, tree, *choices, *map(jax.typeof, leaves))
+    key: Any = (fn, tree, *choices, *map(jax.typeof, leaves))
     if (program := PROGRAMS.get(key)) is None:
+        options = compiler_options(jax.default_backend())
         fresh = functools.wraps(fn)(lambda **arguments: fn(**arguments))
-        program = jax.jit(fresh, static_argnames=static)
+        program = jax.jit(fresh, static_argnames=static, compiler_options=options)
         PROGRAMS.keep(key, program, program.trace(**given).jaxpr)
     return program

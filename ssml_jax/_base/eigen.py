@@ -1,52 +1,77 @@
-"""Eigenpairs of symmetric matrices."""
+"""The top eigenpairs of a symmetric matrix, and its root."""
 
 import functools
-from collections.abc import Callable
-from typing import TypeVar
+import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from ssml_jax._base.guards import epsilon, only_if, safe_divide, safe_sqrt
+from ssml_jax._base.factorisations import eigenpairs, orthonormal, unstacked
+from ssml_jax._base.guards import epsilon, if_needed, only_if, safe_divide, safe_sqrt
 from ssml_jax._base.products import matmul
 
-T = TypeVar("T")
-
-
-def unstacked(routine: Callable[[Array], T], matrix: Array) -> T:
-    """A LAPACK routine that under `vmap` on a CPU takes its matrices in turn.
-
-    Two calls on stacks of matrices at once can deadlock jaxlib 0.10, and a stack gains nothing.
-    """
-    in_turn = jax.custom_batching.sequential_vmap(lambda x: routine(x))
-    return jax.lax.platform_dependent(matrix, cpu=in_turn, default=routine)
-
-
-@jax.custom_jvp
-def psd_root(matrix: Array) -> Array:
-    """The symmetric root of a covariance, which may be singular. NaN if it is no covariance."""
-    values, vectors = jnp.linalg.eigh(matrix)
-    slack = 8 * len(matrix) * epsilon(matrix) * jnp.abs(values).max()
-    valid = (values[0] >= -slack) & (jnp.abs(matrix - matrix.T).max() <= slack)
-    return only_if(valid, matmul(vectors * safe_sqrt(values)[None], vectors.T))
-
-
-@psd_root.defjvp
-def _psd_root_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    """Solve R dR + dR R = dA, which needs no gap between the eigenvalues."""
-    values, vectors = jnp.linalg.eigh(primals[0])
-    roots = safe_sqrt(values)
-    change = matmul(vectors.T, matmul((tangents[0] + tangents[0].T) / 2, vectors))
-    change *= safe_divide(1, roots[:, None] + roots[None])
-    return psd_root(primals[0]), matmul(vectors, matmul(change, vectors.T))
+_SPARE = 6  # Columns that are iterated beyond those that are wanted.
+_SMALLEST = 48  # A smaller matrix is decomposed whole.
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def top_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
-    """The largest eigenvalues, descending, and their vectors. Others may repeat under `grad`."""
-    values, vectors = unstacked(jnp.linalg.eigh, matrix)
-    return values[::-1][:count], vectors[:, ::-1][:, :count]
+    """The largest eigenvalues, descending, and their vectors. Others may repeat under `grad`.
+
+    A few are found by iteration. Unless that proves its answer, a full decomposition gives it.
+    """
+
+    def whole(_: object = None) -> tuple[Array, Array]:
+        values, vectors = eigenpairs(matrix)
+        return values[:count], vectors[:, :count]
+
+    if len(matrix) < max(_SMALLEST, 4 * (count + _SPARE)):
+        return whole()
+    values, vectors, proved = iterated_eigenpairs(matrix, count)
+    return if_needed(~proved, whole, (values, vectors))
+
+
+def start_block(size: int, count: int) -> np.ndarray:
+    """The fixed columns from which `iterated_eigenpairs` starts."""
+    return np.random.default_rng(0).uniform(-1, 1, (size, count + _SPARE))
+
+
+def iterated_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array, Array]:
+    """The top eigenpairs by filtered subspace iteration, and whether they are proved to be those.
+
+    Each round finds the Ritz pairs of a block, and then applies the Chebyshev polynomial of degree
+    3 that is small up to the spare Ritz values. Small residuals show that the pairs are eigenpairs.
+    A Cholesky factorisation shows that no other eigenvalue is above the last of them.
+    """
+    peak = jnp.abs(matrix).max()
+    a = safe_divide(matrix + matrix.T, 2 * peak)
+    tolerance, rounds = (6 + math.sqrt(len(a)) / 2) * epsilon(a), 2 * a.dtype.itemsize
+
+    def refine(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        basis = orthonormal(state[0])
+        image = matmul(a, basis)
+        values, rotation = eigenpairs(matmul(basis.T, image))
+        vectors, image = matmul(basis, rotation), matmul(image, rotation)
+        size = jnp.abs(values).max()
+        errors = jnp.square(image - vectors * values[None]).sum(axis=0)[:count]
+        edge = 1.05 * jnp.abs(values[count:]).max()
+        block = 4 * matmul(a, matmul(a, image)) - 3 * edge**2 * image
+        found = errors.max() <= jnp.square(tolerance * size)
+        return block, values[:count], vectors[:, :count], size, found, state[5] + 1
+
+    block = matmul(a, matmul(a, matmul(a, jnp.asarray(start_block(len(a), count), a.dtype))))
+    zero = jnp.zeros((), a.dtype)
+    pairs: tuple[Array, ...] = block, block[0, :count], block[:, :count]
+    start = (*pairs, zero, jnp.asarray(False), jnp.int32(0))
+    _, values, vectors, size, found, _ = jax.lax.while_loop(
+        lambda state: ~state[4] & (state[5] < rounds), refine, start
+    )
+    lifted = matmul(vectors * (values - values[-1] + size)[None], vectors.T) - a
+    lifted += values[-1] * jnp.eye(len(a), dtype=a.dtype)
+    factor = unstacked(functools.partial(jax.lax.linalg.cholesky, symmetrize_input=False), lifted)
+    return values * peak, vectors, found & (factor[-1, -1] > 0)
 
 
 @top_eigenpairs.defjvp
@@ -58,3 +83,22 @@ def _top_eigenpairs_jvp(
     change = matmul(vectors.T, matmul((tangents[0] + tangents[0].T) / 2, top_vectors))
     rotation = change * safe_divide(1, top_values[None] - values[:, None])
     return (top_values, top_vectors), (jnp.diagonal(change), matmul(vectors, rotation))
+
+
+@jax.custom_jvp
+def psd_root(matrix: Array) -> Array:
+    """The symmetric root of a covariance, which may be singular. NaN if it is no covariance."""
+    values, vectors = eigenpairs(matrix)
+    slack = 8 * len(matrix) * epsilon(matrix) * jnp.abs(values).max()
+    valid = (values[-1] >= -slack) & (jnp.abs(matrix - matrix.T).max() <= slack)
+    return only_if(valid, matmul(vectors * safe_sqrt(values)[None], vectors.T))
+
+
+@psd_root.defjvp
+def _psd_root_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """Solve R dR + dR R = dA, which needs no gap between the eigenvalues."""
+    values, vectors = top_eigenpairs(primals[0], len(primals[0]))
+    roots = safe_sqrt(values)
+    change = matmul(vectors.T, matmul((tangents[0] + tangents[0].T) / 2, vectors))
+    change *= safe_divide(1, roots[:, None] + roots[None])
+    return psd_root(primals[0]), matmul(vectors, matmul(change, vectors.T))

@@ -1,12 +1,15 @@
-"""Keep a bounded number of compiled programs.
+"""Compile programs quickly, and keep a bounded number of them.
 
 On a CPU every kernel of a program takes memory mappings. Linux allows a process 65,530 of them, and
 XLA aborts when they run out. JAX's own caches would keep a program for every shape.
 """
 
+import functools
 import threading
 from collections.abc import Hashable
 from typing import Any
+
+import jax
 
 from ssml_jax._base.jaxprs import equations
 
@@ -43,4 +46,21 @@ PROGRAMS = Programs()
 
 def compiler_options(platform: str) -> dict[str, Any]:
     """The options with which to compile for this platform."""
-    return {}
+    options = dict(_cpu_options()) if platform == "cpu" else {}
+    if platform == "cpu" and not jax.config.values.get("jax_disable_most_optimizations"):
+        options["xla_backend_optimization_level"] = 1
+    return options
+
+
+@functools.cache
+def _cpu_options() -> dict[str, Any]:
+    """XLA's quicker way to write a CPU's kernels, if this version of it still has the options."""
+    options: dict[str, Any] = {
+        "xla_cpu_use_fusion_emitters": False,
+        "xla_cpu_parallel_codegen_split_count": 1,
+    }
+    try:
+        jax.jit(lambda x: x).lower(0).compile(options)
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return options

@@ -37,7 +37,7 @@ _COUNTS = {
 def check_alignment(given: Mapping[str, Any]) -> None:
     """Raise if two pandas objects have the same row or column labels in different orders."""
     for axis, names in {"index": _PER_ROW, "columns": given}.items():
-        labels = {name: getattr(given.get(name), axis, None) for name in names}
+        labels: dict[str, Any] = {name: getattr(given.get(name), axis, None) for name in names}
         labels = {name: x for name, x in labels.items() if hasattr(x, "equals")}
         for (first, a), (second, b) in itertools.combinations(labels.items(), 2):
             if len(a) == len(b) and not a.equals(b) and a.isin(b).all():

@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array
 
 from ssml_jax.hilbert.centroids import Centroids, feature_centroids, gram_centroids
-from ssml_jax.hilbert.certificate import certify, certify_gram
+from ssml_jax.hilbert.certificate import certificate, certify, certify_gram
 from ssml_jax.hilbert.features import nystrom_features
 from ssml_jax.hilbert.gram import Kernel, blurred_gram, capped_gram, cast_error, linear_gram
-from ssml_jax.hilbert.sdp import MAX_POINTS, SDPClustering, sdp_kmeans
+from ssml_jax.hilbert.sdp import MAX_POINTS, SDPClustering, room_for, sdp_kmeans
 from ssml_jax.hilbert.subsets import certified_gap
 from ssml_jax.tasks.kmeans import Clustering, kmeans
 
@@ -73,7 +73,7 @@ def capped(key: Array, z: Array, kernel: None, k: int, blur: float, **options: A
 
 
 def _certified(z: Array, labels: Array, run: SDPClustering, k: int) -> Outcome:
-    proof, points = certify(z, labels, num_clusters=k), np.asarray(z)
+    proof, points = certificate(z, labels, k, room_for(k)), np.asarray(z)
     squares = np.square(points, dtype=float).sum()
     blur = cast_error(float(proof.inertia), squares, float(np.finfo(points.dtype).eps))
     return Outcome.of(labels, run, proof.inertia, run, blur, proof.optimal)

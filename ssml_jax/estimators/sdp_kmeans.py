@@ -18,9 +18,9 @@ from ssml_jax._base.shifts import median_row
 from ssml_jax.estimators import routes
 from ssml_jax.estimators.inputs import forget, key_of, read_table, unchanged_on_error
 from ssml_jax.estimators.spaces import fit_space
-from ssml_jax.estimators.units import in_float64, scaled
+from ssml_jax.estimators.units import in_float64
 from ssml_jax.hilbert.centroids import cluster_summary, nearest_centroid
-from ssml_jax.hilbert.sdp import MAX_POINTS, SDPClustering, is_resolved
+from ssml_jax.hilbert.sdp import MAX_POINTS, SDPClustering, is_resolved, room_for
 from ssml_jax.hilbert.subsets import kernel_inertia
 from ssml_jax.tasks.knn import knn_predict
 
@@ -160,25 +160,24 @@ class SDPKMeans(ClusterMixin, BaseEstimator):
         return in_float64() if self._in_float64 else contextlib.nullcontext()
 
     def _keep(self, outcome: routes.Outcome, x: np.ndarray) -> None:
-        run, space, inertia = outcome.run, self._space, outcome.inertia
+        run, space = outcome.run, self._space
         self.labels_, self.optimal_ = outcome.labels, outcome.proved
         self.n_iter_ = int(run.num_iterations)
         self.converged_ = bool(run.converged) or (self.optimal_ and self.n_iter_ < self.max_iter)
         self.membership_ = np.array(run.membership) if isinstance(run, SDPClustering) else None
         self._centroids: Any = jax.device_get(outcome.centroids)
+        self.inertia_ = outcome.inertia * space.unit
+        labels, room = jax.device_put(self.labels_), room_for(self.n_clusters)
         with in_float64():
             if space.explicit:
-                summary = self.labels_, self.n_clusters
-                inertia, centres = cluster_summary(space.read(x)[0], *summary)
+                inertia, centres = cluster_summary(jax.device_put(x.astype(float)), labels, room)
                 if space.grid is not None:
-                    centres = cluster_summary(scaled(x, space.origin, 1 / space.length), *summary)[
-                        1
-                    ]
-                self.cluster_centers_ = space.origin + np.asarray(centres) * space.length
+                    inertia = cluster_summary(space.read(x)[0], labels, room)[0] * space.unit
+                self.inertia_ = float(inertia)
+                self.cluster_centers_ = np.array(centres)[: self.n_clusters]
             elif self.optimal_ and outcome.rounding and len(x) <= self.max_points:
                 z, kernel = space.read(x)
-                inertia = kernel_inertia(kernel, z, self.labels_, self.n_clusters)
-        self.inertia_ = float(inertia) * space.unit
+                self.inertia_ = float(kernel_inertia(kernel, z, labels, room)) * space.unit
         self.lower_bound_ = self.inertia_ if self.optimal_ else outcome.lower_bound * space.unit
         self.gap_ = 0.0 if self.optimal_ else 1 - self.lower_bound_ / (self.inertia_ or 1)
 

@@ -15,7 +15,6 @@ from ssml_jax._base.shifts import median_row
 from ssml_jax.estimators.units import Scaling, in_float64, scaled
 from ssml_jax.hilbert.curves import l2_points, sobolev_points
 from ssml_jax.hilbert.gram import (
-    Kernel,
     implies_distances,
     is_symmetric,
     median_distance,
@@ -53,8 +52,8 @@ class Space:
             return self.length
         return self.length**2 if self.explicit else 1.0
 
-    def read(self, x: np.ndarray) -> tuple[Any, Kernel | None]:
-        """The rows for the core, and their kernel unless the space is explicit."""
+    def read(self, x: np.ndarray) -> tuple[Any, Any]:
+        """The rows for the core, and their kernel, which is None if the space is explicit."""
         if self.kernel == "precomputed":  # Its points are row numbers, and it is centred first.
             x = x - (x.mean(axis=1, keepdims=True, dtype=float) - self.origin.mean())
         if self.grid is not None:  # float32 would round the steps of a long grid by too much.

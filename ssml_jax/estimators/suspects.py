@@ -22,7 +22,8 @@ def doubts(table: Table, source: Any, whitened: bool, ids_are_y: bool) -> Iterat
             f"the metric: {[names[i] for i in traits[:5]]}. Leave out ids, and traits such as age "
             "or sex."
         )
-    counters = [i for i in np.flatnonzero((shares >= 1e-8) & (shares < 0.3)) if _counts(table, i)]
+    steady = np.flatnonzero((shares >= 1e-8) & (shares < 0.3)).tolist()
+    counters = [i for i in steady if _counts(table, i)]
     if counters:
         yield (
             f"{len(counters)} column(s) only count rows or time, and so tell the subjects apart: "

@@ -42,7 +42,7 @@ class Table:
     def separates(self, column: int) -> bool:
         """Whether sorting by this column keeps each subject's rows together."""
         ordered = self.subjects[self.x[self._order, column].argsort(kind="stable")]
-        return np.count_nonzero(np.diff(ordered)) < len(self.counts)
+        return int(np.count_nonzero(np.diff(ordered))) < len(self.counts)
 
     def select(self, key: jax.Array, **request: Any) -> MetricSelection:
         """`select_metric` on the standardised columns."""

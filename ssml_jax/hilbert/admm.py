@@ -1,7 +1,7 @@
 """Solve max <A, Z> over Z >= 0, Z psd, Z1 = 1, tr Z = K (Chen and Yang, equation 3.3).
 
 ADMM keeps one matrix W, whose positive part is the primal and whose negative part is the dual B.
-docs/clustering.md gives the iteration and the bound.
+docs/clustering.md gives the iteration and the bound. K is a traced float throughout.
 """
 
 import dataclasses
@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn import relu
 
-from ssml_jax._base.eigen import unstacked
-from ssml_jax._base.guards import epsilon, safe_divide
+from ssml_jax._base.factorisations import eigenpairs, eigenvalue_bounds, orthonormal
+from ssml_jax._base.guards import epsilon, if_needed, safe_divide
 from ssml_jax._base.products import einsum, matmul
 from ssml_jax.hilbert.gram import double_centre
 
@@ -65,12 +65,13 @@ def _from_complement(vectors: Array) -> Array:
     return jnp.concatenate([-sums / root, vectors - sums / (root * (root + 1))])
 
 
-def _bound(a: Array, dual: Array, compressed: Array, num_clusters: int) -> Array:
-    top = unstacked(jnp.linalg.eigvalsh, compressed)[::-1][: num_clusters - 1]
-    return jnp.trace(a) - (a + dual).mean(axis=1).sum() - top.sum()
+def _bound(a: Array, dual: Array, compressed: Array, num_clusters: Array) -> Array:
+    values = eigenvalue_bounds(compressed)
+    top = values.sum(where=jnp.arange(1, len(values) + 1, dtype=a.dtype) < num_clusters)
+    return jnp.trace(a) - (a + dual).mean(axis=1).sum() - top
 
 
-def dual_bound(a: Array, dual: Array, num_clusters: int) -> Array:
+def dual_bound(a: Array, dual: Array, num_clusters: Array) -> Array:
     """A lower bound on every partition's inertia, for any symmetric `dual` >= 0.
 
     It is tr A - 1'(A + B)1/n, less the K - 1 largest eigenvalues of A + B on the complement of 1.
@@ -78,7 +79,7 @@ def dual_bound(a: Array, dual: Array, num_clusters: int) -> Array:
     return _bound(a, dual, _on_complement(a + dual), num_clusters)
 
 
-def bound_margin(a: Array, dual: Array, num_clusters: int) -> Array:
+def bound_margin(a: Array, dual: Array, num_clusters: Array) -> Array:
     """What rounding may have added to `dual_bound`."""
     size = num_clusters * jnp.linalg.norm(a + dual) + jnp.abs(jnp.diag(a)).sum() / 4
     return 2 * (8 + math.sqrt(len(a))) * epsilon(a) * size
@@ -88,21 +89,25 @@ def _leading_pairs(matrix: Array, vectors: Array) -> tuple[Array, Array]:
     """Eigenpairs on the complement of 1, descending: all, or one Krylov step from `vectors`."""
     n, rank = vectors.shape
     if rank == n - 1:
-        values, rotation = unstacked(jnp.linalg.eigh, _on_complement(matrix))
-        return values[::-1], _from_complement(rotation[:, ::-1])
-    span = jnp.concatenate([jnp.ones_like(vectors[:, :1]), vectors, matmul(matrix, vectors)], 1)
-    basis = unstacked(jnp.linalg.qr, span)[0][:, 1:]
-    values, rotation = unstacked(jnp.linalg.eigh, einsum("ir,is->rs", basis, matmul(matrix, basis)))
-    return values[::-1][:rank], matmul(basis, rotation[:, ::-1][:, :rank])
+        values, rotation = eigenpairs(_on_complement(matrix))
+        return values, _from_complement(rotation)
+    image = matmul(matrix, vectors)
+    # Less their parts along the vectors, the columns are far from dependent, as a GPU's QR needs.
+    image = jax.lax.platform_dependent(
+        image, cpu=lambda x: x, default=lambda x: x - matmul(vectors, matmul(vectors.T, x))
+    )
+    basis = orthonormal(jnp.concatenate([jnp.ones_like(vectors[:, :1]), vectors, image], 1))[:, 1:]
+    values, rotation = eigenpairs(einsum("ir,is->rs", basis, matmul(matrix, basis)))
+    return values[:rank], matmul(basis, rotation[:, :rank])
 
 
-def _on_simplex(values: Array, total: int) -> Array:
+def _on_simplex(values: Array, total: Array) -> Array:
     """The projection of descending values on the non-negative vectors with this sum."""
     counts = jnp.arange(1, len(values) + 1, dtype=values.dtype)
     return relu(values - ((jnp.cumsum(values) - total) / counts).max())
 
 
-def _period(a: Array, state: Iterate, num_clusters: int, tol: Array, limit: Array) -> Iterate:
+def _period(a: Array, state: Iterate, num_clusters: Array, tol: Array, limit: Array) -> Iterate:
     """Iterate, test for convergence, and balance the two residuals."""
     target = a / state.rho
 
@@ -133,7 +138,7 @@ def _period(a: Array, state: Iterate, num_clusters: int, tol: Array, limit: Arra
     guess = _bound(a, dual, einsum("ir,is->rs", vectors, matmul(a + dual, vectors)), num_clusters)
     exact = (value - guess + infeasibility <= tol * jnp.abs(guess) + floor) | (stop >= limit)
     exact &= (infeasibility <= tol * jnp.abs(guess) + floor) | (stop >= limit)
-    bound = jax.lax.cond(exact, lambda: dual_bound(a, dual, num_clusters), lambda: guess)
+    bound = if_needed(exact, lambda _: dual_bound(a, dual, num_clusters), guess)
 
     primal_change = jnp.linalg.norm(relu(-w) - relu(-before)) / jnp.linalg.norm(z)
     dual_change = safe_divide(jnp.linalg.norm(relu(w) - relu(before)), jnp.linalg.norm(relu(-w)))
@@ -150,16 +155,18 @@ def _period(a: Array, state: Iterate, num_clusters: int, tol: Array, limit: Arra
     )
 
 
-def rank_ladder(n: int, num_clusters: int) -> list[int]:
+def rank_ladder(n: int, most_clusters: int) -> list[int]:
     """The numbers of eigenpairs to try in turn. The last is all of them."""
-    ranks, rank = [], num_clusters + 8
+    ranks, rank = [], most_clusters + 6
     while 4 * rank <= n:
         ranks.append(rank)
         rank = 5 * rank // 2
     return [*ranks, n - 1]
 
 
-def solve(key: Array, a: Array, num_clusters: int, tol: Array, limit: Array) -> Iterate:
+def solve(
+    key: Array, a: Array, num_clusters: Array, most_clusters: int, tol: Array, limit: Array
+) -> Iterate:
     """Iterate on a centred matrix of unit norm until the gap is below `tol`, or `limit` times.
 
     The result's `bound` is a `dual_bound` if `limit` is at least 1.
@@ -175,7 +182,7 @@ def solve(key: Array, a: Array, num_clusters: int, tol: Array, limit: Array) -> 
         residual=zero,
         converged=jnp.asarray(False),
     )
-    for rank in rank_ladder(n, num_clusters):
+    for rank in rank_ladder(n, most_clusters):
         extra = rank - len(state.weights)
         fresh = jnp.zeros((n, extra), a.dtype)
         if rank < n - 1:

@@ -10,13 +10,13 @@ from jax import Array
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_labels, as_points
 from ssml_jax._base.checks import check_count
-from ssml_jax._base.eigen import unstacked
+from ssml_jax._base.factorisations import eigenpairs, eigenvalue_bounds
 from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_divide, safe_sqrt
 from ssml_jax._base.products import einsum, scatter, squared_distances
 from ssml_jax._base.shifts import Shift, exact_origin
 from ssml_jax.hilbert.gram import double_centre, gram_points
 from ssml_jax.hilbert.sdp import MAX_POINTS
-from ssml_jax.tasks.partition import cluster_residuals
+from ssml_jax.tasks.partition import Count, cluster_residuals, distinct_pairs
 
 
 @jax.tree_util.register_dataclass
@@ -59,15 +59,22 @@ def certify(z: ArrayLike, labels: ArrayLike, *, num_clusters: int) -> Certificat
     True
     """
     z = as_points("z", z)
+    check_count("num_clusters", num_clusters, high=len(z), of="the number of points")
+    return certificate(
+        z, as_labels("labels", labels, len(z), num_clusters), num_clusters, num_clusters
+    )
+
+
+@compiled("num_clusters")
+def certificate(z: Array, labels: Array, count: Count, num_clusters: int) -> Certificate:
+    """`certify` for the first `count` of these clusters, so that one program serves several K."""
     n, p = z.shape
-    check_count("num_clusters", num_clusters, high=n, of="the number of points")
     order = min(n, num_clusters * p)
     if order > MAX_POINTS:
         raise ValueError(
             f"z has {n} rows and num_clusters x features is {num_clusters * p}, but one of the two "
             f"needs to be at most {MAX_POINTS}. certified_gap has no such limit."
         )
-    labels = as_labels("labels", labels, n, num_clusters)
     # An exact origin and a power of two as the unit round nothing.
     shifted = z - exact_origin(z)[None]
     unit = jnp.ldexp(
@@ -82,7 +89,7 @@ def certify(z: ArrayLike, labels: ArrayLike, *, num_clusters: int) -> Certificat
     norms = jnp.square(residuals).sum(axis=1)
     gaps = squared_distances(centroids, centroids)
     harmonic = safe_divide(sizes[:, None] * sizes[None], sizes[:, None] + sizes[None])
-    others = ~jnp.eye(num_clusters, dtype=bool)
+    others = distinct_pairs(num_clusters, count)
 
     def along(rows: Array, owners: Array) -> Array:
         """(rows, K) each row's product with c_k - c_l, where k is its own cluster."""
@@ -100,7 +107,7 @@ def certify(z: ArrayLike, labels: ArrayLike, *, num_clusters: int) -> Certificat
     gains = jnp.where(others & (lam > 0), 2 / (gaps - safe_divide(lam, harmonic)), 0)
     tilt = (along(rows, owners) * jnp.sqrt(gains)[owners])[:, owners]
     t = scatter(rows.T) + tilt * tilt.T
-    top = unstacked(jnp.linalg.eigvalsh, jnp.where(jnp.isfinite(t), t, 0))[-1]
+    top = eigenvalue_bounds(jnp.where(jnp.isfinite(t), t, 0))[0]
     spread = norms.sum() * (1 + (gains * jnp.sqrt(gaps)).max() * reach.max())
     slack = lam - top - 2 * (8 + math.sqrt(n)) * epsilon(z) * spread
     size, blur = (
@@ -109,9 +116,9 @@ def certify(z: ArrayLike, labels: ArrayLike, *, num_clusters: int) -> Certificat
     )
     slack -= (size + blur) * blur * (1 + (gains * gaps).max())
     slack -= 2 * size**2 * (gains * jnp.sqrt(gaps) * pair_blurs).max()
-    optimal = (slack > 0) & (sizes > 0).all() & all_finite(t)
-    certificate = Certificate(optimal, inertia, slack * unit**2)
-    return only_if(all_finite(z) & (labels >= 0).all(), certificate)
+    optimal = (slack > 0) & ((sizes > 0).sum(dtype=jnp.int32) == count) & all_finite(t)
+    proof = Certificate(optimal, inertia, slack * unit**2)
+    return only_if(all_finite(z) & (labels >= 0).all(), proof)
 
 
 @compiled("num_clusters")
@@ -131,7 +138,7 @@ def _roots(residuals: Array, labels: Array, num_clusters: int) -> tuple[Array, A
 
     def root(cluster: Array) -> Array:
         spread = scatter(jnp.where((labels == cluster)[:, None], residuals, 0))
-        values, vectors = unstacked(jnp.linalg.eigh, spread)
+        values, vectors = eigenpairs(spread)
         return safe_sqrt(values)[:, None] * vectors.T
 
     clusters, p = jnp.arange(num_clusters, dtype=labels.dtype), residuals.shape[1]

@@ -11,7 +11,7 @@ from jax import Array
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_floats, as_points
 from ssml_jax._base.checks import check_count, check_shape
-from ssml_jax._base.eigen import unstacked
+from ssml_jax._base.factorisations import unstacked
 from ssml_jax._base.guards import all_finite, only_if, safe_divide, safe_sqrt
 from ssml_jax._base.products import centre, einsum, matmul, squared_distances
 from ssml_jax._base.shifts import Shift

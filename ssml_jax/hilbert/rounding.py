@@ -11,8 +11,10 @@ from ssml_jax._base.casts import ArrayLike, as_float
 from ssml_jax._base.checks import check_shape
 from ssml_jax._base.guards import all_finite, only_if
 from ssml_jax._base.products import einsum
-from ssml_jax.hilbert.gram import gram_inertia, gram_points, mean_weights
-from ssml_jax.tasks.kmeans import kmeans, lloyd
+from ssml_jax.hilbert.gram import gram_points, mean_weights
+from ssml_jax.tasks.iterations import best_run
+from ssml_jax.tasks.kmeans import draw_starts
+from ssml_jax.tasks.partition import Count
 
 
 @jax.tree_util.register_dataclass
@@ -49,11 +51,16 @@ def round_membership(membership: ArrayLike) -> Rounding:
     return only_if(valid, jax.lax.while_loop(lambda x: valid & (x.labels < 0).any(), claim, start))
 
 
-def best_partition(key: Array, gram: Array, embedding: Array, num_clusters: int) -> Array:
-    """K-means on the solution's embedding, polished by Lloyd, or ordinary restarts if better."""
-    points = gram_points(gram)
-    rounded = kmeans(key, embedding, num_clusters=num_clusters).labels
-    centroids = einsum("nk,np->kp", mean_weights(rounded, num_clusters, gram.dtype), points)
-    runs = lloyd(points, centroids), kmeans(key, points, num_clusters=num_clusters)
-    polished, restarted = (gram_inertia(gram, run.labels, num_clusters) for run in runs)
-    return jnp.where(restarted < polished, runs[1].labels, runs[0].labels)
+def best_partition(key: Array, gram: Array, embedding: Array, count: Count) -> Array:
+    """K-means on the solution's embedding, polished by Lloyd, or ordinary restarts if better.
+
+    There are `count` clusters, and the embedding has a column for each that there could be.
+    """
+    points, size = gram_points(gram), embedding.shape[1]
+
+    def labels(z: Array, *given: Array) -> Array:
+        starts = jnp.concatenate([*given, draw_starts(key, z, 10, size, count, "k-means++")])
+        return best_run(z, jnp.zeros_like(z[0]), starts, count, 300).labels
+
+    weights = mean_weights(labels(embedding), size, gram.dtype)
+    return labels(points, einsum("nk,np->kp", weights, points)[None])

@@ -1,7 +1,6 @@
 """K-means by semidefinite relaxation, with a lower bound (Chen and Yang, Section 3.2)."""
 
 import dataclasses
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ssml_jax._base.arguments import as_data, as_static
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_float
 from ssml_jax._base.checks import check_count, check_shape
@@ -75,13 +75,15 @@ class Problem:
     """A Gram matrix as `scale` times `matrix`, which is centred and has unit norm.
 
     `margin` bounds what the rounding of its entries can do to an inertia, in the units of `matrix`.
+    `num_clusters` is a traced float, which is at most `most_clusters`.
     """
 
     matrix: Array
     scale: Array
     margin: Array
     valid: Array
-    num_clusters: int
+    num_clusters: Array
+    most_clusters: int
 
     def rounding(self, dual: Array) -> Array:
         """Every margin for the rounding of a `dual_bound`, in the original units."""
@@ -94,20 +96,28 @@ class Problem:
 
     def inertia(self, labels: Array) -> Array:
         """A partition's inertia in the original units."""
-        return self.scale * gram_inertia(self.matrix, labels, self.num_clusters)
+        return self.scale * gram_inertia(self.matrix, labels, self.most_clusters)
 
     def solve(self, key: Array, tol: ArrayLike, max_iterations: ArrayLike) -> admm.Iterate:
         """Run the solver, for at least one iteration unless the matrix is invalid."""
         limit = jnp.maximum(jnp.asarray(max_iterations, jnp.int32), 1)
         tol = jnp.asarray(tol, self.matrix.dtype)
         fixed = jax.lax.stop_gradient(self.matrix)
-        state = admm.solve(key, fixed, self.num_clusters, tol, jnp.where(self.valid, limit, 0))
+        state = admm.solve(
+            key, fixed, self.num_clusters, self.most_clusters, tol, jnp.where(self.valid, limit, 0)
+        )
         change = self.matrix - fixed  # Zero, with the gradient of the optimum: I - Z.
         slope = jnp.trace(change) - (change * state.membership).sum()
         return dataclasses.replace(state, bound=state.bound + slope)
 
 
-def pose(gram: ArrayLike, num_clusters: int) -> Problem:
+def room_for(num_clusters: int) -> int:
+    """The number of clusters for which to compile, so that a few more need no new program."""
+    check_count("num_clusters", num_clusters)
+    return -(-num_clusters // 8) * 8
+
+
+def pose(gram: ArrayLike, num_clusters: ArrayLike, room: int) -> Problem:
     """Check and normalise a Gram matrix."""
     gram = as_float(gram)
     check_shape("gram", gram, "points", "points")
@@ -119,23 +129,21 @@ def pose(gram: ArrayLike, num_clusters: int) -> Problem:
             "with kmeans and bound the result with certify or certified_gap, or use SDPKMeans."
         )
     check_count("the number of points", n, low=2)
-    check_count("num_clusters", num_clusters, high=n, of="the number of points")
     peak = jnp.abs(gram).max()
     gram = safe_divide(gram, peak)
     valid = all_finite(gram) & is_symmetric(gram) & implies_distances(gram)
     gram = jnp.where(valid, (gram + gram.T) / 2, 0)
-    return _normalised(gram, peak, valid, num_clusters)
+    return _normalised(gram, peak, valid, jnp.asarray(num_clusters, gram.dtype), min(room, n))
 
 
-def _normalised(gram: Array, scale: Array, valid: Array, num_clusters: int) -> Problem:
-    size = jnp.abs(jnp.diag(gram)).sum() + math.sqrt(num_clusters) * jnp.linalg.norm(gram)
+def _normalised(gram: Array, scale: Array, valid: Array, num_clusters: Array, most: int) -> Problem:
+    size = jnp.abs(jnp.diag(gram)).sum() + jnp.sqrt(num_clusters) * jnp.linalg.norm(gram)
     centred = double_centre(double_centre(gram))  # The second pass removes the first's rounding.
     norm = jnp.linalg.norm(centred)
     margin = safe_divide(4 * epsilon(gram) * size, norm)
-    return Problem(safe_divide(centred, norm), scale * norm, margin, valid, num_clusters)
+    return Problem(safe_divide(centred, norm), scale * norm, margin, valid, num_clusters, most)
 
 
-@compiled("num_clusters", "debias")
 def sdp_kmeans(
     key: Array,
     gram: ArrayLike,
@@ -154,7 +162,7 @@ def sdp_kmeans(
         key: Draws the starts.
         gram: (n, n) A, with n at most 5000. A matrix that is not finite, is not symmetric or holds
             distances gives NaN and labels of -1.
-        num_clusters: K, at most n.
+        num_clusters: K, at most n. Up to 8 share one compilation, as do the next 8, and so on.
         tol: The relative duality gap at which to stop. float32 resolves about 1e-4.
         max_iterations: The most to make. One is always made.
         debias: Zero the diagonal of the centred A, for clusters of unequal spread. The labels, Z
@@ -166,16 +174,38 @@ def sdp_kmeans(
     >>> round(float(result.inertia), 2), round(float(result.lower_bound), 2)
     (1.0, 1.0)
     """
-    plain = solved = pose(gram, num_clusters)
+    count, gram = as_static("num_clusters", num_clusters), as_data("gram", gram)
+    if jnp.ndim(gram):
+        check_count(
+            "num_clusters", count, high=jnp.shape(gram)[0] or None, of="the number of points"
+        )
+    return _sdp_kmeans(key, gram, count, tol, max_iterations, room_for(count), debias)
+
+
+@compiled("room", "debias")
+def _sdp_kmeans(
+    key: Array,
+    gram: ArrayLike,
+    count: ArrayLike,
+    tol: ArrayLike,
+    max_iterations: ArrayLike,
+    room: int,
+    debias: bool,
+) -> SDPClustering:
+    plain = solved = pose(gram, count, room)
+    count, num_clusters, most = (
+        jnp.asarray(count, jnp.int32),
+        plain.num_clusters,
+        plain.most_clusters,
+    )
     if debias:
         hollow = jnp.fill_diagonal(plain.matrix, 0, inplace=False)
-        solved = _normalised(hollow, plain.scale, plain.valid, num_clusters)
+        solved = _normalised(hollow, plain.scale, plain.valid, num_clusters, most)
     solver_key, rounding_key = jax.random.split(key)
     state = solved.solve(solver_key, tol, max_iterations)
-    embedding = (state.vectors * jnp.sqrt(state.weights)[None])[:, :num_clusters]
-    labels = best_partition(
-        rounding_key, jax.lax.stop_gradient(solved.matrix), embedding, num_clusters
-    )
+    embedding = jnp.pad(state.vectors * jnp.sqrt(state.weights)[None], [(0, 0), (0, 1)])[:, :most]
+    embedding = jnp.where(jnp.arange(most, dtype=jnp.int32)[None] < count, embedding, 0)
+    labels = best_partition(rounding_key, jax.lax.stop_gradient(solved.matrix), embedding, count)
 
     bound = solved_bound = solved.lower_bound(state.bound, state.dual)
     dual = state.dual
@@ -183,7 +213,7 @@ def sdp_kmeans(
         dual = state.dual * safe_divide(solved.scale, plain.scale)
         bound = plain.lower_bound(admm.dual_bound(plain.matrix, dual, num_clusters), dual)
     inertia = jnp.maximum(plain.inertia(labels), 0)
-    rounding = plain.rounding(dual) * float(num_clusters < len(labels))
+    rounding = jnp.where(count < len(labels), plain.rounding(dual), 0)
     result = SDPClustering(
         labels=labels,
         membership=state.membership,

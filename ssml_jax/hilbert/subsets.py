@@ -84,7 +84,7 @@ def certified_gap(
             if kernel is None
             else blurred_gram(kernel, points, num_clusters)
         )
-        problem = pose(gram, num_clusters)
+        problem = pose(gram, num_clusters, num_clusters + 2)
         state = problem.solve(solver_key, 1e-4, max_iterations)
         lower = jnp.maximum(problem.lower_bound(state.bound, state.dual) - blur, 0)
         return only_if(problem.valid, (lower, problem.rounding(state.dual) + blur))

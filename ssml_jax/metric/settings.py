@@ -85,15 +85,12 @@ def narrow_metric_at(
     def squared_length(factor: Array) -> Array:
         return (factor * matmul(moments.between + moments.within, factor)).sum()
 
-    def without_dependences(factor: Array) -> Array:
-        units = gains(spreads, jnp.asarray(False))
-        original, raw = safe_divide(factor, units[:, None]), affine_moments(moments, 0.0, units)
-        change = (within_range(original, raw.between + raw.within) - original) * units[:, None]
-        harmless = squared_length(change) < 1e-4 * squared_length(factor)
-        return jnp.where(harmless, factor + change, factor)
-
     due = settings.standardize & (moments.total_views > 2 * len(spreads))
-    factor = jax.lax.cond(due, without_dependences, lambda factor: factor, metric.factor)
+    units = gains(spreads, jnp.asarray(False))
+    original, raw = safe_divide(metric.factor, units[:, None]), affine_moments(moments, 0.0, units)
+    change = (within_range(original, raw.between + raw.within, due) - original) * units[:, None]
+    harmless = due & (squared_length(change) < 1e-4 * squared_length(metric.factor))
+    factor = jnp.where(harmless, metric.factor + change, metric.factor)
     return Metric(unit_norm(factor), metric.eigenvalues)
 
 

@@ -9,8 +9,9 @@ from jax import Array
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike
 from ssml_jax._base.checks import check_choice, check_count
-from ssml_jax._base.eigen import top_eigenpairs, unstacked
-from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_divide, safe_sqrt
+from ssml_jax._base.eigen import top_eigenpairs
+from ssml_jax._base.factorisations import unstacked
+from ssml_jax._base.guards import all_finite, epsilon, if_needed, only_if, safe_divide, safe_sqrt
 from ssml_jax._base.products import matmul
 from ssml_jax.metric.mahalanobis import Metric, normalised_metric
 from ssml_jax.metric.moments import Moments, noise_covariance, signal_covariance, total_variances
@@ -107,17 +108,26 @@ def whitener(
     values, vectors = top_eigenpairs(shrunk * scale[:, None] * scale[None], len(noise))
     basis = scale[:, None] * vectors / jnp.sqrt(jnp.maximum(values, floor))[None]
     total = jax.lax.stop_gradient(signal + noise)
-    return jax.lax.cond(values[-1] < floor, lambda: within_range(basis, total), lambda: basis)
+    return within_range(basis, total, values[-1] < floor)
 
 
 @compiled()
-def within_range(columns: Array, covariance: Array) -> Array:
-    """The columns less their parts along the null directions of the covariance."""
-    scale, floor = safe_divide(1, safe_sqrt(jnp.diag(covariance))), _resolution(covariance)
-    correlation = covariance * scale[:, None] * scale[None] + jnp.diag(jnp.where(scale == 0, 1, 0))
-    values, vectors = unstacked(jnp.linalg.eigh, correlation)
-    vectors = scale[:, None] * jnp.where(jnp.abs(vectors) > floor, vectors, 0)
-    null = jnp.where((values < floor * values[-1])[None], unstacked(jnp.linalg.qr, vectors)[0], 0)
+def within_range(columns: Array, covariance: Array, needed: Array) -> Array:
+    """The columns, less their parts along the covariance's null directions if that is `needed`."""
+    covariance = jax.lax.stop_gradient(covariance)
+
+    def null_directions(_: Array) -> Array:
+        scale, floor = safe_divide(1, safe_sqrt(jnp.diag(covariance))), _resolution(covariance)
+        constants = jnp.diag(jnp.where(scale == 0, 1, 0))
+        values, vectors = unstacked(
+            jnp.linalg.eigh, covariance * scale[:, None] * scale[None] + constants
+        )
+        vectors = scale[:, None] * jnp.where(jnp.abs(vectors) > floor, vectors, 0)
+        return jnp.where(
+            (values < floor * values[-1])[None], unstacked(jnp.linalg.qr, vectors)[0], 0
+        )
+
+    null = if_needed(needed, null_directions, jnp.zeros_like(covariance))
     return columns - matmul(null, matmul(null.T, columns))
 
 

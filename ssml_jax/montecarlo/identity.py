@@ -109,7 +109,7 @@ def sketch(program: Program) -> np.ndarray:
     """
     parts = [np.zeros((2, 0))]
     for constant in program.fingerprint.floats:
-        x = constant.ravel()
+        x: np.ndarray = constant.ravel()
         x = np.concatenate([x.real, x.imag]) if x.dtype.kind == "c" else x
         x = np.nan_to_num(x.astype(float), nan=1.2345e100, posinf=2e100, neginf=-3e100)
         ordinary = np.abs(x[(x != 0) & (np.abs(x) < 1e100)])

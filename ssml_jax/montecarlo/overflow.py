@@ -1,5 +1,6 @@
 """Find integer arithmetic on a grid's axes that wraps around."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,12 +18,16 @@ _EXACT: dict[str, Callable[..., Any]] = {
     "min": np.minimum,
     "square": np.square,
     "floor_divide": np.floor_divide,
-    "_power": np.power,
-    "_pow_int_int": np.power,
-    "power": np.power,
     "shift_left": lambda a, b: a * 2**b,
+    "shift_right_logical": lambda a, b: a // 2**b,
+    "and": lambda a, b: (np.int64(a) & np.int64(b)).astype(float),
+    "eq": lambda a, b: 1.0 * (a == b),
+    "ne": lambda a, b: 1.0 * (a != b),
+    "select_n": lambda which, *cases: np.choose(np.int64(which), cases),
     "convert_element_type": operator.pos,
 }
+# These give the right result from arguments that have wrapped around, if that result is in range.
+_MODULAR = ("add", "sub", "mul", "neg", "square", "integer_pow", "select_n")
 
 
 def overflows(jaxpr: Any, inputs: Sequence[np.ndarray | None]) -> bool:
@@ -32,36 +37,44 @@ def overflows(jaxpr: Any, inputs: Sequence[np.ndarray | None]) -> bool:
     """
     try:
         with np.errstate(all="ignore"):
-            _follow(jaxpr, inputs)
+            _use(jaxpr.outvars, _follow(jaxpr, inputs))
     except OverflowError:
         return True
     return False
 
 
 def _follow(jaxpr: Any, inputs: Sequence[Any]) -> list[Any]:
+    """The exact values of the outputs that are known, and None for the others."""
     known = dict(zip(jaxpr.invars, inputs, strict=True))
 
     def value(v: Any) -> Any:
         if not isinstance(v, Literal):
             return known.get(v)
-        return np.float64(v.val) if _is_integer(v) else None
+        return np.float64(v.val) if _is_whole(v) else None
 
     for equation in jaxpr.eqns:
         arguments, name = [value(v) for v in equation.invars], equation.primitive.name
-        if not any(np.ndim(x) for x in arguments):  # Nothing here comes from the grid.
-            continue
         rule = _EXACT.get(equation.params["name"] if name == "jit" else name)
         if name == "integer_pow":
-            rule, arguments = np.power, [*arguments, equation.params["y"]]
-        if rule and all(x is not None for x in arguments) and _is_integer(equation.outvars[0]):
-            result = known[equation.outvars[0]] = rule(*arguments)
-            if np.abs(result).max() > np.iinfo(equation.outvars[0].aval.dtype).max:
-                raise OverflowError
-        elif name == "jit":
+            rule = functools.partial(pow, exp=equation.params["y"])
+        if rule and all(x is not None for x in arguments) and _is_whole(equation.outvars[0]):
+            if name not in _MODULAR:
+                _use(equation.invars, arguments)
+            known[equation.outvars[0]] = rule(*arguments)
+        elif name == "jit" and any(x is not None for x in arguments):
             results = _follow(equation.params["jaxpr"].jaxpr, arguments)
             known |= zip(equation.outvars, results, strict=True)
+        else:
+            _use(equation.invars, arguments)
     return [value(v) for v in jaxpr.outvars]
 
 
-def _is_integer(v: Any) -> bool:
-    return v.aval.shape == () and getattr(v.aval.dtype, "kind", "") == "i"
+def _use(variables: Sequence[Any], values: Sequence[Any]) -> None:
+    """Only a value that is used counts: JAX's power squares its base more often than it needs."""
+    for v, x in zip(variables, values, strict=True):
+        if np.ndim(x) and v.aval.dtype.kind == "i" and np.abs(x).max() > np.iinfo(v.aval.dtype).max:
+            raise OverflowError
+
+
+def _is_whole(v: Any) -> bool:
+    return v.aval.shape == () and getattr(v.aval.dtype, "kind", "") in ("i", "b")

@@ -6,12 +6,12 @@ so that work which an axis does not change is done once for the whole axis.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var
+from jax.extend.core import ClosedJaxpr, Literal, Var
 
 from ssml_jax._base.jaxprs import equations
 
@@ -31,7 +31,7 @@ class Piece:
         random: For each input, whether it differs between replicates.
     """
 
-    jaxpr: Jaxpr
+    jaxpr: Any
     axes: tuple[int, ...]
     random: tuple[bool, ...]
 
@@ -55,11 +55,12 @@ class Cut:
 
     def __init__(self, closed: ClosedJaxpr) -> None:
         self.inputs = [Var(v.aval) for v in closed.jaxpr.invars]
-        self.constants: dict[Var, Any] = {}
+        self.constants: dict[Any, Any] = {}
         self.sources: dict[Var, Sources] = {
             v: frozenset([i]) for i, v in enumerate(self.inputs, KEY)
         }
         self._steps: list[_Step] = []
+        self._made: dict[Hashable, list[Var]] = {}
         self._unit, self._template = 0, closed.jaxpr
         # Prints and other effects keep their order and their number if all is in one piece.
         self._whole = bool(closed.jaxpr.effects)
@@ -118,6 +119,13 @@ class Cut:
             results = self._open(equation.params["jaxpr"], arguments, inherited)
         else:
             results = [Var(v.aval) for v in equation.outvars]
+            if (
+                not self._whole
+                and (earlier := self._made.setdefault(_name(equation, arguments), results))
+                is not results
+            ):
+                self._unit += large
+                return earlier
             self.sources |= dict.fromkeys(results, sources)
             self._steps.append(
                 _Step(equation.replace(invars=arguments, outvars=results), self._unit, sources)
@@ -154,12 +162,16 @@ class Cut:
         used = (v for equation in kept for v in equation.invars if not isinstance(v, Literal))
         inputs = list(dict.fromkeys(v for v in used if v not in made))
         if KEY in sources and not any(KEY in self.sources[v] for v in inputs):
-            inputs.append(
-                self.inputs[0]
-            )  # It only inherits the key, but still runs in each replicate.
+            # It only inherits the key, but still runs in each replicate.
+            inputs.append(self.inputs[0])
         random = tuple(KEY in self.sources[v] for v in inputs)
         jaxpr = self._template.replace(constvars=[], invars=inputs, outvars=outputs, eqns=kept)
         return Piece(jaxpr, tuple(sorted(sources - {KEY})), random)
+
+
+def _name(equation: Any, arguments: list[Any]) -> Hashable:
+    """What a repeat of a step has in common with it: two calls of one routine may share steps."""
+    return id(equation), *(id(x) for x in arguments)
 
 
 def _repeatable(steps: list[_Step]) -> set[int]:

@@ -14,7 +14,8 @@ from ssml_jax._base.jaxprs import equations, inner_jaxprs
 from ssml_jax.montecarlo.pieces import Cut, Piece
 
 _CACHE_BYTES = 2**19  # On a CPU, the largest array of the lanes should stay in a core's cache.
-_PASSED_BYTES = 2**23  # On a CPU, of what the pieces of one call pass to each other.
+# On a CPU: the replicates in a call, and the most bytes that its pieces may then pass on.
+_CPU_BATCHES = {4096: 2**23, 256: 2**23, 16: 2**27, 2: 2**27}
 _LIVE_ARRAYS = 16  # A guess at how many arrays of the largest size are alive at once.
 _CPU_WORK, _ACCELERATOR_WORK = 2**27, 2**36  # Entries that are computed in well under a second.
 _UNKNOWN_TURNS = 2**12  # Of a `while_loop`.
@@ -63,7 +64,7 @@ def plan(cut: Cut, block: tuple[int, ...], device: Any, replicates: int | None) 
     passed = sum(_bytes(piece.jaxpr.outvars) for piece in random) + 1
     if replicates is None and device.platform == "cpu":
         # Few sizes, so that an edit seldom changes it.
-        replicates = next((n for n in (4096, 256, 16, 2) if n * passed <= _PASSED_BYTES), 1)
+        replicates = next((n for n, most in _CPU_BATCHES.items() if n * passed <= most), 1)
     elif replicates is None:
         largest = max((_largest(piece, device.platform) for piece in random), default=0)
         work = sum(_work(piece.jaxpr.eqns, device.platform) for piece in random) + 1

@@ -96,7 +96,7 @@ class Runner:
                 share = -(-len(rest) // (devices * self._threads * step)) * step
                 size = devices * (self._count if self._full else min(self._count, share))
                 taken, rest = rest[:size], rest[size:]
-                yield taken, list(itertools.compress(points, missing[:, taken].any(axis=1)))
+                yield taken, list(itertools.compress(points, map(np.any, missing[:, taken])))
 
     def _work(self) -> None:
         try:

@@ -83,9 +83,8 @@ def sweep(
         save(only_if_due=True)
 
     with contextlib.ExitStack() as stack:
-        stack.enter_context(
-            jax.set_mesh(Mesh(np.empty((), object), ()))
-        )  # It has a mesh of its own.
+        # The sweep has a mesh of its own, so it steps out of any that the caller has set.
+        stack.enter_context(jax.set_mesh(Mesh(np.empty((), object), ())))
         key = _detached(typed_key(key))
         columns, programs = trace_programs(fn, key, axes, static)
         if num_replicates > 1 and not any(program.uses_key for program in programs.values()):
@@ -128,7 +127,7 @@ class _Options:
 
 def _detached(key: Array) -> Array:
     """The key, free of the caller's mesh."""
-    bits = np.asarray(jax.random.key_data(key))
+    bits: Any = np.asarray(jax.random.key_data(key))
     return jax.random.wrap_key_data(bits, impl=jax.random.key_impl(key))
 
 

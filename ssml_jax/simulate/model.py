@@ -10,6 +10,7 @@ from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_floats
 from ssml_jax._base.checks import check_choice, check_count, check_shape
 from ssml_jax._base.eigen import psd_root
+from ssml_jax._base.factorisations import orthonormal
 from ssml_jax._base.guards import epsilon, only_if, safe_sqrt
 from ssml_jax._base.products import matmul, scatter
 from ssml_jax.metric.mahalanobis import Metric, equalised, normalised_metric
@@ -93,9 +94,9 @@ def factor_model(
         directions = jax.random.normal(key, (dim, rank), eigenvalues.dtype)
     directions = jnp.asarray(directions, eigenvalues.dtype)
     check_shape("directions", directions, dim, rank)
-    q, r = jnp.linalg.qr(directions)
+    q = orthonormal(directions)
     return FactorModel(
-        loadings=q * (jnp.sign(jnp.diag(r)) * jnp.sqrt(eigenvalues))[None],
+        loadings=q * (jnp.sign((q * directions).sum(axis=0)) * jnp.sqrt(eigenvalues))[None],
         noise_root=psd_root(noise) if noise.ndim == 2 else jnp.sqrt(noise),
         shift=None if shift is None else alpha,
     )

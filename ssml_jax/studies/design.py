@@ -1,7 +1,7 @@
 """What the four studies share: the model, and the distances that they compare."""
 
 from dataclasses import dataclass
-from operator import itemgetter
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -68,17 +68,11 @@ def distances(key: Array, model: FactorModel, design: Design = PAPER) -> dict[st
         metric = spectral_metric(moments, rank=rank, weighting="anisotropic")
         return {"anisotropic": metric, "isotropic": equalised(metric)}
 
-    if design.sampler == "exact":
-        stacked = jax.lax.map(
-            lambda x: fit(sample_moments(x[0], unlabelled, num_samples=x[1], num_views=n)),
-            (keys, jnp.asarray(sizes)),
-        )
-        fits = [jax.tree.map(itemgetter(i), stacked) for i in range(len(sizes))]
-    else:
-        fits = [
-            fit(sample_raw_moments(key, unlabelled, num_samples=m, num_views=n))
-            for key, m in zip(keys, sizes, strict=True)
-        ]
+    draw: Any = sample_moments if design.sampler == "exact" else sample_raw_moments
+    fits = [
+        fit(draw(key, unlabelled, num_samples=m, num_views=n))
+        for key, m in zip(keys, sizes, strict=True)
+    ]
 
     metrics: dict[str, Metric] = {}
     for weighting in weightings:

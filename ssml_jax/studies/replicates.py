@@ -32,10 +32,8 @@ def spread_over(length: ArrayLike, start: int, stop: int, rank: int = _RANK) -> 
 def _under_each(
     metrics: dict[str, Metric], task: Callable[..., Array], *points: Array
 ) -> dict[str, Array]:
-    """task(*transformed points) for every metric, compiled once."""
-    stacked = jax.tree.map(lambda *x: jnp.stack(x), *metrics.values())
-    results = jax.lax.map(lambda metric: task(*map(metric.transform, points)), stacked)
-    return dict(zip(metrics, results, strict=True))
+    """task(*transformed points) for every metric. A sweep compiles the task once for them all."""
+    return {name: task(*map(metric.transform, points)) for name, metric in metrics.items()}
 
 
 def _rate(events: Array, valid: Array) -> Array:

@@ -16,7 +16,7 @@ from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_divide
 from ssml_jax._base.shifts import Shift, typical_row
 from ssml_jax._base.subjects import as_subjects
 from ssml_jax._base.tiles import untile
-from ssml_jax.tasks.energy_forms import energies
+from ssml_jax.tasks.energy_forms import energies, typical_length
 
 _LABEL_ENTRIES = 2**23  # Of the permuted labels, held at a time.
 
@@ -88,7 +88,8 @@ def energy_test(
     pairs of rows, so each subject counts once and pairs within a subject do not count. Whole
     subjects are permuted, and labellings are ranked by E / (D0 / s0 + D1 / s1), for an arm's number
     of subjects s and their mean distance D. That keeps the level close to the stated one when the
-    subjects of one arm have fewer rows than those of the other.
+    subjects of one arm have fewer rows than those of the other. With exponent 1, a row adds to D0
+    or D1 as if it were at most three times as far out as a typical row.
 
     Args:
         key: Draws the permutations.
@@ -134,15 +135,9 @@ def energy_test(
         statistics, slacks, excesses = jax.lax.map(permuted, keys)
         observed, slack, excess = statistics[0], slacks[0], untile(excesses, num_permutations)
     extreme, tied = (excess >= -slack).sum(), (jnp.abs(excess) <= slack).sum()
-    coarse = slack > _typical_length(z) ** exponent / (100 * len(z))
+    coarse = slack > typical_length(z) ** exponent / (100 * len(z))
     valid &= all_finite(observed, slack) & ~(coarse & (jnp.square(tied) > 4 * extreme + 4))
     return only_if(valid, EnergyTest(observed, _fractions(1 + num_permutations, z.dtype)[extreme]))
-
-
-def _typical_length(z: Array) -> Array:
-    """The geometric mean of the lengths that are not zero."""
-    squares = jnp.square(z).sum(axis=1)
-    return jnp.exp(jnp.log(squares).mean(where=squares > 0) / 2)
 
 
 def _checked(z: ArrayLike, y: ArrayLike, exponent: int) -> tuple[Array, Array, Array]:
@@ -173,7 +168,12 @@ def _random_subsets(key: Array, labels: Array, count: int) -> Array:
         chosen = draw < needed
         return needed - chosen.astype(needed.dtype), chosen
 
-    return jax.lax.scan(select, jnp.full(count, (labels == 1).sum(), jnp.int32), draws)[1]
+    def select_all(unroll: int) -> Array:
+        start = jnp.full(count, (labels == 1).sum(), jnp.int32)
+        return jax.lax.scan(select, start, draws, unroll=unroll)[1]
+
+    # An accelerator pays for each step of a loop, so there a step takes many entries.
+    return jax.lax.platform_dependent(cpu=lambda: select_all(1), default=lambda: select_all(32))
 
 
 def _fractions(total: int, dtype: Any) -> Array:

@@ -18,6 +18,7 @@ from ssml_jax._base.subjects import Subjects
 from ssml_jax._base.tiles import tiles, untile
 
 _TILE_ENTRIES = 2**20  # Of the distance matrix, held at a time.
+_REACH = 3  # In typical lengths, beyond which a row is far.
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,12 @@ def energies(z: Array, members: Array, exponent: int, subjects: Subjects | None)
     )
 
 
+def typical_length(z: Array) -> Array:
+    """The geometric mean of the lengths that are not zero, or 0 if all are."""
+    squares = jnp.square(z).sum(axis=1)
+    return jnp.nan_to_num(jnp.exp(jnp.log(squares).mean(where=squares > 0) / 2))
+
+
 def _squared_forms(z: Array, contrasts: Array) -> _Forms:
     """K = -2ZZ'. The farthest row is kept apart, so that its square never has to cancel."""
     norms = jnp.square(z).sum(axis=1)
@@ -97,6 +104,9 @@ def _distance_forms(z: Array, contrasts: Array, subjects: Subjects | None) -> _F
         units, shares = subjects.of_row, 1 / subjects.counts[subjects.of_row].astype(z.dtype)
         contrasts = contrasts[units] * shares[:, None]
 
+    # A far row adds little to the statistic's variance, so it may add only so much to the spread.
+    floor = -_REACH * 2 * jax.lax.stop_gradient(typical_length(z))
+
     @jax.checkpoint
     def tile(rows: list[Array]) -> tuple[Array, Array, Array]:
         points, own_lengths, own_units, own_contrasts = rows
@@ -105,7 +115,11 @@ def _distance_forms(z: Array, contrasts: Array, subjects: Subjects | None) -> _F
         k, same = safe_divide(-2 * products, paths), own_units[:, None] == units[None]
         between = jnp.where(same, 0, k)
         values = (own_contrasts * matmul(between, contrasts)).sum(axis=0)
-        return values, matmul(between, shares), matmul(jnp.where(same, k, 0), shares)
+        return (
+            values,
+            matmul(between, shares),
+            matmul(jnp.where(same, jnp.maximum(k, floor), 0), shares),
+        )
 
     limit = max(_TILE_ENTRIES // len(z), 32)
     values, *by_row = jax.lax.map(tile, [tiles(x, limit) for x in (z, lengths, units, contrasts)])

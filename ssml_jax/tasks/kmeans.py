@@ -1,11 +1,5 @@
 """Lloyd's iterations, restarts, and the mis-clustering rate (Wang, Section 4.3)."""
 
-import functools
-from collections.abc import Callable
-from dataclasses import dataclass
-from operator import getitem
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 import optax
@@ -14,37 +8,12 @@ from jax import Array
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_floats, as_labels, as_points
 from ssml_jax._base.checks import check_choice, check_count, check_shape
-from ssml_jax._base.guards import all_finite, if_needed, only_if, safe_divide
+from ssml_jax._base.guards import only_if
 from ssml_jax._base.shifts import Shift, exact_origin
+from ssml_jax.tasks.iterations import Clustering, best_run
 from ssml_jax.tasks.partition import (
-    cluster_residuals,
-    cluster_sums,
-    nearest_by_difference,
-    nearest_by_product,
-    resolved,
+    Count,
 )
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Clustering:
-    """The result of `lloyd` or `kmeans`.
-
-    Attributes:
-        labels: (s,) each point's nearest centroid, the first among equals.
-        centroids: (K, d).
-        inertia: The sum of squared distances to the nearest centroid.
-        num_iterations: How often the centroids were updated.
-        converged: Whether the last update changed no label.
-        residual: The share of labels that the last update changed.
-    """
-
-    labels: Array
-    centroids: Array
-    inertia: Array
-    num_iterations: Array
-    converged: Array
-    residual: Array
 
 
 @compiled(shifts=[Shift(("z", "centroids"), restore="centroids")])
@@ -67,7 +36,8 @@ def lloyd(z: ArrayLike, centroids: ArrayLike, *, max_iterations: ArrayLike = 300
     check_shape("centroids", centroids, "clusters", z.shape[1])
     check_count("the number of centroids", len(centroids), high=len(z), of="the number of points")
     origin = exact_origin(jnp.concatenate([z, centroids]))
-    return _best_run(z - origin[None], origin, (centroids - origin[None])[None], max_iterations)
+    starts = (centroids - origin[None])[None]
+    return best_run(z - origin[None], origin, starts, len(centroids), max_iterations)
 
 
 @compiled("num_clusters", "num_starts", "init", shifts=[Shift(("z",), restore="centroids")])
@@ -96,10 +66,18 @@ def kmeans(
     check_count("num_starts", num_starts)
     check_choice("init", init, ("k-means++", "random"))
     origin = exact_origin(z)
-    z = z - origin[None]
-    draws = jax.random.uniform(key, (num_starts, num_clusters), z.dtype)
-    starts = jax.vmap(lambda draw: _seed(z, draw, init))(draws)
-    return _best_run(z, origin, starts, max_iterations)
+    starts = draw_starts(key, z - origin[None], num_starts, num_clusters, num_clusters, init)
+    return best_run(z - origin[None], origin, starts, num_clusters, max_iterations)
+
+
+def draw_starts(key: Array, z: Array, num_starts: int, size: int, count: Count, init: str) -> Array:
+    """(num_starts, size, d) centroids. The first `count` of each are the same at any `size`."""
+    draws = jax.random.uniform(key, (num_starts * size,), z.dtype)
+    places = (
+        jnp.arange(num_starts, dtype=jnp.int32)[:, None] * count
+        + jnp.arange(size, dtype=jnp.int32)[None]
+    )
+    return jax.vmap(lambda draw: _seed(z, draw, init))(draws[places])
 
 
 def _seed(z: Array, draws: Array, init: str) -> Array:
@@ -113,95 +91,6 @@ def _seed(z: Array, draws: Array, init: str) -> Array:
         return jnp.minimum(nearest, jnp.square(z - point[None]).sum(axis=1)), point
 
     return jax.lax.scan(add, jnp.full(len(z), jnp.inf, z.dtype), draws)[1]
-
-
-class _State(NamedTuple):
-    """The `centroids` are the means under `owners`, and `labels` are nearest to them."""
-
-    centroids: Array
-    owners: Array
-    labels: Array
-    changed: Array
-    iteration: Array
-
-
-def _best_run(z: Array, origin: Array, starts: Array, max_iterations: ArrayLike) -> Clustering:
-    """The iterations only find the labels. The rest follows from them, and so has a gradient."""
-    valid = all_finite(jnp.square(2 * z).sum(), starts)
-    limit = jnp.where(valid, jnp.asarray(max_iterations, jnp.int32), -1)
-    fixed, fixed_starts = jax.lax.stop_gradient((z, starts))
-    runs = jax.vmap(lambda start: _run(fixed, start, limit))(fixed_starts)
-    best = (
-        jnp.square(fixed[None] - jax.vmap(getitem)(runs.centroids, runs.labels))
-        .sum((1, 2))
-        .argmin()
-    )
-    run = jax.tree.map(lambda x: x[best], runs)
-
-    residuals, means, _ = cluster_residuals(z, run.owners, starts.shape[1])
-    centroids = jnp.where(run.iteration > 0, means, starts[best])
-    settled = (run.labels == run.owners)[:, None] & (run.iteration > 0)
-    result = Clustering(
-        labels=run.labels,
-        centroids=centroids + origin[None],
-        inertia=jnp.square(jnp.where(settled, residuals, z - centroids[run.labels])).sum(),
-        num_iterations=run.iteration,
-        converged=run.changed == 0,
-        residual=run.changed.astype(z.dtype) / len(z),
-    )
-    return only_if(valid, result)
-
-
-def _run(z: Array, start: Array, limit: Array) -> _State:
-    """Iterate with products while they resolve the centroids, and from then on with differences."""
-    count = len(start)
-
-    def advance(
-        state: _State, owners: Array, means: Array, nearest: Callable[..., Array]
-    ) -> _State:
-        centroids = jnp.where(state.iteration < 0, start, means)  # The first turn only assigns.
-        labels = nearest(z, centroids)
-        changed = (labels != state.labels).sum(dtype=jnp.int32)
-        return _State(centroids, owners, labels, changed, state.iteration + 1)
-
-    def quickly(carry: tuple[_State, Array]) -> tuple[_State, Array]:
-        state = carry[0]
-        sums, sizes = cluster_sums(z, state.labels, count)
-        new = advance(state, state.labels, safe_divide(sums, sizes), nearest_by_product)
-        sound = resolved(new.centroids) & ((sizes > 0).all() | (state.iteration < 0))
-        return jax.tree.map(functools.partial(jnp.where, sound), new, state), sound
-
-    def carefully(state: _State) -> _State:
-        owners = _fill_empty(z, state)
-        return advance(state, owners, cluster_residuals(z, owners, count)[1], nearest_by_difference)
-
-    def running(state: _State) -> Array:
-        return (state.changed > 0) & (state.iteration < limit)
-
-    def stretch(state: _State) -> _State:
-        carry = jax.lax.while_loop(
-            lambda x: running(x[0]) & x[1], quickly, (state, jnp.asarray(True))
-        )
-        return if_needed(running(carry[0]), carefully, carry[0])
-
-    none = jnp.full(len(z), -1, jnp.int32)
-    return jax.lax.while_loop(
-        running, stretch, _State(start, none, none, jnp.int32(1), jnp.int32(-1))
-    )
-
-
-def _fill_empty(z: Array, state: _State) -> Array:
-    """The labels, after each empty cluster has taken the point farthest from its own centroid."""
-    errors = jnp.square(z - state.centroids[state.labels]).sum(axis=1)
-
-    def fill(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        labels, sizes = carry
-        farthest = jnp.argmax(jnp.where(sizes[labels] > 1, errors, -1))
-        empty = jnp.argmin(sizes).astype(labels.dtype)
-        return labels.at[farthest].set(empty), sizes.at[labels[farthest]].add(-1).at[empty].set(1)
-
-    start = state.labels, jnp.bincount(state.labels, length=len(state.centroids))
-    return jax.lax.while_loop(lambda x: (x[1].min() == 0) & (state.iteration >= 0), fill, start)[0]
 
 
 @compiled("num_clusters")

@@ -15,6 +15,7 @@ from ssml_jax._base.shifts import Shift
 from ssml_jax._base.tiles import tiles, untile
 
 _TILE_ENTRIES = 2**19  # Of the queries-by-rows scores, held at a time.
+_GPU_TOP = 16
 
 
 @compiled("num_neighbors", "num_classes", shifts=[Shift(("z", "queries"))])
@@ -88,7 +89,7 @@ def nearest_neighbors(z: Array, queries: Array, count: int) -> Array:
     def redo(state: tuple[Array, Array]) -> tuple[Array, Array]:
         indices, doubtful = state
         query = jnp.argmax(doubtful)
-        exact = jax.lax.top_k(-jnp.square(z - queries[query][None]).sum(axis=1), count)[1]
+        exact = _top_k(-jnp.square(z - queries[query][None]).sum(axis=1), count)[1]
         return indices.at[query].set(exact), doubtful.at[query].set(False)
 
     return jax.lax.while_loop(lambda state: state[1].any(), redo, (indices[:, :count], doubtful))[0]
@@ -108,12 +109,12 @@ def _top_products(probes: Array, rows: Array, count: int) -> list[Array]:
 
     def rank(_: None, tile: Array) -> tuple[None, list[Array]]:
         scores = einsum("qd,sd->qs", tile, rows).reshape(len(tile), depth, width)
-        maxima, piles = jax.lax.top_k(scores.max(axis=1), count)
+        maxima, piles = _top_k(scores.max(axis=1), count)
         scores = jnp.take_along_axis(scores, piles[:, None], axis=2)
         # The maxima go in front, so that few later entries disturb the heap of `top_k`.
         peaks = jnp.where(scores == maxima[:, None], layers, depth).min(axis=1)
         rest = jnp.where(layers == peaks[:, None], -jnp.inf, scores).reshape(len(tile), -1)
-        scores, places = jax.lax.top_k(jnp.concatenate([maxima, rest], axis=1), count)
+        scores, places = _top_k(jnp.concatenate([maxima, rest], axis=1), count)
         layer, slot = places // count - 1, places % count
         layer = jnp.where(layer < 0, jnp.take_along_axis(peaks, slot, axis=1), layer)
         return None, [scores, layer * width + jnp.take_along_axis(piles, slot, axis=1)]
@@ -121,3 +122,25 @@ def _top_products(probes: Array, rows: Array, count: int) -> list[Array]:
     # A CPU runs each `top_k` on one core, and the two tiles of a step side by side.
     ranked = jax.lax.scan(rank, None, tiles(probes, max(_TILE_ENTRIES // len(rows), 16)), unroll=2)
     return [untile(x, len(probes)) for x in ranked[1]]
+
+
+def _top_k(x: Array, count: int) -> tuple[Array, Array]:
+    """`jax.lax.top_k`. A GPU's fast kernel takes at most 16 entries, so it runs in rounds."""
+
+    def whole(x: Array) -> tuple[Array, Array]:
+        values, places = jax.lax.top_k(x, count)
+        return values, places
+
+    if not _GPU_TOP < count <= 8 * _GPU_TOP:
+        return whole(x)
+    return jax.lax.platform_dependent(x, cuda=lambda x: top_k_in_rounds(x, count), default=whole)
+
+
+def top_k_in_rounds(x: Array, count: int) -> tuple[Array, Array]:
+    """The top entries along the last axis, a few at a time. Entries of -inf may repeat."""
+    found = []
+    for start in range(0, count, _GPU_TOP):
+        found.append(jax.lax.top_k(x, min(_GPU_TOP, count - start)))
+        x = jnp.put_along_axis(x, found[-1][1], -jnp.inf, axis=-1, inplace=False)
+    values, places = (jnp.concatenate(parts, axis=-1) for parts in zip(*found, strict=True))
+    return values, places

@@ -1,4 +1,7 @@
-"""Lloyd's two steps: from centroids to labels, and from labels to centroids."""
+"""Lloyd's two steps: from centroids to labels, and from labels to centroids.
+
+Only the first `count` centroids take part, so that one program can serve several numbers of them.
+"""
 
 import math
 
@@ -12,13 +15,16 @@ from ssml_jax._base.tiles import tiles, untile
 
 _TILE_ENTRIES = 2**20  # Of a clusters-by-points array, held at a time.
 
+Count = int | Array
 
-def nearest_by_product(z: Array, centroids: Array) -> Array:
+
+def nearest_by_product(z: Array, centroids: Array, count: Count) -> Array:
     """Each point's nearest centroid, the first among equals. It is right if they are `resolved`."""
     clusters = jnp.arange(len(centroids), dtype=jnp.int32)[:, None]
     middle = centroids.mean(axis=0, keepdims=True)
     steps = centroids - middle
     levels = (steps * (centroids + middle)).sum(axis=1, keepdims=True)
+    levels = jnp.where(clusters < count, levels, jnp.inf)
 
     def nearest(rows: Array) -> Array:
         scores = levels - 2 * einsum("kd,sd->ks", steps, rows)
@@ -29,25 +35,33 @@ def nearest_by_product(z: Array, centroids: Array) -> Array:
     return untile(jax.lax.map(nearest, tiles(z, _TILE_ENTRIES // len(clusters))), len(z))
 
 
-def resolved(centroids: Array) -> Array:
+def resolved(centroids: Array, count: Count) -> Array:
     """Whether the centroids' squared distances are all far above the rounding of a product."""
     steps = centroids - centroids.mean(axis=0, keepdims=True)
     norms = jnp.square(steps).sum(axis=1)
     gaps = norms[:, None] + norms[None] - 2 * einsum("kd,ld->kl", steps, steps)
     rounding = jnp.sqrt(norms.max()) * jnp.abs(centroids).max() * math.sqrt(centroids.shape[1])
-    return (jnp.eye(len(gaps), dtype=bool) | (gaps > 2**12 * epsilon(gaps) * rounding)).all()
+    return (~distinct_pairs(len(gaps), count) | (gaps > 2**12 * epsilon(gaps) * rounding)).all()
 
 
-def nearest_by_difference(z: Array, centroids: Array) -> Array:
+def distinct_pairs(size: int, count: Count) -> Array:
+    """(size, size) which entries pair two different clusters that take part."""
+    clusters = jnp.arange(size, dtype=jnp.int32)
+    return (clusters[:, None] != clusters[None]) & (
+        jnp.maximum(clusters[:, None], clusters[None]) < count
+    )
+
+
+def nearest_by_difference(z: Array, centroids: Array, count: Count) -> Array:
     """`nearest_by_product` at any scale, one centroid at a time."""
 
     def compare(cluster: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         distances = jnp.square(z - centroids[cluster][None]).sum(axis=1)
-        labels = jnp.where(distances < state[0], jnp.int32(cluster), state[1])
+        labels = jnp.where(distances < state[0], cluster, state[1])
         return jnp.minimum(distances, state[0]), labels
 
     start = jnp.full(len(z), jnp.inf, z.dtype), jnp.zeros(len(z), jnp.int32)
-    return jax.lax.fori_loop(0, len(centroids), compare, start)[1]
+    return jax.lax.fori_loop(jnp.int32(0), jnp.int32(count), compare, start)[1]
 
 
 def cluster_sums(z: Array, labels: Array, num_clusters: int) -> tuple[Array, Array]:

@@ -1,5 +1,6 @@
 """How well distances tell a subject's own rows from others', at every threshold."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -166,9 +167,16 @@ def leading_aucs(z: Array, subjects: Array, counts: Array, max_views: int) -> Ar
     return only_if(valid, jnp.zeros_like(aucs).at[ascending].set(aucs))
 
 
+def _places(ordered: Array, values: Array, side: str = "left") -> Array:
+    """`searchsorted`, whose bisection is a serial loop on an accelerator."""
+    search = functools.partial(jnp.searchsorted, side=side)
+    by_sorting = functools.partial(search, method="sort")
+    return jax.lax.platform_dependent(ordered, values, cpu=search, default=by_sorting)
+
+
 def _tally(bins: Array, own: Array, distances: Array) -> Array:
     """Add finite distances to bin 2j if they are just below own[j], or to 2j + 1 if equal to it."""
-    place = jnp.searchsorted(own, distances)
+    place = _places(own, distances)
     place = 2 * place + (own[place] == distances).astype(place.dtype)
     return bins.at[place].add(jnp.isfinite(distances).astype(bins.dtype))
 
@@ -176,7 +184,7 @@ def _tally(bins: Array, own: Array, distances: Array) -> Array:
 def _read_curve(own: Array, bins: Array) -> tuple[Array, Array]:
     """The AUC and the equal error rate, from the corners of the ROC curve."""
     real = jnp.isfinite(own)
-    first, after = (jnp.searchsorted(own, own, side=side) for side in ("left", "right"))
+    first, after = (_places(own, own, side) for side in ("left", "right"))
     accepted = jnp.cumsum(bins).astype(own.dtype) / bins.sum().astype(own.dtype)
     false_accepts = jnp.stack([accepted[2 * first], accepted[2 * first + 1]])
     hits = jnp.minimum(

@@ -2,7 +2,6 @@ import errno
 import os
 import platform
 import shutil
-import signal
 import warnings
 from pathlib import Path
 
@@ -253,7 +252,7 @@ def test_ctrl_c_keeps_every_finished_call(tmp_path, monkeypatch, computed):
     def interrupted(*arguments):
         monkeypatch.setattr(store.Cells, "fill", fill)
         fill(*arguments)
-        signal.raise_signal(signal.SIGINT)
+        raise KeyboardInterrupt
 
     monkeypatch.setattr(store.Cells, "fill", interrupted)
     with pytest.raises(KeyboardInterrupt):

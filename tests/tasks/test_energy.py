@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 import ssml_jax as sj
+from ssml_jax._base.shifts import typical_row
 from tests.helpers import KEY, assert_mean, assert_rate, blobs, keys
 
 both = pytest.mark.parametrize("exponent", [1, 2])
@@ -152,7 +153,13 @@ def by_subject(z, groups, y, exponent):
     """E and its studentised form, from the mean distances between subjects."""
     shares = np.eye(groups.max() + 1)[groups] / np.bincount(groups)
     d = shares.T @ cdist(z, z) ** exponent @ shares
-    d -= np.add.outer(d.diagonal(), d.diagonal()) / 2
+    own = d.diagonal()
+    if exponent == 1:  # Only so much of a far row's length counts in the spread.
+        lengths = np.linalg.norm(z - np.asarray(typical_row(z)), axis=1)
+        excess = np.add.outer(lengths, lengths) - 6 * np.exp(np.log(lengths).mean())
+        own = (shares.T @ np.maximum(cdist(z, z), excess) @ shares).diagonal()
+    d = d - np.add.outer(own, own) / 2
+    np.fill_diagonal(d, 0)
     within = [(d[g][:, g].sum() / (g.sum() * (g.sum() - 1)), g.sum()) for g in (y, ~y)]
     energy = 2 * d[y][:, ~y].mean() - within[0][0] - within[1][0]
     return energy, energy / sum(mean / size for mean, size in within)
