@@ -72,9 +72,9 @@ def _program(fn: Callable[..., Any], static: tuple[str, ...], given: dict[str, A
     ):
         return None
     choices = [(k, type(given[k]), given[k]) for k in static if k in given]
-    key: Any = (fn, tree, *choices, *map(jax.typeof, leaves))
+    options = compiler_options(jax.default_backend())
+    key: Any = (fn, tree, *options.values(), *choices, *map(jax.typeof, leaves))
     if (program := PROGRAMS.get(key)) is None:
-        options = compiler_options(jax.default_backend())
         fresh = functools.wraps(fn)(lambda **arguments: fn(**arguments))
         program = jax.jit(fresh, static_argnames=static, compiler_options=options)
         PROGRAMS.keep(key, program, program.trace(**given).jaxpr)

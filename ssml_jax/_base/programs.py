@@ -4,9 +4,11 @@ On a CPU every kernel of a program takes memory mappings. Linux allows a process
 XLA aborts when they run out. JAX's own caches would keep a program for every shape.
 """
 
+import contextlib
+import contextvars
 import functools
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import jax
@@ -44,12 +46,25 @@ class Programs:
 PROGRAMS = Programs()
 
 
+_brief = contextvars.ContextVar("brief", default=False)
+
+
+@contextlib.contextmanager
+def brief_work(brief: bool) -> Iterator[None]:
+    """If the work is `brief`, a CPU compiles in half the time, to code a third as fast."""
+    token = _brief.set(brief)
+    try:
+        yield
+    finally:
+        _brief.reset(token)
+
+
 def compiler_options(platform: str) -> dict[str, Any]:
     """The options with which to compile for this platform."""
-    options = dict(_cpu_options()) if platform == "cpu" else {}
-    if platform == "cpu" and not jax.config.values.get("jax_disable_most_optimizations"):
-        options["xla_backend_optimization_level"] = 1
-    return options
+    if platform != "cpu":
+        return {}
+    plain = _brief.get() or jax.config.values.get("jax_disable_most_optimizations")
+    return {**_cpu_options(), "xla_backend_optimization_level": 0 if plain else 1}
 
 
 @functools.cache

@@ -14,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from ssml_jax._base.checks import check_count
+from ssml_jax._base.programs import brief_work
 from ssml_jax._base.shifts import median_row
 from ssml_jax.estimators import routes
 from ssml_jax.estimators.inputs import forget, key_of, read_table, unchanged_on_error
@@ -99,11 +100,12 @@ class SDPKMeans(ClusterMixin, BaseEstimator):
             x = read_table(self, X, reset=True, min_rows=2)
             self._check_parameters(len(x))
             self._space = fit_space(x, self.kernel, self.bandwidth, self.degree, self.grid)
-            outcome = self._cluster(x)
-            if not outcome.proved and outcome.rounding > outcome.inertia / 100:
-                self._in_float64 = True
+            with brief_work(len(x) <= 256):
                 outcome = self._cluster(x)
-            self._keep(outcome, x)
+                if not outcome.proved and outcome.rounding > outcome.inertia / 100:
+                    self._in_float64 = True
+                    outcome = self._cluster(x)
+                self._keep(outcome, x)
         if not self.optimal_:
             self._warn(outcome, x)
         return self

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ssml_jax._base.programs import brief_work
 from ssml_jax.estimators.units import Scaling, chunks, moments_from_core, scaled
 from ssml_jax.metric.folds import MIN_SUBJECTS, NUM_FOLDS, SCORED_ROWS, SCORED_VIEWS
 from ssml_jax.metric.moments import Moments, group_moments
@@ -28,6 +29,7 @@ class Table:
         self._order = np.lexsort((marks, subjects))
         self.subjects, self.counts = subjects[self._order], np.bincount(subjects)
         self.wide = is_wide(*x.shape)
+        self._small = self.rows <= 320 and self.dim <= 128
 
     def within_shares(self) -> np.ndarray:
         """Roughly, the share of each column's variance that is within subjects. 1 if unknown."""
@@ -49,11 +51,13 @@ class Table:
         arguments = self._arguments()
         if (self.counts > 1).sum() >= MIN_SUBJECTS:
             arguments |= self._folds(jax.random.split(key)[1])
-        return select_metric(key, **arguments, **request, units=self.scaling.units)
+        with brief_work(self._small):
+            return select_metric(key, **arguments, **request, units=self.scaling.units)
 
     def moments(self) -> Moments:
         """The moments, in float64 and the table's units."""
-        return moments_from_core(group_moments(**self._arguments()), self.scaling)
+        with brief_work(self._small):
+            return moments_from_core(group_moments(**self._arguments()), self.scaling)
 
     def _arguments(self) -> dict[str, Any]:
         size, count = _bucket(self.rows), len(self.counts)

@@ -111,17 +111,19 @@ def _period(a: Array, state: Iterate, num_clusters: Array, tol: Array, limit: Ar
     """Iterate, test for convergence, and balance the two residuals."""
     target = a / state.rho
 
-    def project(w: Array, vectors: Array) -> tuple[Array, Array, Array]:
-        values, vectors = _leading_pairs(jnp.abs(w) + target, vectors)
-        weights = _on_simplex(values, num_clusters - 1)
-        return w + _RELAXATION * (_membership(vectors, weights) - relu(w)), vectors, weights
+    def advance(w: Array, vectors: Array, weights: Array) -> Array:
+        return w + _RELAXATION * (_membership(vectors, weights) - relu(w))
+
+    def iterate(index: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        """Finish the previous iteration and begin the next, so that the loop ends on an old W."""
+        w = jnp.where(index > state.iteration, advance(*carry), carry[0])
+        values, vectors = _leading_pairs(jnp.abs(w) + target, carry[1])
+        return w, vectors, _on_simplex(values, num_clusters - 1)
 
     stop = jnp.minimum(state.iteration + _PERIOD, limit)
     start = state.w, state.vectors, state.weights
-    before, vectors, _ = jax.lax.fori_loop(
-        state.iteration, stop - 1, lambda _, x: project(*x[:2]), start
-    )
-    w, vectors, weights = project(before, vectors)
+    before, vectors, weights = jax.lax.fori_loop(state.iteration, stop, iterate, start)
+    w = advance(before, vectors, weights)
     state = dataclasses.replace(state, w=w, vectors=vectors, weights=weights, iteration=stop)
     z, dual = state.membership, state.dual
 

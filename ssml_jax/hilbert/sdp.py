@@ -193,11 +193,8 @@ def _sdp_kmeans(
     debias: bool,
 ) -> SDPClustering:
     plain = solved = pose(gram, count, room)
-    count, num_clusters, most = (
-        jnp.asarray(count, jnp.int32),
-        plain.num_clusters,
-        plain.most_clusters,
-    )
+    count, most = jnp.asarray(count, jnp.int32), plain.most_clusters
+    num_clusters = plain.num_clusters
     if debias:
         hollow = jnp.fill_diagonal(plain.matrix, 0, inplace=False)
         solved = _normalised(hollow, plain.scale, plain.valid, num_clusters, most)

@@ -11,9 +11,7 @@ from ssml_jax._base.checks import check_choice, check_count, check_shape
 from ssml_jax._base.guards import only_if
 from ssml_jax._base.shifts import Shift, exact_origin
 from ssml_jax.tasks.iterations import Clustering, best_run
-from ssml_jax.tasks.partition import (
-    Count,
-)
+from ssml_jax.tasks.partition import Count
 
 
 @compiled(shifts=[Shift(("z", "centroids"), restore="centroids")])
