@@ -1,20 +1,34 @@
 """The command line: `python -m experiments --help`."""
 
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 try:
+    import jax
     import matplotlib
+    import pooch
     import typer
 except ModuleNotFoundError as error:
     raise SystemExit(f'The experiments need {error.name}: run pip install ".[full]"') from error
 
 from experiments import benchmarks, checks
+from experiments.benchmarks import accelerator
 from experiments.real import curves, verification
 from experiments.report import InputError, Run
-from experiments.wang import figure1, figure2, figure3, figure4, losses, table3, table4, table5
+from experiments.wang import (
+    figure1,
+    figure2,
+    figure3,
+    figure4,
+    levels,
+    losses,
+    table3,
+    table4,
+    table5,
+)
 
 app = typer.Typer(
     help="Reproduce and check the two papers.",
@@ -52,6 +66,7 @@ add("table4", table4.main)
 add("figure3", figure3.main)
 add("figure1", figure1.main)
 add("losses", losses.main)
+add("levels", levels.main)
 
 
 @app.command("theory", help=checks.main.__doc__)
@@ -87,10 +102,20 @@ def benchmark_command(
     out: Out = RESULTS,
     only: Annotated[
         list[str] | None,
-        typer.Option(help=f"Only these; repeatable: {', '.join(benchmarks.WORKLOADS)}."),
+        typer.Option(help=f"Only these; repeatable: {', '.join(benchmarks.NAMES)}."),
     ] = None,
+    on_accelerator: Annotated[
+        bool, typer.Option("--accelerator", help=accelerator.main.__doc__)
+    ] = False,
+    replicates: Replicates = None,
 ) -> None:
-    benchmarks.main(Run(out=out), only or ())
+    if not on_accelerator:
+        benchmarks.main(Run(out=out), only or ())
+        return
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs room too.
+    jax.config.update("jax_enable_compilation_cache", False)
+    if not accelerator.main(Run(0, replicates, out)).right.all():
+        raise typer.Exit(1)
 
 
 @app.command("figure4", help=figure4.main.__doc__)
@@ -120,8 +145,17 @@ def table5_command(
     table5.main(Run(seed, replicates, out), data_dir or ())
 
 
+def configure_jax() -> None:
+    """Keep compiled programs in the user's own cache, and make `@` exact on accelerators too."""
+    jax.config.update("jax_default_matmul_precision", "highest")
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", str(pooch.os_cache("ssml_jax") / "jax"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
 if __name__ == "__main__":
     matplotlib.use("agg")
+    configure_jax()
     try:
         app()
     except (InputError, OSError) as error:

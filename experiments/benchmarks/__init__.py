@@ -7,10 +7,12 @@ import multiprocessing
 import platform
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
+from typing import Any
 
 import jax
 import pandas as pd
 
+from experiments.benchmarks import cold
 from experiments.benchmarks.harness import Workload, measure
 from experiments.report import InputError, Run, panels
 from ssml_jax.montecarlo.plan import cpu_cores
@@ -24,7 +26,9 @@ WORKLOADS: dict[str, tuple] = {
     "kmeans": ("routines", "kmeans", 10),
     "kmeans_d100": ("routines", "kmeans", 100),
     "kmeans_sweep": ("routines", "kmeans_sweep"),
-    "energy": ("routines", "energy"),
+    "energy": ("routines", "energy", 500),
+    "energy512": ("routines", "energy", 512),
+    "energy777": ("routines", "energy", 777),
     "knn": ("routines", "knn", 10),
     "knn_d100": ("routines", "knn", 100),
     "fit": ("routines", "fit"),
@@ -37,12 +41,14 @@ WORKLOADS: dict[str, tuple] = {
     "certify": ("relaxation", "certificate"),
     "certified_gap": ("relaxation", "gap"),
 }
+NAMES = (*WORKLOADS, *cold.ROUNDS)
 COLUMNS = [
     "work",
     "peer",
     "ours_ms",
     "peer_ms",
     "ratio",
+    "naive_ratio",
     "compile_s",
     "peak_mb",
     "time_at_10x",
@@ -58,6 +64,16 @@ def build(name: str) -> Workload:
     return getattr(importlib.import_module(f"{__name__}.{module}"), function)(*arguments)
 
 
+def _measure(name: str) -> list[dict[str, Any]]:
+    if name in cold.ROUNDS:
+        return cold.measure(name)
+    try:
+        return measure(functools.partial(build, name))
+    finally:
+        for worker in multiprocessing.active_children():  # Those of the experts' pool.
+            worker.terminate()
+
+
 def setting() -> str:
     """The hardware and the versions."""
     installed = {d.name.replace("_", "-"): d.version for d in importlib.metadata.distributions()}
@@ -69,23 +85,23 @@ def setting() -> str:
 
 
 def main(run: Run, names: Sequence[str] = ()) -> pd.DataFrame:
-    """Time each workload beside its peers, and at ten times its size."""
-    if unknown := set(names) - set(WORKLOADS):
-        raise InputError(f"There are no workloads {sorted(unknown)}. Choose from {[*WORKLOADS]}.")
+    """Time each workload beside its peers, and first calls beside the last release."""
+    if unknown := set(names) - set(NAMES):
+        raise InputError(f"There are no workloads {sorted(unknown)}. Choose from {[*NAMES]}.")
     rows = []
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
         machine = pool.submit(setting).result()  # This process leaves the accelerator free.
         print(machine)
-        for name in names or WORKLOADS:
-            found = pool.submit(measure, functools.partial(build, name)).result()
+        for name in names or NAMES:
+            found = pool.submit(_measure, name).result()
             ratios = "".join(f", {r['ratio']:.3g}x {r['peer']}" for r in found if "peer" in r)
             print(f"{name}: {found[0]['ours_ms']:.4g} ms{ratios}", flush=True)
             rows += found
     frame = pd.DataFrame(rows, columns=COLUMNS)
     print(frame.to_string(index=False, float_format="{:.4g}".format, na_rep=""))
 
-    figure, (ax,) = panels("The peer's time over ours, warm")
+    figure, (ax,) = panels("The peer's time over ours")
     raced = frame.dropna(subset="ratio")
     figure.set_size_inches(9.5, 1.8 + 0.3 * len(raced))
     labels = [f"{row.work}: {row.peer}" for row in raced.itertuples()]

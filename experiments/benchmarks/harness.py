@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import numpy as np
 
 _SECONDS = 3.0  # Spent on each contender's warm calls, unless one call takes longer.
 _ROUNDS = 3
-_SLOW = 9.0  # A peer's first call of more seconds serves as it is: warming up is lost in it.
+_SLOW = 15.0  # A peer's first call of more seconds serves as it is: warming up is lost in it.
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,11 @@ class Workload:
     Attributes:
         title: The job.
         ours: This library at the usual size.
-        peers: The same job by others.
+        peers: The same job as an expert would do it with other libraries.
         agree: Whether our answer and a peer's are the same. With no peer, it is given None.
         larger: This library at ten times the size.
         growth: How much more work the algorithm needs at that size.
+        naive: The same job as most people would write it.
     """
 
     title: str
@@ -47,6 +49,17 @@ class Workload:
     agree: Callable[[Any, Any], Any]
     larger: Contender | None = None
     growth: float = 10
+    naive: Contender | None = None
+
+
+def same_means(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Whether the means over the last axis agree within 4.5 standard errors, cell by cell."""
+    counts = ours.shape[-1], theirs.shape[-1]
+    ours, theirs = ours.reshape(-1, counts[0]), theirs.reshape(-1, counts[1])
+    pooled = np.concatenate([ours, theirs], axis=-1).std(axis=-1, ddof=1)
+    # A rare event in one of the peer's few replicates moves its mean by up to the whole range.
+    room = 4.5 * pooled * np.sqrt(1 / counts[0] + 1 / counts[1]) + np.ptp(ours, -1) / counts[1]
+    return bool((np.abs(ours.mean(axis=-1) - theirs.mean(axis=-1)) <= room).all())
 
 
 def peak_megabytes() -> float:
@@ -85,19 +98,24 @@ def measure(build: Callable[[], Workload]) -> list[dict[str, Any]]:
         if not all(work.agree(x, None) for x in answers):
             raise RuntimeError(f"{work.title}: the answer is not good enough")
         return [{"work": work.title, "ours_ms": 1000 * usual, **shared}]
-    rows = []
-    for name, peer in work.peers.items():
-        seconds, theirs = peer.timed()
-        if not work.agree(answer, theirs):
-            raise RuntimeError(f"{work.title}: {name} gives another answer")
-        slow = seconds > _SLOW
-        our_times, peer_times = [], [seconds] if slow else []
-        for _ in range(_ROUNDS):  # In turns, so that a drift in the machine's speed cancels.
-            time.sleep(0.3)  # Idle BLAS and OpenMP threads spin for a while.
-            our_times += _warm(work.ours, _SECONDS / _ROUNDS)
-            peer_times += [] if slow else _warm(peer, _SECONDS / _ROUNDS)
-        ours = 1000 * statistics.median(our_times) / work.ours.replicates
-        theirs = 1000 * statistics.median(peer_times) / peer.replicates
-        race = {"ours_ms": ours, "peer_ms": theirs, "ratio": theirs / ours}
-        rows.append({"work": work.title, "peer": name, **race, **shared})
-    return rows
+    if work.naive:
+        shared["naive_ratio"] = _race(work, answer, "the naive loop", work.naive)["ratio"]
+    return [
+        {"work": work.title, **_race(work, answer, name, peer), **shared}
+        for name, peer in work.peers.items()
+    ]
+
+
+def _race(work: Workload, answer: Any, name: str, peer: Contender) -> dict[str, Any]:
+    seconds, theirs = peer.timed()
+    if not work.agree(answer, theirs):
+        raise RuntimeError(f"{work.title}: {name} gives another answer")
+    slow = seconds > _SLOW
+    our_times, peer_times = [], [seconds] if slow else []
+    for _ in range(_ROUNDS):  # In turns, so that a drift in the machine's speed cancels.
+        time.sleep(0.3)  # Idle BLAS and OpenMP threads spin for a while.
+        our_times += _warm(work.ours, _SECONDS / _ROUNDS)
+        peer_times += [] if slow else _warm(peer, _SECONDS / _ROUNDS)
+    ours = 1000 * statistics.median(our_times) / work.ours.replicates
+    theirs = 1000 * statistics.median(peer_times) / peer.replicates
+    return {"peer": name, "ours_ms": ours, "peer_ms": theirs, "ratio": theirs / ours}

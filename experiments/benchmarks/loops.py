@@ -1,14 +1,10 @@
-"""The peers of the sweeps: one replicate of each, in NumPy and scikit-learn, from raw views."""
+"""The sweeps as most people would write them: a plain loop in float64, from raw views."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import threadpoolctl
 from numpy.random import Generator
 from sklearn.cluster import KMeans
-
-from ssml_jax.montecarlo.plan import cpu_cores
 
 DIM, VIEWS = 100, 10
 
@@ -16,12 +12,6 @@ DIM, VIEWS = 100, 10
 def loop(replicate: Callable[[Generator], np.ndarray], count: int) -> np.ndarray:
     """The replicates in turn. BLAS and OpenMP have every core."""
     return np.stack([replicate(np.random.default_rng(i)) for i in range(count)], axis=-1)
-
-
-def threaded(replicate: Callable[[Generator], np.ndarray], count: int) -> np.ndarray:
-    """The replicates on a thread for each core."""
-    with threadpoolctl.threadpool_limits(1), ThreadPoolExecutor(cpu_cores()) as pool:
-        return np.stack(list(pool.map(replicate, map(np.random.default_rng, range(count)))), -1)
 
 
 def loadings(rng: Generator, lam: float, rank: int) -> np.ndarray:

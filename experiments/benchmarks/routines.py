@@ -12,7 +12,7 @@ from sklearn.cluster import KMeans
 from sklearn.neighbors import KNeighborsClassifier
 
 import ssml_jax as sj
-from experiments.benchmarks import loops
+from experiments.benchmarks import experts, loops
 from experiments.benchmarks.harness import Contender, Workload
 from experiments.benchmarks.sweeps import KEY, against_loops
 
@@ -56,15 +56,14 @@ def kmeans_sweep() -> Workload:
         data_key, start_key = jax.random.split(key)
         return {"inertia": _inertia(start_key, jax.random.choice(data_key, sets))}
 
-    def peer(rng: np.random.Generator) -> np.ndarray:
-        return np.array(_sklearn_inertia(sets[rng.integers(64)]))
+    peer = functools.partial(experts.kmeans_inertia, sets)
+    peers = ("scikit-learn", peer, 200), (peer, 64)
+    return against_loops("k-means, d = 10, in a sweep", replicate, 2000, *peers)
 
-    return against_loops("k-means, d = 10, in a sweep", replicate, 2000, peer, 128, "scikit-learn")
 
-
-def energy() -> Workload:
-    """s = 500, d = 10, exponent 1 and 999 permutations."""
-    dcor, (x, y) = importlib.import_module("dcor"), labelled(500, 10, r=0.1)
+def energy(size: int) -> Workload:
+    """d = 10, exponent 1 and 999 permutations."""
+    dcor, (x, y) = importlib.import_module("dcor"), labelled(size, 10, r=0.1)
     call = functools.partial(sj.energy_test, KEY, exponent=1)
 
     def peer() -> Any:
@@ -76,8 +75,9 @@ def energy() -> Workload:
         close = abs(ours.pvalue - p) <= 4.5 * np.sqrt(2 * p * (1 - p) / 999)
         return bool(close and abs(ours.statistic / statistic - 1) < 1e-3)
 
-    larger = _ours(call, *labelled(5000, 10, r=0.1))
-    return Workload("Energy test", _ours(call, x, y), {"dcor": Contender(peer)}, agree, larger, 100)
+    larger = _ours(call, *labelled(5000, 10, r=0.1)) if size == 500 else None
+    peers = {"dcor": Contender(peer)}
+    return Workload(f"Energy test, s = {size}", _ours(call, x, y), peers, agree, larger, 100)
 
 
 def knn(dim: int) -> Workload:
@@ -112,6 +112,6 @@ def fit() -> Workload:
         return bool(np.linalg.norm(ours @ ours.T - theirs @ theirs.T / np.sqrt(60)) < 1e-3)
 
     tenfold = functools.cache(lambda: jax.numpy.tile(views, (10, 1, 1)))  # Made when first timed.
-    peer = Contender(lambda: loops.top_factors(loops.r_hat(views), 60)[1])
+    peer = Contender(lambda: experts.top_factors(loops.r_hat(views), 60)[1])
     larger = Contender(lambda: call(tenfold()))
     return Workload("Fit 10,000 x 5 x 784", _ours(call, views), {"NumPy": peer}, agree, larger)

@@ -26,9 +26,9 @@ def bayes_error(run: Run, r: float) -> float:
 
 def main(run: Run) -> pd.DataFrame:
     """Figure 3: k-NN under seven distances (100 replicates)."""
-    at_r = functools.partial(studies.classification, r=0.9)
+    at_r = functools.partial(studies.classification, r=0.9, max_samples=max(SIZES))
     results = {
-        "num_samples": run.sweep(at_r, 100, grid={"num_samples": SIZES}, static=["num_samples"]),
+        "num_samples": run.sweep(at_r, 100, grid={"num_samples": SIZES}),
         "r": run.sweep(studies.classification, 100, grid={"r": np.arange(1, 11) / 10}),
     }
     figure, axes = panels("Figure 3: k-nearest neighbours", 2)

@@ -4,6 +4,7 @@ No size here depends on the number of replicates or on the grid's length, so nei
 """
 
 import dataclasses
+import itertools
 import math
 import os
 from collections.abc import Iterable
@@ -120,9 +121,10 @@ def _bytes(variables: Iterable[Any]) -> int:
 
 
 def _largest(piece: Piece, platform: str) -> int:
-    """The bytes of the largest array that a replicate makes. Closed-over data do not count."""
+    """The bytes of the largest array that a replicate holds. Closed-over data do not count."""
     made = (v for equation in equations(piece.jaxpr.eqns, platform) for v in equation.outvars)
-    return max((_bytes([v]) for v in made), default=0)
+    given = itertools.compress(piece.jaxpr.invars, piece.random)
+    return max((_bytes([v]) for v in (*given, *made)), default=0)
 
 
 def _work(steps: Iterable[Any], platform: str) -> int:

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ssml_jax._base import draws
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike
 from ssml_jax._base.checks import check_shape
@@ -43,7 +44,7 @@ def sample_moments(
     # C = F'F for a factor F of K + d rows, so no covariance is ever factorised. One normal matrix
     # holds both Bartlett triangles, one on each side of its diagonal, and two spare rows.
     size = rank + dim
-    normals = jax.random.normal(normal_key, (size + 2, size), dtype)
+    normals = draws.normal(normal_key, (size + 2, size), dtype)
     between_df = m - 2 - jnp.arange(size, dtype=dtype)
     within_df = m * (n - 1) - jnp.arange(dim, dtype=dtype)
     chi = jnp.sqrt(_chi_square(chi_key, jnp.maximum(jnp.concatenate([between_df, within_df]), 1)))
@@ -78,15 +79,15 @@ def _chi_square(key: Array, df: Array) -> Array:
     shape = df / 2 + 1 - 1 / 3  # Gamma(a) is Gamma(a + 1) U^(1/a).
 
     def propose(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        attempt, draws = state
+        attempt, found = state
         tiny = float(jnp.finfo(df.dtype).tiny)
         uniform = jax.random.uniform(jax.random.fold_in(key, attempt), (3, len(df)), df.dtype, tiny)
         t = jax.scipy.special.ndtri(uniform[0]) / jnp.sqrt(9 * shape)
         series = t**4 * (-1 / 4 + t / 5 - t**2 / 6 + t**3 / 7)
         remainder = jnp.where(jnp.abs(t) < 0.02, series, jnp.log1p(t) - t + t**2 / 2 - t**3 / 3)
-        accept = jnp.isnan(draws) & (t > -1) & (jnp.log(uniform[1]) < 3 * shape * remainder)
+        accept = jnp.isnan(found) & (t > -1) & (jnp.log(uniform[1]) < 3 * shape * remainder)
         value = 2 * (shape + shape * t * (3 + t * (3 + t))) * uniform[2] ** (2 / df)
-        return attempt + 1, jnp.where(accept, jnp.maximum(value, 0), draws)
+        return attempt + 1, jnp.where(accept, jnp.maximum(value, 0), found)
 
     def unfinished(state: tuple[Array, Array]) -> Array:
         return (jnp.isnan(state[1]) & jnp.isfinite(df)).any()

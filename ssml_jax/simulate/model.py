@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ssml_jax._base import draws
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_floats
 from ssml_jax._base.checks import check_choice, check_count, check_shape
@@ -91,7 +92,7 @@ def factor_model(
         check_shape("shift", alpha, rank)
         alpha = only_if(jnp.square(alpha).sum() <= 1 + 16 * epsilon(alpha), alpha)
     if directions is None:
-        directions = jax.random.normal(key, (dim, rank), eigenvalues.dtype)
+        directions = draws.normal(key, (dim, rank), eigenvalues.dtype)
     directions = jnp.asarray(directions, eigenvalues.dtype)
     check_shape("directions", directions, dim, rank)
     q = orthonormal(directions)

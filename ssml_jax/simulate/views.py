@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ssml_jax._base import draws
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.checks import check_count
 from ssml_jax._base.products import matmul
@@ -15,7 +16,7 @@ _CHUNK_ENTRIES = 2**17  # Of the views drawn at a time, so that they stay in a C
 
 def sample_noise(key: Array, model: FactorModel, *shape: int) -> Array:
     """Noise vectors (*shape, d)."""
-    white = jax.random.normal(key, (*shape, len(model.loadings)), model.loadings.dtype)
+    white = draws.normal(key, (*shape, len(model.loadings)), model.loadings.dtype)
     return colour_noise(model, white)
 
 
@@ -25,7 +26,7 @@ def _draw(key: Array, model: FactorModel, num_samples: int, num_views: int) -> t
     label_key, factor_key, noise_key = jax.random.split(key, 3)
     dtype, rank = model.loadings.dtype, model.loadings.shape[1]
     labels = jax.random.bernoulli(label_key, jnp.float32(0.5), (num_samples,))
-    factors = jax.random.normal(factor_key, (num_samples, rank), dtype)
+    factors = draws.normal(factor_key, (num_samples, rank), dtype)
     means = jnp.where(labels[:, None], model.class_mean[None], -model.class_mean[None])
     signal = means + matmul(factors, class_loadings(model).T)
     views = signal[:, None] + sample_noise(noise_key, model, num_samples, num_views)

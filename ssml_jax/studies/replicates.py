@@ -5,8 +5,10 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from ssml_jax._base.arguments import as_static
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_float
 from ssml_jax._base.checks import check_count
@@ -18,7 +20,7 @@ from ssml_jax.studies.design import PAPER, Design, distances
 from ssml_jax.tasks.energy import energy_test
 from ssml_jax.tasks.identification import identification_threshold, identify
 from ssml_jax.tasks.kmeans import kmeans, lloyd, misclustering_rate
-from ssml_jax.tasks.knn import knn_predict
+from ssml_jax.tasks.knn import vote
 
 _RANK = 10
 
@@ -130,31 +132,51 @@ def clustering(
     return {f"{start}/{name}": rate[i] for i, start in starts for name, rate in rates.items()}
 
 
-@compiled("num_samples", "num_queries", "design")
 def classification(
     key: Array,
     *,
     r: ArrayLike,
-    num_samples: int = 2000,
+    num_samples: int | Array = 2000,
     lam: ArrayLike = 2.0,
     num_queries: int = 500,
     design: Design = PAPER,
+    max_samples: int | None = None,
 ) -> dict[str, Array]:
     """Figure 3: the test error of k-NN, with |alpha| = `r` on factors 6 to 10.
 
     k = 2 ceil(s^(6 / (6 + p))), where p is d for `euclidean` and K for the others. That confounds
     the distance with k, so `euclidean_matched` gives the Euclidean distance the others' k.
+
+    Given an upper bound `max_samples`, s = `num_samples` is traced, so that a grid of sizes compiles
+    once. The errors are NaN for an s above that bound, or below k.
     """
-    check_count("num_samples", num_samples)
+    size = as_static("num_samples", num_samples if max_samples is None else max_samples)
+    check_count("num_samples" if max_samples is None else "max_samples", size)
+    return _classification(key, r, num_samples, lam, size, num_queries, design)
+
+
+@compiled("size", "num_queries", "design")
+def _classification(
+    key: Array,
+    r: ArrayLike,
+    num_samples: ArrayLike,
+    lam: ArrayLike,
+    size: int,
+    num_queries: int,
+    design: Design,
+) -> dict[str, Array]:
     model_key, fit_key, data_key, query_key = jax.random.split(key, 4)
     model = design.model(model_key, lam=lam, rank=_RANK, shift=spread_over(r, 5, 10))
-    x, y = sample_labelled(data_key, model, num_samples=num_samples)
+    x, y = sample_labelled(data_key, model, num_samples=size)
     queries, truth = sample_labelled(query_key, model, num_samples=num_queries)
+    s = jnp.asarray(num_samples, jnp.int32)
 
     def error(z: Array, queries: Array, p: int = _RANK) -> Array:
-        k = 2 * math.ceil(num_samples ** (6 / (6 + p)))
-        labels = knn_predict(z, y, queries, num_neighbors=k, num_classes=2)
-        return _rate(labels != truth, labels >= 0)
+        counts = np.int32(2) * np.ceil(np.arange(size + 1) ** (6 / (6 + p))).astype(np.int32)
+        check_count("k", counts[-1], high=size, of="the number of samples")
+        k = jnp.asarray(counts)[s]
+        labels = vote(z, y, queries, s, k, int(counts[-1]), 2)
+        return _rate(labels != truth, (labels >= 0) & (k > 0) & (k <= s) & (s <= size))
 
     return {
         "euclidean": error(x, queries, design.dim),

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ssml_jax._base import draws
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_float, as_labels, as_points
 from ssml_jax._base.checks import check_choice, check_count
@@ -161,16 +162,18 @@ def _random_subsets(key: Array, labels: Array, count: int) -> Array:
     """
     present = labels >= 0
     to_come = jnp.cumsum(present[::-1])[::-1].astype(jnp.float32)
-    uniform = jax.random.uniform(key, (len(labels), count), jnp.float32)
-    draws = jnp.where(present[:, None], (uniform * to_come[:, None]).astype(jnp.int32), len(labels))
+    uniform = draws.uniform(key, (len(labels), count), jnp.float32)
+    places = jnp.where(
+        present[:, None], (uniform * to_come[:, None]).astype(jnp.int32), len(labels)
+    )
 
-    def select(needed: Array, draw: Array) -> tuple[Array, Array]:
-        chosen = draw < needed
+    def select(needed: Array, place: Array) -> tuple[Array, Array]:
+        chosen = place < needed
         return needed - chosen.astype(needed.dtype), chosen
 
     def select_all(unroll: int) -> Array:
         start = jnp.full(count, (labels == 1).sum(), jnp.int32)
-        return jax.lax.scan(select, start, draws, unroll=unroll)[1]
+        return jax.lax.scan(select, start, places, unroll=unroll)[1]
 
     # An accelerator pays for each step of a loop, so there a step takes many entries.
     return jax.lax.platform_dependent(cpu=lambda: select_all(1), default=lambda: select_all(32))

@@ -8,6 +8,7 @@ from ssml_jax._base.casts import ArrayLike, as_floats
 from ssml_jax._base.checks import check_shape
 from ssml_jax._base.guards import all_finite, epsilon, only_if
 from ssml_jax._base.shifts import Shift
+from ssml_jax._base.sorting import sorted_lengths
 
 
 def _pair_distances(a: ArrayLike, b: ArrayLike) -> Array:
@@ -43,8 +44,8 @@ def identification_threshold(a: ArrayLike, b: ArrayLike, *, level: ArrayLike = 0
     check_shape("the array of pairs", distances, "pairs")
     level = jnp.asarray(level, distances.dtype)
     above = jnp.floor(level * (len(distances) + 1) * (1 + 4 * epsilon(level))).astype(jnp.int32)
-    ranked = jnp.append(jnp.sort(distances), jnp.full(1, jnp.inf, distances.dtype))
-    threshold = ranked[jnp.maximum(len(distances) - above, 0)]
+    cut = sorted_lengths(distances)[jnp.clip(len(distances) - above, 0, len(distances) - 1)]
+    threshold = jnp.where(above > 0, distances[jnp.argmax(distances == cut)], jnp.inf)
     return only_if(all_finite(distances) & (level > 0) & (level < 1), threshold)
 
 

@@ -1,9 +1,7 @@
 """Lloyd's iterations from given starts, exact at any scale."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
-from operator import getitem
 from typing import NamedTuple
 
 import jax
@@ -64,12 +62,8 @@ def best_run(
     valid = all_finite(jnp.square(2 * z).sum(), starts)
     limit = jnp.where(valid, jnp.asarray(max_iterations, jnp.int32), -1)
     fixed, fixed_starts = jax.lax.stop_gradient((z, starts))
-    runs = jax.vmap(lambda start: _run(fixed, start, count, limit))(fixed_starts)
-    best = (
-        jnp.square(fixed[None] - jax.vmap(getitem)(runs.centroids, runs.labels))
-        .sum((1, 2))
-        .argmin()
-    )
+    runs = _runs(fixed, fixed_starts, count, limit)
+    best = jax.lax.map(lambda run: _errors(fixed, run).sum(), runs).argmin()
     run = jax.tree.map(lambda x: x[best], runs)
 
     residuals, means, _ = cluster_residuals(z, run.owners, starts.shape[1])
@@ -86,49 +80,63 @@ def best_run(
     return only_if(valid, result)
 
 
-def _run(z: Array, start: Array, count: Count, limit: Array) -> _State:
-    """Iterate with products while they resolve the centroids, and from then on with differences."""
-    size, spare = len(start), jnp.arange(len(start), dtype=jnp.int32) >= count
+def _runs(z: Array, starts: Array, count: Count, limit: Array) -> _State:
+    """A state for each start. Steps use products while those resolve the centroids.
 
-    def advance(
-        state: _State, owners: Array, means: Array, nearest: Callable[..., Array]
-    ) -> _State:
-        centroids = jnp.where(state.iteration < 0, start, means)  # The first turn only assigns.
-        labels = nearest(z, centroids, count)
-        changed = (labels != state.labels).sum(dtype=jnp.int32)
-        return _State(centroids, owners, labels, changed, state.iteration + 1)
-
-    def quickly(carry: tuple[_State, Array]) -> tuple[_State, Array]:
-        state = carry[0]
-        sums, sizes = cluster_sums(z, state.labels, size)
-        new = advance(state, state.labels, safe_divide(sums, sizes), nearest_by_product)
-        sound = resolved(new.centroids, count) & (
-            ((sizes[:, 0] > 0) | spare).all() | (state.iteration < 0)
-        )
-        return jax.tree.map(functools.partial(jnp.where, sound), new, state), sound
-
-    def carefully(state: _State) -> _State:
-        owners = _fill_empty(z, state, spare)
-        return advance(state, owners, cluster_residuals(z, owners, size)[1], nearest_by_difference)
+    A run that has converged is a fixed point, so the quick steps need not hold it still.
+    """
+    size = starts.shape[1]
+    spare = jnp.arange(size, dtype=jnp.int32) >= count
 
     def running(state: _State) -> Array:
         return (state.changed > 0) & (state.iteration < limit)
 
-    def stretch(state: _State) -> _State:
-        carry = jax.lax.while_loop(
-            lambda x: running(x[0]) & x[1], quickly, (state, jnp.asarray(True))
-        )
-        return if_needed(running(carry[0]), carefully, carry[0])
+    def advance(state: _State, owners: Array, centroids: Array, labels: Array) -> _State:
+        changed = (labels != state.labels).sum(dtype=jnp.int32)
+        iteration = state.iteration + (state.changed > 0).astype(jnp.int32)
+        return _State(centroids, owners, labels, changed, iteration)
 
-    none = jnp.full(len(z), -1, jnp.int32)
-    return jax.lax.while_loop(
-        running, stretch, _State(start, none, none, jnp.int32(1), jnp.int32(-1))
-    )
+    def proposal(state: _State) -> tuple[Array, Array]:
+        """The next centroids, and whether a quick step can use them."""
+        sums, sizes = cluster_sums(z, state.labels, size)
+        means = safe_divide(sums, sizes)
+        return means, resolved(means, count) & ((sizes[:, 0] > 0) | spare).all()
+
+    def quickly(state: _State, centroids: Array, _: Array) -> tuple[_State, Array, Array]:
+        state = advance(state, state.labels, centroids, nearest_by_product(z, centroids, count))
+        return state, *proposal(state)
+
+    def carefully(state: _State, centroids: Array, _: Array) -> tuple[_State, Array, Array]:
+        owners = _fill_empty(z, state, spare)
+        means = cluster_residuals(z, owners, size)[1]
+        centroids = jnp.where(state.iteration < 0, centroids, means)  # The first turn only assigns.
+        new = advance(state, owners, centroids, nearest_by_difference(z, centroids, count))
+        state = jax.tree.map(functools.partial(jnp.where, running(state)), new, state)
+        return state, *proposal(state)
+
+    def unfinished(carry: tuple[_State, Array, Array]) -> Array:
+        return running(carry[0]).any()
+
+    def stretch(carry: tuple[_State, Array, Array]) -> tuple[_State, Array, Array]:
+        carry = jax.lax.while_loop(
+            lambda x: unfinished(x) & x[2].all(), lambda x: jax.vmap(quickly)(*x), carry
+        )
+        return if_needed(unfinished(carry), lambda x: jax.vmap(carefully)(*x), carry)
+
+    def begin(start: Array) -> tuple[_State, Array, Array]:
+        none = jnp.full(len(z), -1, jnp.int32)
+        return _State(start, none, none, jnp.int32(1), jnp.int32(-1)), start, resolved(start, count)
+
+    return jax.lax.while_loop(unfinished, stretch, jax.vmap(begin)(starts))[0]
+
+
+def _errors(z: Array, state: _State) -> Array:
+    return jnp.square(z - state.centroids[state.labels]).sum(axis=1)
 
 
 def _fill_empty(z: Array, state: _State, spare: Array) -> Array:
     """The labels, after each empty cluster has taken the point farthest from its own centroid."""
-    errors = jnp.square(z - state.centroids[state.labels]).sum(axis=1)
+    errors = _errors(z, state)
 
     def fill(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         labels, sizes = carry

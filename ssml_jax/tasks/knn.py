@@ -12,10 +12,11 @@ from ssml_jax._base.checks import check_count, check_shape
 from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_sqrt
 from ssml_jax._base.products import centre, einsum
 from ssml_jax._base.shifts import Shift
+from ssml_jax._base.sorting import top_k
 from ssml_jax._base.tiles import tiles, untile
+from ssml_jax.tasks.partition import Count
 
 _TILE_ENTRIES = 2**19  # Of the queries-by-rows scores, held at a time.
-_GPU_TOP = 16
 
 
 @compiled("num_neighbors", "num_classes", shifts=[Shift(("z", "queries"))])
@@ -47,38 +48,51 @@ def knn_predict(
     check_count("num_classes", num_classes)
     y = as_labels("y", y, len(z), num_classes)
 
-    votes = y[nearest_neighbors(z, queries, num_neighbors)]
+    return vote(z, y, queries, len(z), num_neighbors, num_neighbors, num_classes)
+
+
+@compiled("most", "num_classes")
+def vote(
+    z: Array, y: Array, queries: Array, size: Count, count: Count, most: int, num_classes: int
+) -> Array:
+    """`knn_predict` among the first `size` rows, for a traced `count` of at most `most`."""
+    votes = y[nearest_neighbors(z, queries, size, count, most)]
+    votes = jnp.where(jnp.arange(most, dtype=jnp.int32)[None] < count, votes, num_classes)
     valid = all_finite(z) & (y >= 0).all() & jnp.isfinite(jnp.square(queries).sum(axis=1))
     return only_if(valid, _commonest(votes, num_classes))
 
 
 def _commonest(votes: Array, num_classes: int) -> Array:
-    """The commonest entry of each row, the smallest among equals."""
+    """The commonest entry of each row below `num_classes`, the smallest among equals."""
     if num_classes <= 16:
         classes = jnp.arange(num_classes, dtype=votes.dtype)[None, :, None]
         return (votes[:, None] == classes).sum(axis=2).argmax(axis=1).astype(jnp.int32)
     votes = jnp.sort(votes, axis=1)
     places = jnp.arange(votes.shape[1], dtype=jnp.int32)[None]
     starts = jax.lax.cummax(jnp.where(votes != jnp.roll(votes, 1, axis=1), places, 0), axis=1)
-    return jnp.take_along_axis(votes, (places - starts).argmax(axis=1)[:, None], axis=1)[:, 0]
+    runs = jnp.where(votes < num_classes, places - starts, -1)
+    return jnp.take_along_axis(votes, runs.argmax(axis=1)[:, None], axis=1)[:, 0]
 
 
-def nearest_neighbors(z: Array, queries: Array, count: int) -> Array:
-    """(q, count) the indices of each query's nearest rows, in no stated order.
+def nearest_neighbors(z: Array, queries: Array, size: Count, count: Count, most: int) -> Array:
+    """(q, most) row numbers, of which the first `count` are each query's nearest.
 
     A matrix product ranks the rows. Where its rounding could have changed the set, the query is
     done again from differences, so the answer depends on no other query and on no offset.
+    If `most` is the number of rows, `count` has to be too.
     """
-    if count == len(z):
-        return jnp.broadcast_to(jnp.arange(count), (len(queries), count))
+    if most == len(z):
+        return jnp.broadcast_to(jnp.arange(most), (len(queries), most))
     z, queries = jax.lax.stop_gradient((z, queries))
+    absent = jnp.where(jnp.arange(len(z), dtype=jnp.int32) < size, 0, jnp.inf)
     rows, mean = centre(z)
     centred = queries - mean[None]
     # The score q'z - |z|^2 / 2 is one product, with the norms as an extra feature.
-    rows = jnp.concatenate([rows, -jnp.square(rows).sum(axis=1, keepdims=True) / 2], axis=1)
+    levels = jnp.square(rows).sum(axis=1) / 2 + absent
+    rows = jnp.concatenate([rows, -levels[:, None]], axis=1)
     probes = jnp.concatenate([centred, jnp.ones_like(centred[:, :1])], axis=1)
 
-    scores, indices = _top_products(probes, rows, count + 1)
+    scores, indices = _top_products(probes, rows, most + 1)
 
     # No row that competes for the last place is farther than `reach` from the mean.
     norms = jnp.square(centred).sum(axis=1)
@@ -89,10 +103,10 @@ def nearest_neighbors(z: Array, queries: Array, count: int) -> Array:
     def redo(state: tuple[Array, Array]) -> tuple[Array, Array]:
         indices, doubtful = state
         query = jnp.argmax(doubtful)
-        exact = _top_k(-jnp.square(z - queries[query][None]).sum(axis=1), count)[1]
+        exact = top_k(-jnp.square(z - queries[query][None]).sum(axis=1) - absent, most)[1]
         return indices.at[query].set(exact), doubtful.at[query].set(False)
 
-    return jax.lax.while_loop(lambda state: state[1].any(), redo, (indices[:, :count], doubtful))[0]
+    return jax.lax.while_loop(lambda state: state[1].any(), redo, (indices[:, :most], doubtful))[0]
 
 
 def _top_products(probes: Array, rows: Array, count: int) -> list[Array]:
@@ -109,12 +123,12 @@ def _top_products(probes: Array, rows: Array, count: int) -> list[Array]:
 
     def rank(_: None, tile: Array) -> tuple[None, list[Array]]:
         scores = einsum("qd,sd->qs", tile, rows).reshape(len(tile), depth, width)
-        maxima, piles = _top_k(scores.max(axis=1), count)
+        maxima, piles = top_k(scores.max(axis=1), count)
         scores = jnp.take_along_axis(scores, piles[:, None], axis=2)
         # The maxima go in front, so that few later entries disturb the heap of `top_k`.
         peaks = jnp.where(scores == maxima[:, None], layers, depth).min(axis=1)
         rest = jnp.where(layers == peaks[:, None], -jnp.inf, scores).reshape(len(tile), -1)
-        scores, places = _top_k(jnp.concatenate([maxima, rest], axis=1), count)
+        scores, places = top_k(jnp.concatenate([maxima, rest], axis=1), count)
         layer, slot = places // count - 1, places % count
         layer = jnp.where(layer < 0, jnp.take_along_axis(peaks, slot, axis=1), layer)
         return None, [scores, layer * width + jnp.take_along_axis(piles, slot, axis=1)]
@@ -122,25 +136,3 @@ def _top_products(probes: Array, rows: Array, count: int) -> list[Array]:
     # A CPU runs each `top_k` on one core, and the two tiles of a step side by side.
     ranked = jax.lax.scan(rank, None, tiles(probes, max(_TILE_ENTRIES // len(rows), 16)), unroll=2)
     return [untile(x, len(probes)) for x in ranked[1]]
-
-
-def _top_k(x: Array, count: int) -> tuple[Array, Array]:
-    """`jax.lax.top_k`. A GPU's fast kernel takes at most 16 entries, so it runs in rounds."""
-
-    def whole(x: Array) -> tuple[Array, Array]:
-        values, places = jax.lax.top_k(x, count)
-        return values, places
-
-    if not _GPU_TOP < count <= 8 * _GPU_TOP:
-        return whole(x)
-    return jax.lax.platform_dependent(x, cuda=lambda x: top_k_in_rounds(x, count), default=whole)
-
-
-def top_k_in_rounds(x: Array, count: int) -> tuple[Array, Array]:
-    """The top entries along the last axis, a few at a time. Entries of -inf may repeat."""
-    found = []
-    for start in range(0, count, _GPU_TOP):
-        found.append(jax.lax.top_k(x, min(_GPU_TOP, count - start)))
-        x = jnp.put_along_axis(x, found[-1][1], -jnp.inf, axis=-1, inplace=False)
-    values, places = (jnp.concatenate(parts, axis=-1) for parts in zip(*found, strict=True))
-    return values, places

@@ -1,6 +1,5 @@
 """How well distances tell a subject's own rows from others', at every threshold."""
 
-import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +13,7 @@ from ssml_jax._base.casts import ArrayLike, as_labels, as_mask, as_points
 from ssml_jax._base.checks import check_count
 from ssml_jax._base.guards import all_finite, only_if, safe_divide
 from ssml_jax._base.shifts import Shift
+from ssml_jax._base.sorting import places_in, sorted_lengths
 from ssml_jax._base.subjects import as_codes
 
 MAX_ROWS = 65_000  # Pairs are counted in 32 bits.
@@ -112,7 +112,7 @@ def verification_scores(
 
     far = jnp.full(size, jnp.inf, z.dtype)
     nearest_own, own = jax.lax.scan(gather, far, rows[1:max_views])
-    own = jnp.sort(own.ravel(), stable=False)  # The last is always infinite.
+    own = sorted_lengths(own.ravel())  # The last is always infinite.
 
     def tally(state: tuple[Array, Array], shift: Array) -> tuple[tuple[Array, Array], None]:
         bins, nearest = state
@@ -147,7 +147,7 @@ def leading_aucs(z: Array, subjects: Array, counts: Array, max_views: int) -> Ar
     def auc_of(squares: Array) -> Array:
         distances = jnp.where(counted, squares[rows, partners], jnp.inf)
         own = jnp.where(same, distances, jnp.inf)[:near].ravel()
-        own = jnp.sort(jnp.pad(own, (0, 1), constant_values=jnp.inf), stable=False)
+        own = sorted_lengths(jnp.pad(own, (0, 1), constant_values=jnp.inf))
         bins = _tally(jnp.zeros(2 * len(own), jnp.int32), own, jnp.where(same, jnp.inf, distances))
         return _read_curve(own, bins)[0]
 
@@ -167,16 +167,9 @@ def leading_aucs(z: Array, subjects: Array, counts: Array, max_views: int) -> Ar
     return only_if(valid, jnp.zeros_like(aucs).at[ascending].set(aucs))
 
 
-def _places(ordered: Array, values: Array, side: str = "left") -> Array:
-    """`searchsorted`, whose bisection is a serial loop on an accelerator."""
-    search = functools.partial(jnp.searchsorted, side=side)
-    by_sorting = functools.partial(search, method="sort")
-    return jax.lax.platform_dependent(ordered, values, cpu=search, default=by_sorting)
-
-
 def _tally(bins: Array, own: Array, distances: Array) -> Array:
     """Add finite distances to bin 2j if they are just below own[j], or to 2j + 1 if equal to it."""
-    place = _places(own, distances)
+    place = places_in(own, distances)
     place = 2 * place + (own[place] == distances).astype(place.dtype)
     return bins.at[place].add(jnp.isfinite(distances).astype(bins.dtype))
 
@@ -184,7 +177,7 @@ def _tally(bins: Array, own: Array, distances: Array) -> Array:
 def _read_curve(own: Array, bins: Array) -> tuple[Array, Array]:
     """The AUC and the equal error rate, from the corners of the ROC curve."""
     real = jnp.isfinite(own)
-    first, after = (_places(own, own, side) for side in ("left", "right"))
+    first, after = (places_in(own, own, side) for side in ("left", "right"))
     accepted = jnp.cumsum(bins).astype(own.dtype) / bins.sum().astype(own.dtype)
     false_accepts = jnp.stack([accepted[2 * first], accepted[2 * first + 1]])
     hits = jnp.minimum(

@@ -6,6 +6,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pandas as pd
+import pytest
 
 import ssml_jax as sj
 from ssml_jax.estimators import SpectralMetric, load_metric
@@ -26,8 +27,9 @@ def table(start, stop):
     return pd.DataFrame(x, columns=["a", "b", "c"]), rows[:, 0] // 3
 
 
-def test_a_sweep_of_version_1_opens_and_extends(tmp_path):
-    store, key = shutil.copytree(HERE / "sweep-v1", tmp_path / "store"), jax.random.key(7)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_sweep_of_each_version_opens_and_extends(tmp_path, version):
+    store, key = shutil.copytree(HERE / f"sweep-v{version}", tmp_path / "store"), jax.random.key(7)
     fresh = sj.sweep(draw, key, num_replicates=6, grid=GRID)
     loaded = sj.load_sweep(store)
     extended = sj.sweep(draw, key, num_replicates=6, grid=GRID, store=store)

@@ -4,8 +4,10 @@ import inspect
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from tests.released.draws import draws
 from tests.released.interface import describe
 
 REQUIRED = repr(inspect.Parameter.empty)
@@ -30,3 +32,9 @@ def test_what_counts_as_a_break():
     assert not breaks([a], [a, b])
     for old, new in [([a, b], [a]), ([a, b], [b, a]), ([b], [b, a]), ([b], [[*b[:2], "2"]])]:
         assert breaks(old, new)
+
+
+def test_the_samplers_keep_their_draws():
+    released = np.load(Path(__file__).with_name("712c394-draws.npz"))
+    for name, x in draws().items():
+        np.testing.assert_allclose(x, released[name], atol=1e-5 * np.abs(x).max(), err_msg=name)

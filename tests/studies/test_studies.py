@@ -6,7 +6,7 @@ import pytest
 
 import ssml_jax as sj
 from ssml_jax import studies, theory
-from tests.helpers import KEY, assert_mean, assert_rate
+from tests.helpers import KEY, assert_mean, assert_rate, assert_trees_close
 
 SMALL = studies.Design(dim=16, num_views=3, unlabelled_sizes=(40,))
 
@@ -42,3 +42,11 @@ def test_two_sample_has_its_size_and_the_asymptotic_power():
 def test_an_unknown_sampler_is_refused():
     with pytest.raises(ValueError, match="sampler is 'fast'"):
         studies.Design(sampler="fast")
+
+
+def test_a_traced_number_of_samples_gives_the_static_ones_errors():
+    design = studies.Design(dim=12, unlabelled_sizes=(50,))
+    study = functools.partial(studies.classification, KEY, r=0.9, num_queries=50, design=design)
+    traced = jax.jit(lambda s: study(num_samples=s, max_samples=64))
+    assert_trees_close(traced(30), study(num_samples=30))
+    assert all(np.isnan(traced(s)["euclidean"]) for s in (0, 1, 65))
