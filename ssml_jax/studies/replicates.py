@@ -147,8 +147,8 @@ def classification(
     k = 2 ceil(s^(6 / (6 + p))), where p is d for `euclidean` and K for the others. That confounds
     the distance with k, so `euclidean_matched` gives the Euclidean distance the others' k.
 
-    Given an upper bound `max_samples`, s = `num_samples` is traced, so that a grid of sizes compiles
-    once. The errors are NaN for an s above that bound, or below k.
+    Given an upper bound `max_samples`, s = `num_samples` is traced, so that a grid of sizes
+    compiles once. The errors are NaN for an s above that bound, or below k.
     """
     size = as_static("num_samples", num_samples if max_samples is None else max_samples)
     check_count("num_samples" if max_samples is None else "max_samples", size)
