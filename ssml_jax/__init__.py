@@ -11,17 +11,20 @@ from ssml_jax.hilbert.gram import linear_gram, polynomial_gram, rbf_gram
 from ssml_jax.hilbert.rounding import Rounding, round_membership
 from ssml_jax.hilbert.sdp import SDPClustering, sdp_kmeans
 from ssml_jax.hilbert.subsets import CertifiedGap, certified_gap
+from ssml_jax.learning.encoder import EncoderFit, fit_encoder, view_correlations
 from ssml_jax.learning.fit import MetricFit, fit_metric
 from ssml_jax.learning.losses import (
     anisotropic_factor,
     contrastive_loss,
+    info_nce_loss,
     isotropic_factor,
     linear_loss,
     n_pair_loss,
+    spectral_contrastive_loss,
     triplet_loss,
 )
 from ssml_jax.metric.images import shifted_views
-from ssml_jax.metric.mahalanobis import Metric
+from ssml_jax.metric.mahalanobis import Metric, metric_error
 from ssml_jax.metric.moments import (
     Moments,
     group_moments,
@@ -53,6 +56,7 @@ __all__ = [
     "CertifiedGap",
     "Clustering",
     "CurveMixture",
+    "EncoderFit",
     "EnergyTest",
     "FactorModel",
     "KernelFeatures",
@@ -75,10 +79,12 @@ __all__ = [
     "energy_statistic",
     "energy_test",
     "factor_model",
+    "fit_encoder",
     "fit_metric",
     "group_moments",
     "identification_threshold",
     "identify",
+    "info_nce_loss",
     "isotropic_factor",
     "kmeans",
     "knn_predict",
@@ -89,6 +95,7 @@ __all__ = [
     "lloyd",
     "load_sweep",
     "merge_moments",
+    "metric_error",
     "misclustering_rate",
     "n_pair_loss",
     "nystrom_features",
@@ -107,6 +114,7 @@ __all__ = [
     "signal_covariance",
     "sobolev_gram",
     "sobolev_points",
+    "spectral_contrastive_loss",
     "spectral_metric",
     "studies",
     "sweep",
@@ -114,6 +122,7 @@ __all__ = [
     "theory",
     "triplet_loss",
     "verification_scores",
+    "view_correlations",
     "view_moments",
     "wide_spectral_metric",
 ]

@@ -21,7 +21,7 @@ except ModuleNotFoundError as error:
         f"ssml_jax.plot needs {error.name}: install ssml_jax's `full` extra"
     ) from error
 
-__all__ = ["distances", "embedding", "membership", "spectrum", "sweep"]
+__all__ = ["convergence", "distances", "embedding", "membership", "spectrum", "sweep"]
 
 _MAX_ROWS = 2000  # Whose pairs `distances` draws.
 
@@ -111,6 +111,34 @@ def spectrum(
     ax.set(xlabel="component", ylabel="eigenvalue")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.legend(fontsize="small")
+    return ax
+
+
+def convergence(errors: Any, *, ax: Axes | None = None) -> Axes:
+    """The error of one or more fits along their steps, on a logarithmic scale.
+
+    Args:
+        errors: A fit that recorded its `errors`, those errors, or a dict of either by label. Errors
+            with leading axes, as from `vmap` or a sweep, are drawn as their mean.
+        ax: Where to draw.
+
+    Returns:
+        The axes.
+
+    >>> convergence({"triplet": [1.0, 0.3, 0.1]}).get_xlabel()
+    'step'
+    """
+    ax = _axes(ax)
+    for label, fit in (errors if isinstance(errors, Mapping) else {None: errors}).items():
+        if (values := getattr(fit, "errors", fit)) is None:
+            raise ValueError(
+                "The fit has no errors: give fit_metric target=, or fit_encoder error="
+            )
+        means = np.reshape(values, (-1, np.shape(values)[-1])).mean(axis=0)
+        ax.semilogy(np.arange(1, len(means) + 1), means, label=label)
+    ax.set(xlabel="step", ylabel="error")
+    if isinstance(errors, Mapping):
+        ax.legend(fontsize="small")
     return ax
 
 

@@ -34,6 +34,10 @@ def model(x):
     return sj.factor_model(KEY, dim=6, eigenvalues=spectrum(x), noise=1 + x[1] ** 2, shift=shift)
 
 
+def gaussian(x):
+    return sj.factor_model(KEY, dim=6, eigenvalues=spectrum(x), noise=1 + x[1] ** 2)
+
+
 def metric(x):
     return sj.target_metric(model(x), weighting="anisotropic")
 
@@ -62,6 +66,16 @@ CASES = {
     "energy_test": lambda x: sj.energy_test(KEY, x, LABELS, exponent=1, num_permutations=19),
     "factor_model": model,
     "fit_metric": lambda x: sj.fit_metric(KEY, views(x), rank=2, num_steps=3).losses,
+    "fit_encoder": lambda x: sj.fit_encoder(
+        KEY, x, lambda w, x: jnp.tanh(x @ w), x[:2].T / 9, groups=GROUPS, num_steps=3
+    ),
+    "info_nce_loss": lambda x: sj.info_nce_loss(x, x**2),
+    "metric_error": lambda x: sj.metric_error(metric(x), metric(x + 1)),
+    "spectral_contrastive_loss": lambda x: sj.spectral_contrastive_loss(x, x + 1),
+    "view_correlations": lambda x: sj.view_correlations(x, x**2),
+    "encoder_spectrum": lambda x: theory.encoder_spectrum(gaussian(x), count=4),
+    "loss_minimiser": lambda x: theory.loss_minimiser(gaussian(x), loss="triplet").matrix,
+    "population_loss": lambda x: theory.population_loss(gaussian(x), metric(x), loss="contrastive"),
     "group_moments": lambda x: sj.group_moments(x, GROUPS, num_groups=8),
     "identification_threshold": lambda x: sj.identification_threshold(x, x[::-1], level=0.2),
     "identify": lambda x: sj.identify(x, x[0], threshold=50.0),

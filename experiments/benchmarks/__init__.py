@@ -32,6 +32,7 @@ WORKLOADS: dict[str, tuple] = {
     "knn": ("routines", "knn", 10),
     "knn_d100": ("routines", "knn", 100),
     "fit": ("routines", "fit"),
+    "triplet_fits": ("fits", "triplet"),
     "sdp200_apart": ("relaxation", "solver", 200, 8),
     "sdp200_overlapping": ("relaxation", "solver", 200, 3),
     "sdp400_apart": ("relaxation", "solver", 400, 8),
@@ -55,7 +56,7 @@ COLUMNS = [
     "work_at_10x",
     "peak_mb_at_10x",
 ]
-PACKAGES = ("jax", "numpy", "scikit-learn", "dcor", "faiss-cpu", "cvxpy", "scs")
+PACKAGES = ("jax", "numpy", "scikit-learn", "dcor", "faiss-cpu", "cvxpy", "scs", "torch")
 
 
 def build(name: str) -> Workload:
@@ -78,7 +79,7 @@ def setting() -> str:
     """The hardware and the versions."""
     installed = {d.name.replace("_", "-"): d.version for d in importlib.metadata.distributions()}
     if missing := [name for name in PACKAGES if name not in installed]:
-        raise InputError(f'The benchmark needs {missing}: run pip install ".[benchmark]"')
+        raise InputError(f'The benchmark needs {missing}: run pip install ".[benchmark]" torch')
     versions = ", ".join(f"{name} {installed[name]}" for name in PACKAGES)
     machine = f"{platform.machine()}, {cpu_cores()} cores, JAX on {jax.devices()[0].device_kind}"
     return f"{machine}\nPython {platform.python_version()}, {versions}"

@@ -41,7 +41,7 @@ def two_arms(key: Array, design: str, effect: Array) -> dict[str, Array]:
     rows, df = ARMS[design]
     groups, keys = np.repeat(np.arange(len(rows)), rows), jax.random.split(key, 3)
     z = noise(keys[0], df, (len(rows), 10))[groups] + noise(keys[1], df, (len(groups), 10))
-    z += 0.45 * effect * np.float32(groups < 10)[:, None]
+    z += 0.45 * effect * (groups < 10).astype(np.float32)[:, None]
     test = sj.energy_test(
         keys[2], z, groups < 10, groups=groups, num_groups=len(rows), num_permutations=99
     )
@@ -61,8 +61,8 @@ def one_factor(key: Array, design: str, effect: Array) -> dict[str, Array]:
 def main(run: Run) -> pd.DataFrame:
     """The size and the power of energy_test(groups=) and choose_rank (1000 replicates)."""
     frame = pd.concat(
-        run.sweep(fn, 1000, grid={"design": list(designs), "effect": [0.0, 1.0]}).to_frame()
-        for fn, designs in [(two_arms, ARMS), (one_factor, TABLES)]
+        run.sweep(fn, 1000, grid={"design": designs, "effect": [0.0, 1.0]}).to_frame()
+        for fn, designs in [(two_arms, [*ARMS]), (one_factor, [*TABLES])]
     )
     show("Rejections at the level 0.05", frame, ["output", "design"], "effect")
     run.save("levels", frame)

@@ -12,121 +12,148 @@ from jax import Array
 import ssml_jax as sj
 from experiments.report import Run, panels, show
 from experiments.verdicts import log_slope
-from ssml_jax import plot
+from experiments.wang import encoders
+from ssml_jax import plot, theory
 
-DIM, RANK, VIEWS, STEPS = 20, 4, 10, 400
+DIM, RANK, VIEWS = 20, 4, 10
 SIZES = [300, 1000, 3000, 10_000]
 FIXED_SIZE = 3000
-MARGINS = [0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0]  # In units of s = 2 ||C||_F.
+MARGINS = [0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0]
 NOISES = ["isotropic", "correlated"]
 COLOURS = {"contrastive": "C0", "triplet": "C1", "n_pair": "C2"}
 STYLES: dict[str, dict[str, Any]] = {
     "spectral": {"color": "k", "lw": 3},
     **{loss: {"color": colour} for loss, colour in COLOURS.items()},
-    **{f"{loss} as printed": {"color": colour, "ls": ":"} for loss, colour in COLOURS.items()},
+    **{f"{loss}, margin 1": {"color": colour, "ls": ":"} for loss, colour in COLOURS.items()},
 }
+TO_TARGET = "$\\|\\hat M - M^*\\|_F$"
 
 
-def make_model(noise: str) -> sj.FactorModel:
-    """Unit noise. If correlated, a factor's noise has correlation 0.9 with another feature."""
-    link = np.diag(np.arange(DIM - RANK) < RANK, k=RANK) * (0.9 if noise == "correlated" else 0)
+def make_model(noise: Array | int) -> sj.FactorModel:
+    """Unit noise. In model 1, a factor's noise has correlation 0.9 with another feature's."""
+    link = 0.9 * noise * jnp.diag(jnp.arange(DIM - RANK) < RANK, k=RANK).astype(float)
     return sj.factor_model(
         jax.random.key(0),
         dim=DIM,
         eigenvalues=np.arange(RANK, 0, -1),
-        noise=np.eye(DIM) + link + link.T,
+        noise=jnp.eye(DIM) + link + link.T,
         directions=np.eye(DIM, RANK),
     )
 
 
-def error(model: sj.FactorModel, factor: Array) -> Array:
-    """||LL' - M*||_F."""
-    target = sj.target_metric(model, weighting="anisotropic")
-    return jnp.linalg.norm(sj.Metric(factor, target.eigenvalues).matrix - target.matrix)
-
-
-def setup(key: Array, noise: Array, m: int) -> tuple[sj.FactorModel, Any, dict[str, Array]]:
-    """The model numbered `noise`, a fit to m of its samples, and the spectral error on them."""
-    model = jax.tree.map(lambda *x: jnp.stack(x)[noise], *map(make_model, NOISES))
-    data_key, fit_key = jax.random.split(key)
+def setup(key: Array, noise: Array, m: int) -> tuple[sj.FactorModel, sj.Metric, Any, Array]:
+    """A model, its M*, a fit to m of its samples, and the spectral estimator's error on them."""
+    model, (data_key, fit_key) = make_model(noise), jax.random.split(key)
     views = sj.sample_views(data_key, model, num_samples=m, num_views=VIEWS)
     options: dict[str, Any] = {"rank": RANK, "weighting": "anisotropic"}
-    spectral = sj.spectral_metric(sj.view_moments(views), **options)
-    fit = functools.partial(sj.fit_metric, fit_key, views, num_steps=STEPS, **options)
-    return model, fit, {"spectral": error(model, spectral.factor)}
-
-
-def against_size(key: Array, noise: Array, m: int) -> dict[str, Array]:
-    """The errors with default margins."""
-    model, fit, errors = setup(key, noise, m)
-    return errors | {loss: error(model, fit(loss=loss).metric.factor) for loss in COLOURS}
-
-
-def against_steps(key: Array, noise: Array) -> dict[str, Array]:
-    """The error after every tenth step, with default margins and as printed."""
-    model, fit, errors = setup(key, noise, FIXED_SIZE)
-    errors = {"spectral": jnp.full(STEPS // 10, errors["spectral"])}
-    for loss in COLOURS:
-        printed = {"margin": 1.0, "raw_sums": loss == "contrastive"}
-        for name, options in {loss: {}, f"{loss} as printed": printed}.items():
-            path = fit(loss=loss, record_path=True, **options).path[9::10]
-            errors[name] = jax.vmap(functools.partial(error, model))(path)
-    return errors
+    target = sj.target_metric(model, weighting="anisotropic")
+    spectral = sj.metric_error(sj.spectral_metric(sj.view_moments(views), **options), target)
+    return model, target, functools.partial(sj.fit_metric, fit_key, views, **options), spectral
 
 
 def against_margin(key: Array, noise: Array, margin: Array) -> dict[str, Array]:
-    """The errors at a margin of so many times s, and of the contrastive loss with raw sums."""
-    model, fit, errors = setup(key, noise, FIXED_SIZE)
-    margin = margin * 2 * jnp.linalg.norm(model.class_covariance)
-    fits = {loss: fit(loss=loss, margin=margin) for loss in COLOURS}
+    """Each fit's distance to M*. The exact N-pair loss is for many negatives, so the fit has 63."""
+    _, target, fit, spectral = setup(key, noise, FIXED_SIZE)
+    fits = {loss: fit(loss=loss, margin=margin, num_negatives=63) for loss in COLOURS}
     fits["contrastive, raw sums"] = fit(loss="contrastive", margin=margin, raw_sums=True)
-    return errors | {name: error(model, x.metric.factor) for name, x in fits.items()}
+    return {"spectral": spectral} | {k: sj.metric_error(x.metric, target) for k, x in fits.items()}
+
+
+def against_size(key: Array, noise: Array, m: int) -> dict[str, Array]:
+    """The distance to M* at the default margin, and to the exact minimiser at the margin 1."""
+    model, target, fit, spectral = setup(key, noise, m)
+    errors = {loss: sj.metric_error(fit(loss=loss).metric, target) for loss in COLOURS}
+    for loss in COLOURS:
+        found = fit(loss=loss, margin=1.0, num_negatives=63).metric
+        errors[f"{loss}, margin 1"] = sj.metric_error(
+            found, theory.loss_minimiser(model, loss=loss)
+        )
+    return {"spectral": spectral} | errors
+
+
+def against_steps(key: Array, noise: Array) -> dict[str, Array]:
+    """The distance to M* after each step, at the default margin and at 1."""
+    _, target, fit, _ = setup(key, noise, FIXED_SIZE)
+    return {
+        f"{loss}{name}": fit(loss=loss, margin=margin, target=target).errors
+        for loss in COLOURS
+        for name, margin in {"": None, ", margin 1": 1.0}.items()
+    }
+
+
+def exact_distance(noise: int, loss: str, margin: float) -> float:
+    """How far the loss's exact minimiser is from M*."""
+    model = make_model(noise)
+    best = theory.loss_minimiser(model, loss=loss, margin=margin)
+    return float(sj.metric_error(best, sj.target_metric(model, weighting="anisotropic")))
+
+
+def _named(result: sj.SweepResult, x: str) -> pd.DataFrame:
+    frame = result.to_frame().rename(columns={x: "x"})
+    return frame.assign(noise=[NOISES[i] for i in frame.noise], against=x)
+
+
+def margins(run: Run) -> pd.DataFrame:
+    """The fitted points over the exact curves."""
+    result = run.sweep(against_margin, 2, grid={"noise": [0, 1], "margin": MARGINS})
+    figure, axes = panels(f"Fits at m = {FIXED_SIZE}, and the exact minimisers", 2, sharey=True)
+    styles = {k: {"color": c, "ls": "", "marker": "o"} for k, c in COLOURS.items()}
+    styles["contrastive, raw sums"] = {"color": "C0", "ls": ":"}
+    styles["spectral"] = {"color": "k", "marker": "", "label": "spectral estimator"}
+    fine = np.geomspace(MARGINS[0], MARGINS[-1], 50)
+    for noise, ax in enumerate(axes):
+        for loss, colour in COLOURS.items():
+            ax.plot(fine, [exact_distance(noise, loss, x) for x in fine], color=colour, lw=1)
+        ax.plot([], color="0.5", lw=1, label="exact minimiser")
+        plot.sweep(result, "margin", styles, at={"noise": noise}, ax=ax)
+        ax.set(title=f"{NOISES[noise]} noise", xscale="log", ylabel=TO_TARGET)
+    axes[1].get_legend().remove()
+    run.save_picture("losses_margin", figure)
+    frame = _named(result, "margin")
+    frame["exact"] = [
+        exact_distance(NOISES.index(noise), loss, x) if loss in COLOURS else np.nan
+        for noise, loss, x in zip(frame.noise, frame.output, frame.x, strict=True)
+    ]
+    show("Distance to M* against x = margin", frame, ["noise", "x"], "output", "exact")
+    return frame
+
+
+def sizes(run: Run) -> pd.DataFrame:
+    """The errors as the sample grows."""
+    result = run.sweep(against_size, 4, grid={"noise": [0, 1], "m": SIZES}, static=["m"])
+    figure, axes = panels("To M* at the default margin, and to the exact minimiser at 1", 2)
+    print("The largest ratio to the spectral error, and the slope in m")
+    for noise, ax in enumerate(axes):
+        plot.sweep(result, "m", STYLES, at={"noise": noise}, ax=ax)
+        ax.set(title=f"{NOISES[noise]} noise", xscale="log", yscale="log", ylabel="error")
+        for name, errors in result.values.items():
+            ratio = (result.mean(name) / result.mean("spectral"))[noise].max()
+            slope, spread = log_slope(SIZES, errors[noise])
+            print(f"{NOISES[noise]:11} {name:22} {ratio:.3f}  {slope:.3f} +-{spread:.3f}")
+    axes[1].get_legend().remove()
+    run.save_picture("losses_m", figure)
+    frame = _named(result, "m")
+    show("Error against x = m", frame, ["noise", "output"], "x")
+    return frame
+
+
+def steps(run: Run) -> pd.DataFrame:
+    """The errors along the fit."""
+    result = run.sweep(against_steps, 2, grid={"noise": [0, 1]})
+    figure, axes = panels(f"The default margin and the margin 1 (m = {FIXED_SIZE})", 2, sharey=True)
+    for noise, ax in enumerate(axes):
+        plot.convergence({name: x[noise] for name, x in result.values.items()}, ax=ax)
+        for line in ax.lines:
+            line.set(**STYLES[line.get_label()])
+        ax.legend(fontsize="small").set_visible(noise == 1)
+        ax.set(title=f"{NOISES[noise]} noise", ylabel=TO_TARGET)
+    run.save_picture("losses_step", figure)
+    frame = _named(result, "index")
+    return frame.assign(x=frame.x + 1, against="step").query("x % 10 == 0")
 
 
 def main(run: Run) -> pd.DataFrame:
-    """The error of the three losses against steps, samples and margin (4 to 40 replicates)."""
-    sweep = functools.partial(run.sweep, vectorize_grid=False, batch_size=1)
-    noises = {"noise": [0, 1]}
-    paths = sweep(against_steps, 4, grid=noises)
-    results = {
-        "step": sj.SweepResult(
-            {name: x.swapaxes(1, 2) for name, x in paths.values.items()},
-            {**noises, "step": list(range(10, STEPS + 1, 10))},
-        ),
-        "m": sweep(against_size, 40, grid={**noises, "m": SIZES}, static=["m"]),
-        "margin": sweep(against_margin, 4, grid={**noises, "margin": MARGINS}),
-    }
-    titles = {
-        "step": ("steps", f"Default margins, and the losses as printed (m = {FIXED_SIZE})"),
-        "m": ("samples m", "Default margins, beside the spectral estimator"),
-        "margin": (
-            "margin / $2\\|C\\|_F$",
-            f"Small margins have another target (m = {FIXED_SIZE})",
-        ),
-    }
-    styles = {**STYLES, "contrastive, raw sums": STYLES["contrastive as printed"]}
-    frames = []
-    for x, result in results.items():
-        result = sj.SweepResult(result.values, {**result.grid, "noise": NOISES})
-        figure, axes = panels(titles[x][1], 2, sharey=True)
-        for ax, noise in zip(axes, NOISES, strict=True):
-            plot.sweep(result, x, {k: styles[k] for k in result.values}, at={"noise": noise}, ax=ax)
-            ax.set(title=f"{noise} noise", xlabel=titles[x][0], ylabel="$\\|\\hat M - M^*\\|_F$")
-            ax.set(xscale="linear" if x == "step" else "log", yscale="log")
-        axes[0 if x == "step" else 1].get_legend().remove()
-        run.save_picture(f"losses_{x}", figure)
-        frame = result.to_frame().rename(columns={x: "x"}).assign(against=x)
-        shown = frame[frame.x == STEPS] if x == "step" else frame
-        show(f"Error against x = {x}", shown, ["noise", "output"], "x")
-        frames.append(frame)
-
-    print("With default margins: the largest ratio to the spectral error, and the slope in m")
-    sizes = results["m"]
-    for i, noise in enumerate(NOISES):
-        for loss in COLOURS:
-            ratio = (sizes.mean(loss)[i] / sizes.mean("spectral")[i]).max()
-            slope, spread = log_slope(SIZES, sizes.values[loss][i])
-            print(f"{noise:11} {loss:12} {ratio:.3f}  {slope:.3f} +-{spread:.3f}")
-    frame = pd.concat(frames, ignore_index=True)
+    """Where the three losses go, by margin, samples and steps, and what a network learns."""
+    frame = pd.concat([part(run) for part in (margins, sizes, steps, encoders.main)])
     run.save("losses", frame)
     return frame

@@ -62,6 +62,11 @@ def as_data(name: str, value: Any) -> Any:
     return array.astype(float) if wide and np.abs(array).max() >= 2**31 else array
 
 
+def is_optimizer(value: Any) -> bool:
+    """Whether an argument is an optax optimiser."""
+    return hasattr(value, "init") and hasattr(value, "update")
+
+
 def is_absent(cell: Any) -> bool:
     """Whether a cell is None or pandas' NA."""
     return cell is None or type(cell).__name__ == "NAType"

@@ -9,7 +9,8 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import numpy as np
 
-from ssml_jax._base.arguments import as_data, as_static, check_key
+from ssml_jax._base.arguments import as_data, as_static, check_key, is_optimizer
+from ssml_jax._base.fingerprint import fingerprint
 from ssml_jax._base.programs import PROGRAMS, compiler_options
 from ssml_jax._base.screening import check_alignment, complaints
 from ssml_jax._base.shifts import Shift
@@ -48,7 +49,7 @@ def compiled(
             origins = [shift.apply(given) for shift in shifts]
             for message in complaints(given, squared):
                 warnings.warn(message, stacklevel=2)
-            result = (_program(fn, static, given) or nested)(**given)
+            result = _run(fn, nested, static, given)
             for shift, origin in zip(shifts, origins, strict=True):
                 result = shift.undo(result, origin)
             return result
@@ -64,18 +65,45 @@ def _probe(x: Any) -> Any:
     return jax.lax.bitwise_not(x)
 
 
-def _program(fn: Callable[..., Any], static: tuple[str, ...], given: dict[str, Any]) -> Any:
-    """A `jit` of `fn` for these shapes alone, so that it can be dropped. None under a trace."""
-    leaves, tree = jax.tree.flatten({k: x for k, x in given.items() if k not in static})
-    if any(isinstance(x, jax.core.Tracer) for x in leaves) or isinstance(
-        _probe(np.False_), jax.core.Tracer
-    ):
-        return None
-    choices = [(k, type(given[k]), given[k]) for k in static if k in given]
+def _run(fn: Callable[..., T], nested: Any, static: tuple[str, ...], given: dict[str, Any]) -> T:
+    """Call `fn` inside the caller's trace, or else as a program that can be dropped.
+
+    A function of the user's may read a global that has changed, so it is traced again: in any trace
+    such as a sweep's, and on every call if it is a static argument.
+    """
+    choices = {k: given[k] for k in static if k in given}
+    data = {k: x for k, x in given.items() if k not in static}
+    leaves, tree = jax.tree.flatten(data)
+
+    def fresh() -> Any:
+        return functools.wraps(fn, ("__name__",), ())(lambda data: fn(**data, **choices))
+
+    if any(isinstance(x, jax.core.Tracer) for x in (*leaves, _probe(np.False_))):
+        return jax.jit(fresh())(data) if any(map(_is_code, given.values())) else nested(**given)
     options = compiler_options(jax.default_backend())
-    key: Any = (fn, tree, *options.values(), *choices, *map(jax.typeof, leaves))
+    if any(map(_is_code, choices.values())):
+        return _run_by_content(fresh(), data, options)
+    kinds = ((k, type(x), x) for k, x in choices.items())
+    key: Any = (fn, tree, *options.values(), *kinds, *map(jax.typeof, leaves))
     if (program := PROGRAMS.get(key)) is None:
-        fresh = functools.wraps(fn)(lambda **arguments: fn(**arguments))
-        program = jax.jit(fresh, static_argnames=static, compiler_options=options)
-        PROGRAMS.keep(key, program, program.trace(**given).jaxpr)
-    return program
+        program = jax.jit(fresh(), compiler_options=options)
+        PROGRAMS.keep(key, program, program.trace(data).jaxpr)
+    return program(data)
+
+
+def _is_code(value: Any) -> bool:
+    return callable(value) or is_optimizer(value)
+
+
+def _run_by_content(fn: Callable[..., T], data: dict[str, Any], options: dict[str, Any]) -> T:
+    """Trace `fn`, and compile it unless a program that computes the same is kept."""
+    closed, shapes = jax.make_jaxpr(fn, return_shape=True)(data)
+    mark = fingerprint(closed.jaxpr)
+    key = mark.code, mark.constants, *options.values()
+    if mark.opaque or (program := PROGRAMS.get(key)) is None:
+        program = jax.jit(
+            functools.partial(jax.core.eval_jaxpr, closed.jaxpr), compiler_options=options
+        )
+        PROGRAMS.keep(key, program, closed.jaxpr)
+    results = program(closed.consts, *jax.tree.leaves(data))
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)

@@ -43,7 +43,7 @@ def _draw(words: Array, shape: tuple[int, ...], law: Callable[[Array, Array], Ar
     """Two halves in turn. Without the loop, XLA would draw again inside each use of the result."""
     size = math.prod(shape)
     half = lax.iota(np.uint32, -(-size // 64) * 32)
-    halves = lax.map(lambda start: law(words, start + half), np.uint32([0, len(half)]))
+    halves = lax.map(lambda start: law(words, start + half), np.array([0, len(half)], np.uint32))
     return halves.ravel()[:size].reshape(shape)
 
 

@@ -24,7 +24,7 @@ def only_if(valid: Array, result: T) -> T:
     """The result where `valid`; otherwise NaN for floats, -1 for integers and False for flags."""
 
     def blank(x: Array) -> Array:
-        missing = {"b": False, "i": -1, "f": jnp.nan}[x.dtype.kind]
+        missing = {"b": False, "i": -1}.get(x.dtype.kind, jnp.nan)
         return jnp.where(valid, x, missing)
 
     return jax.tree.map(blank, result)

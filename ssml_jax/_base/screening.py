@@ -25,7 +25,7 @@ _MEASUREMENTS = (
     "grid",
     "gram",
 )
-_PER_ROW = ("x", "z", "y", "groups", "labels", "truth", "where")
+_PER_ROW = ("x", "z", "views", "y", "groups", "labels", "truth", "where")
 _COUNTS = {
     "groups": "num_groups",
     "labels": "num_clusters",

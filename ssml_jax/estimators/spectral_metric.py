@@ -264,7 +264,7 @@ def _ids(y: Any, groups: Any) -> Any:
     if groups is None and y is None:
         raise ValueError(
             "SpectralMetric needs each row's subject as `groups`. Without that it requires y to be "
-            "passed, but the target y is None."
+            "passed, but the target y is None. In a search, pass the subjects as y too."
         )
     return y if groups is None else groups
 

@@ -1,6 +1,7 @@
-"""The losses of Wang's Section 3.1 as functions of distances, and the two constraints on M.
+"""The losses, and the two constraints on M.
 
-The paper sums its terms. These average them, so that a minibatch estimates the same loss.
+Those of Wang's Section 3.1 are functions of distances, and the others of embeddings. The paper
+sums its terms. These average them, so that a minibatch estimates the same loss.
 """
 
 import jax
@@ -9,9 +10,9 @@ from jax import Array
 
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_float, as_floats
-from ssml_jax._base.checks import check_shape
-from ssml_jax._base.guards import safe_sqrt
-from ssml_jax._base.products import scatter
+from ssml_jax._base.checks import check_count, check_shape
+from ssml_jax._base.guards import safe_divide, safe_sqrt
+from ssml_jax._base.products import matmul, scatter
 
 
 @compiled()
@@ -61,6 +62,60 @@ def n_pair_loss(similar: ArrayLike, dissimilar: ArrayLike, *, margin: ArrayLike 
     similar, dissimilar, margin = as_floats(similar, dissimilar, margin)
     check_shape("dissimilar", dissimilar, *similar.shape, "negatives")
     return jax.nn.softplus(jax.nn.logsumexp((similar[..., None] - dissimilar) / margin, -1)).mean()
+
+
+@compiled()
+def info_nce_loss(
+    anchors: ArrayLike, positives: ArrayLike, *, temperature: ArrayLike = 0.5
+) -> Array:
+    """mean_i(log sum_j exp(c_ij / t) - c_ii / t), for the cosine c_ij of anchor i and positive j.
+
+    Args:
+        anchors: (batch, K) the embedding of one view of each subject.
+        positives: (batch, K) that of another view. Those of the other subjects are the negatives.
+        temperature: t.
+
+    Returns:
+        The loss, a scalar. It is log(batch) for an embedding that tells no subjects apart.
+
+    >>> round(float(info_nce_loss([[1.0, 0], [0, 1]], [[2.0, 0], [0, 3]], temperature=1.0)), 3)
+    0.313
+    """
+    anchors, positives = _pairs(anchors, positives)
+    a, p = (
+        safe_divide(x, safe_sqrt(jnp.square(x).sum(axis=1, keepdims=True)))
+        for x in (anchors, positives)
+    )
+    a /= jnp.asarray(temperature, a.dtype)
+    return (jax.nn.logsumexp(matmul(a, p.T), axis=1) - (a * p).sum(axis=1)).mean()
+
+
+@compiled()
+def spectral_contrastive_loss(anchors: ArrayLike, positives: ArrayLike) -> Array:
+    """-2 mean_i(a_i'p_i) + mean_{i != j}((a_i'p_j)^2), in linear time (HaoChen et al., 2021).
+
+    Args:
+        anchors: (batch, K) the embedding a of one view of each of at least two subjects.
+        positives: (batch, K) the embedding p of another view of the same subjects.
+
+    Returns:
+        The loss, a scalar.
+
+    >>> float(spectral_contrastive_loss([[1.0, 0], [0, 1]], [[1.0, 0], [1, 1]]))
+    -1.5
+    """
+    anchors, positives = _pairs(anchors, positives)
+    own, size = (anchors * positives).sum(axis=1), len(anchors)
+    others = (scatter(anchors) * scatter(positives)).sum() - jnp.square(own).sum()
+    return others / float(size * (size - 1)) - 2 * own.mean()
+
+
+def _pairs(anchors: ArrayLike, positives: ArrayLike) -> list[Array]:
+    pairs = as_floats(anchors, positives)
+    check_shape("anchors", pairs[0], "batch", "outputs")
+    check_shape("positives", pairs[1], *pairs[0].shape)
+    check_count("the number of anchors", len(pairs[0]), low=2)
+    return pairs
 
 
 @compiled()

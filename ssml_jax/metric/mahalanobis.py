@@ -8,6 +8,8 @@ from jax import Array
 
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_floats
+from ssml_jax._base.checks import check_shape
+from ssml_jax._base.factorisations import orthonormal
 from ssml_jax._base.guards import safe_divide, safe_sqrt
 from ssml_jax._base.products import einsum, matmul, scatter
 from ssml_jax._base.shifts import Shift
@@ -66,6 +68,35 @@ class Metric:
         if x.shape[-1:] != self.factor.shape[:1]:
             raise ValueError(f"{name} has shape {x.shape}, but needs (..., {len(self.factor)})")
         return x
+
+
+@compiled()
+def metric_error(a: Metric, b: Metric) -> Array:
+    """||A - B||_F for the matrices of two metrics, in the span of their factors.
+
+    It forms no d x d matrix, and stays accurate when the two are nearly the same.
+
+    Args:
+        a: A metric of d features.
+        b: Another, of any rank.
+
+    Returns:
+        A scalar, which is at most sqrt(2) for metrics of unit norm.
+
+    >>> across, up = (Metric(jnp.eye(2)[:, i : i + 1], jnp.ones(1)) for i in (0, 1))
+    >>> round(float(metric_error(across, up)), 3)
+    1.414
+    """
+    if not (isinstance(a, Metric) and isinstance(b, Metric)):
+        raise ValueError("a and b need to be Metrics, such as a fit's `metric` or `metric_`")
+    first, second = as_floats(a.factor, b.factor)
+    check_shape("a's factor", first, "features", "rank")
+    check_shape("b's factor", second, len(first), "rank")
+    both = jax.lax.stop_gradient(jnp.concatenate([first, second], axis=1))
+    if len(both) > max(2 * both.shape[1], 32):
+        basis = orthonormal(both).T
+        first, second = matmul(basis, first), matmul(basis, second)
+    return safe_sqrt(jnp.square(scatter(first.T) - scatter(second.T)).sum())
 
 
 def normalised_metric(factor: Array, eigenvalues: Array) -> Metric:

@@ -10,8 +10,8 @@ from jax import Array
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
+from ssml_jax._base.fingerprint import fingerprint
 from ssml_jax._base.programs import PROGRAMS, compiler_options
-from ssml_jax.montecarlo.fingerprint import fingerprint
 from ssml_jax.montecarlo.pieces import KEY, Piece
 from ssml_jax.montecarlo.plan import Batch, cpu_cores, lanes, stacks_lapack
 from ssml_jax.montecarlo.program import Program

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from ssml_jax.montecarlo.fingerprint import digest
+from ssml_jax._base.fingerprint import digest
 from ssml_jax.montecarlo.grid import Grid
 from ssml_jax.montecarlo.program import Program
 from ssml_jax.montecarlo.pure import Replicate

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssml_jax.montecarlo.fingerprint import Fingerprint, fingerprint
+from ssml_jax._base.fingerprint import Fingerprint, fingerprint
 from ssml_jax.montecarlo.grid import Grid, as_column, check_distinct, has_long_integers
 from ssml_jax.montecarlo.overflow import overflows
 from ssml_jax.montecarlo.pieces import Cut

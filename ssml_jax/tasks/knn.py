@@ -84,7 +84,7 @@ def nearest_neighbors(z: Array, queries: Array, size: Count, count: Count, most:
     if most == len(z):
         return jnp.broadcast_to(jnp.arange(most), (len(queries), most))
     z, queries = jax.lax.stop_gradient((z, queries))
-    absent = jnp.where(jnp.arange(len(z), dtype=jnp.int32) < size, 0, jnp.inf)
+    absent = jnp.where(jnp.arange(len(z), dtype=jnp.int32) < size, jnp.zeros((), z.dtype), jnp.inf)
     rows, mean = centre(z)
     centred = queries - mean[None]
     # The score q'z - |z|^2 / 2 is one product, with the norms as an extra feature.

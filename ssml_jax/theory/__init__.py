@@ -12,6 +12,8 @@ from ssml_jax.theory.hanson_wright import (
     quadratic_form_mean,
     quadratic_form_variance,
 )
+from ssml_jax.theory.minimisers import encoder_spectrum, loss_minimiser
+from ssml_jax.theory.population import population_loss
 from ssml_jax.theory.power import (
     detection_radius,
     energy_power,
@@ -33,6 +35,7 @@ __all__ = [
     "centroid_error",
     "chi_square_tail",
     "detection_radius",
+    "encoder_spectrum",
     "energy_power",
     "estimation_error",
     "hanson_wright_bound",
@@ -40,7 +43,9 @@ __all__ = [
     "kmeans_rate",
     "kmeans_required_signal",
     "knn_rate",
+    "loss_minimiser",
     "minimax_rate",
+    "population_loss",
     "quadratic_form_mean",
     "quadratic_form_variance",
     "recovery_separation",

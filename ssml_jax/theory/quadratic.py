@@ -1,4 +1,4 @@
-"""The exact law of a weighted sum of non-central chi-squares, behind Theorems 2 and 3."""
+"""The exact law of a weighted sum of chi-squares, behind Theorems 2 and 3 and the hinges."""
 
 import cmath
 import math
@@ -95,3 +95,36 @@ def upper_quantile(level: Array, weights: Array) -> Array:
     central = jnp.zeros_like(weights)
     root = bisect(lambda x: noncentral_tail(x, weights, central) > level, 0 * high, high)
     return only_if((level > 0) & (level < 1), root)
+
+
+def expected_shortfall(level: Array, weights: Array) -> Array:
+    """E max(0, level - Q) - level, for Q = sum_j weights_j g_j^2 and a positive level.
+
+    The weights may have either sign. With Q's cumulant function K, the integral of
+    exp(K(s) - s level) / s^2 is E max(0, level - Q) on a path left of zero, and E max(0, Q - level)
+    on one to the right. The smaller of the two is taken, on a ray through the saddle point.
+    """
+    unit = jax.lax.stop_gradient(jnp.maximum(jnp.abs(weights).max(), level))
+    a, t = weights / unit, level / unit
+    fixed, fixed_t = jax.lax.stop_gradient((a, t))
+    right = fixed_t > fixed.sum()
+    poles = (
+        jnp.maximum(2 * fixed.max(), 1e-4),
+        jnp.maximum(-2 * fixed.min(), fixed_t / (len(a) + 4)),
+    )
+    end = jnp.where(right, 1 / poles[0], -1 / poles[1])
+
+    def falling(u: Array) -> Array:
+        s = end * jax.nn.sigmoid(u)
+        return s * ((fixed / (1 - 2 * fixed * s)).sum() - fixed_t) < 2
+
+    zero = jnp.zeros_like(end)
+    start = end * jax.nn.sigmoid(bisect(falling, zero - 25, zero + 8))
+    spread = jnp.sqrt(2 * jnp.square(fixed / (1 - 2 * fixed * start)).sum() + 2 / start**2)
+    radius = jnp.exp(jnp.asarray(np.arange(-28, 12, _STEP).astype(t.dtype))) / spread
+    with jax.numpy_dtype_promotion("standard"):
+        step = radius * _DIRECTION
+        s = start + step
+        cumulant = -jnp.log1p(-2 * a[None] * s[:, None]).sum(axis=1) / 2
+        integral = (jnp.exp(cumulant - s * t) * step / s**2).imag.sum() * _STEP / math.pi
+    return unit * (integral - jnp.where(right, a.sum(), t))

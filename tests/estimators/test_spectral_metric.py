@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import scipy.linalg
 import sklearn
+from packaging.version import Version
 from scipy.spatial.distance import pdist
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -251,7 +252,8 @@ def test_grid_search_over_subjects(study, routing):
     grid = {"spectralmetric__shrinkage": [1.0, 0.003]}
     with sklearn.config_context(enable_metadata_routing=routing):
         search = GridSearchCV(pipeline, grid, cv=GroupKFold(3), error_score="raise")
-        search.fit(x, None if routing else ids, groups=ids)
+        routes_to_score = routing and Version(sklearn.__version__) >= Version("1.8")
+        search.fit(x, None if routes_to_score else ids, groups=ids)
     assert search.best_params_ == {"spectralmetric__shrinkage": 0.003}
 
 

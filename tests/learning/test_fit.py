@@ -8,7 +8,7 @@ import scipy.optimize
 import scipy.stats
 
 import ssml_jax as sj
-from ssml_jax.learning.fit import _draw_pairs
+from ssml_jax.learning.batches import as_views
 from tests.helpers import KEY, assert_mean, keys, make_views
 
 VIEWS = make_views(m=4, n=2, d=2, rank=1).astype(float)
@@ -64,7 +64,7 @@ def test_the_fit_minimises_the_named_loss_at_a_small_margin(loss):
 
 
 def test_pairs_are_uniform_over_distinct_samples_and_views():
-    rows = np.asarray(_draw_pairs(KEY, 5, 3, 3, 20_000))
+    rows = np.asarray(as_views(np.zeros((5, 3, 1)), None, None).draw(KEY, 3, 20_000))
     subsets, counts = np.unique(np.sort(rows[0] // 3, axis=0), axis=1, return_counts=True)
     assert list(map(tuple, subsets.T)) == list(itertools.combinations(range(5), 3))
     assert scipy.stats.chisquare(counts).pvalue > 1e-3

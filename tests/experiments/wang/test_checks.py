@@ -48,7 +48,7 @@ def test_a_wrong_constant_fails_the_command(tmp_path, monkeypatch, small_grid, s
 @pytest.mark.slow
 def test_losses_reach_the_target_only_at_large_margins(standard_promotion, monkeypatch):
     monkeypatch.setattr(losses, "FIXED_SIZE", 1000)
-    grid = {"noise": [1], "margin": [0.1, 100.0]}
+    grid = {"noise": [1], "margin": [1.0, 1000.0]}
     result = sj.sweep(losses.against_margin, KEY, num_replicates=1, grid=grid, vectorize_grid=False)
     for loss in losses.COLOURS:
         small, large = result.mean(loss)[0] / result.mean("spectral")[0]

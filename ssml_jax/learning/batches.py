@@ -1,0 +1,119 @@
+"""Minibatches of pairs: two distinct views of each of several distinct subjects."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ssml_jax._base.arguments import as_data
+from ssml_jax._base.casts import ArrayLike
+from ssml_jax._base.subjects import as_codes, as_subjects
+
+
+@dataclass(frozen=True)
+class Views:
+    """Rows, and where to find those of each subject that has two or more.
+
+    Attributes:
+        rows: (N, ...) one view a row.
+        used: (N,) which rows belong to such a subject, or None if all do.
+        order: (N,) the rows' numbers, with each subject's together.
+        starts: Each such subject's first place in `order`. Later entries are padding.
+        counts: Each such subject's number of rows.
+        num_subjects: How many there are, or 0 if an id is bad.
+    """
+
+    rows: Array
+    used: Array | None
+    order: Array
+    starts: Array
+    counts: Array
+    num_subjects: Array
+
+    @property
+    def num_rows(self) -> Array:
+        """How many rows those subjects have."""
+        return jnp.int32(len(self.rows)) if self.used is None else self.used.sum(dtype=jnp.int32)
+
+    def check(self, loss: str, width: int) -> Array:
+        """Whether `width` subjects can be drawn. Raises if the shapes already rule that out."""
+        fewest = 2 * (len(self.counts) if self.used is None else width)
+        if len(self.counts) < width or len(self.rows) < fewest:
+            raise ValueError(
+                f"views has {len(self.counts)} samples of {len(self.rows) / len(self.counts):.3g} "
+                f"views, but the {loss} loss needs at least {width} samples of 2 views"
+            )
+        return self.num_subjects >= width
+
+    def draw(self, key: Array, width: int, count: int) -> Array:
+        """Row numbers (2, width, count): `count` sets of `width` subjects, with two views each."""
+        bits = jax.random.bits(key, (3, width, count), jnp.uint32)
+        subjects = _distinct(bits[0], jnp.maximum(self.num_subjects, width).astype(jnp.uint32))
+        sizes = jnp.maximum(self.counts[subjects], 2).astype(jnp.uint32)
+        anchor = bits[1] % sizes
+        places = jnp.stack([anchor, (anchor + 1 + bits[2] % (sizes - 1)) % sizes])
+        return self.order[self.starts[subjects][None] + places.astype(jnp.int32)]
+
+
+def _distinct(bits: Array, size: Array) -> Array:
+    """In each column, a uniform subset of 0, ..., size - 1, by Floyd's method.
+
+    Entry i picks a number up to its own `last`, and takes `last` if the pick is already in the set.
+    That is so if an earlier entry picked it too, or took it as its own `last`.
+    """
+    turns = jnp.arange(len(bits), dtype=jnp.uint32)[:, None]
+    first = size - len(bits)
+    picks = bits % (first + turns + 1)
+    repeats = ((picks[:, None] == picks[None]) & (turns[None] < turns[:, None])).any(axis=1)
+    owners = jnp.where(picks >= first, picks - first, turns)
+
+    def spread(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        taken = state[0] | jnp.take_along_axis(state[0], owners, axis=0)
+        return taken, (taken != state[0]).any()
+
+    taken = jax.lax.while_loop(lambda state: state[1], spread, (repeats, repeats.any()))[0]
+    return jnp.where(taken, first + turns, picks)
+
+
+def as_views(views: Array, groups: ArrayLike | None, num_groups: Any) -> Views:
+    """Read (m, n, ...) views, or (N, ...) rows with each one's subject."""
+    if views.ndim < (2 if groups is not None else 3) or views.size == 0:
+        raise ValueError(
+            f"views has shape {views.shape}, but needs (samples, views, features), or (rows, "
+            "features) with groups"
+        )
+    if groups is None:
+        (m, n), rows = views.shape[:2], views.reshape(-1, *views.shape[2:])
+        order = jnp.arange(m * n, dtype=jnp.int32)
+        return Views(rows, None, order, order[::n], jnp.full(m, n, jnp.int32), jnp.int32(m))
+    subjects = as_subjects(groups, num_groups, len(views))
+    repeated = subjects.counts > 1
+    front = jnp.argsort(~repeated)
+    return Views(
+        rows=views,
+        used=repeated[subjects.of_row],
+        order=jnp.argsort(subjects.of_row).astype(jnp.int32),
+        starts=(jnp.cumsum(subjects.counts, dtype=jnp.int32) - subjects.counts)[front],
+        counts=subjects.counts[front],
+        num_subjects=jnp.where(subjects.valid, repeated.sum(dtype=jnp.int32), 0),
+    )
+
+
+def read_ids(given: dict[str, Any]) -> None:
+    """Unless the ids are traced: drop the subjects of one row, and number and count the others."""
+    groups = given.get("groups")
+    if groups is None or any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(groups)):
+        return
+    ids, views = as_codes(groups), as_data("views", given["views"])
+    if ids.shape != views.shape[:1]:
+        raise ValueError(f"groups has shape {ids.shape}, but views has {len(views)} rows")
+    if (ids < 0).any():
+        raise ValueError(f"groups[{ids.argmin()}] is missing or negative, but needs to be an id")
+    kept = np.flatnonzero(np.bincount(ids)[ids] > 1)
+    names, codes = np.unique(ids[kept], return_inverse=True)
+    if len(names) < 2:
+        raise ValueError(f"groups has {len(names)} subjects with two rows, but needs at least 2")
+    given |= {"views": views[kept], "groups": codes, "num_groups": len(names)}

@@ -1,0 +1,211 @@
+"""Train any encoder on a contrastive loss, and measure what it has learnt."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike, as_float, as_floats
+from ssml_jax._base.checks import check_shape
+from ssml_jax._base.eigen import top_eigenpairs
+from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_divide, safe_sqrt
+from ssml_jax._base.products import matmul, scatter
+from ssml_jax.learning.batches import as_views, read_ids
+from ssml_jax.learning.objectives import DEFAULT_TEMPERATURE, Loss, Objective
+from ssml_jax.learning.training import as_optimizer, train
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class EncoderFit:
+    """The result of `fit_encoder`.
+
+    Attributes:
+        params: The parameters after the last step, in the structure that was given.
+        losses: (num_steps,) the loss of each step's minibatch.
+        num_iterations: The number of steps.
+        residual: As in `MetricFit`.
+        converged: As in `MetricFit`. A network may have come to rest at a local minimum.
+        errors: (num_steps,) the value of `error` after each step, or None if none was given.
+    """
+
+    params: Any
+    losses: Array
+    num_iterations: Array
+    residual: Array
+    converged: Array
+    errors: Array | None
+
+
+def fit_encoder(
+    key: Array,
+    views: ArrayLike,
+    apply: Callable[[Any, Array], Array],
+    params: Any,
+    *,
+    loss: Loss = "spectral_contrastive",
+    margin: ArrayLike | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    learning_rate: ArrayLike | None = None,
+    num_steps: int = 3000,
+    batch_size: int | None = None,
+    num_negatives: int = 3,
+    groups: ArrayLike | None = None,
+    num_groups: int | None = None,
+    error: Callable[[Any], Array] | None = None,
+) -> EncoderFit:
+    """Minimise a loss of `fit_metric` over the parameters of any encoder, with the same loop.
+
+    The encoder sees the views as they are, so bring them to a scale that suits it.
+
+    Args:
+        key: Draws the minibatches.
+        views: (m, n, ...) n views of each of m subjects, or (N, ...) with `groups`.
+        apply: `apply(params, x)` maps a batch of views (batch, ...) to embeddings (batch, K). For
+            Flax it is `model.apply`, and for Equinox `lambda model, x: jax.vmap(model)(x)`.
+        params: The start, as a pytree. Its arrays of floats are trained, and its other leaves kept.
+        loss: As in `fit_metric`, except "linear", which has no minimum here.
+        margin: The margin or temperature. The default is 0.5 for "info_nce", and otherwise 1.
+        optimizer: Any optax optimiser. The default is Adam, with a rate that decays to 0.
+        learning_rate: The default optimiser's first rate, by default 0.02. That suits a small
+            network, and a large one needs less.
+        num_steps: How many minibatches.
+        batch_size: Anchors in each, by default 512. See `fit_metric`.
+        num_negatives: N - 1, for "n_pair".
+        groups: (N,) each row's subject, as in `fit_metric`.
+        num_groups: An upper bound on the number of subjects. Only traced `groups` need it.
+        error: `error(params)` is a number to record after each step.
+
+    Returns:
+        An `EncoderFit`. A view that is not finite gives NaN throughout.
+
+    >>> from ssml_jax import factor_model, sample_views
+    >>> key = jax.random.key(0)
+    >>> model = factor_model(key, dim=3, eigenvalues=[4.0])
+    >>> views = sample_views(key, model, num_samples=20_000, num_views=2)
+    >>> fit = fit_encoder(key, views, lambda w, x: x @ w, jnp.full((3, 1), 0.1), num_steps=500)
+    >>> round(float(fit.losses[-100:].mean()), 1)  # The least is -(4 / 5)^2.
+    -0.6
+    """
+    if loss == "linear":
+        raise ValueError("loss is 'linear', which has no minimum unless the encoder is constrained")
+    if not callable(apply):
+        raise ValueError(f"apply is {type(apply).__name__}, but needs to be apply(params, x)")
+    leaves, tree = jax.tree.flatten(params)
+    trained = [x if _is_trained(x) else None for x in leaves]
+    if all(x is None for x in trained):
+        raise ValueError("params holds no array of floats, so there is nothing to train")
+
+    def whole(part: Any) -> Any:
+        new = iter(jax.tree.leaves(part))
+        return jax.tree.unflatten(tree, [next(new) if _is_trained(x) else x for x in leaves])
+
+    fit = _fit_encoder(
+        key,
+        views,
+        # A dict, since a list or a callable model would be read as an array or as a function.
+        start={"params": jax.tree.unflatten(tree, trained)},
+        apply=lambda part, x: apply(whole(part), x),
+        error=error and (lambda part: error(whole(part))),
+        loss=loss,
+        margin=margin,
+        optimizer=optimizer,
+        learning_rate=learning_rate,
+        num_steps=num_steps,
+        batch_size=batch_size,
+        num_negatives=num_negatives,
+        groups=groups,
+        num_groups=num_groups,
+    )
+    return dataclasses.replace(fit, params=whole(fit.params))
+
+
+def _is_trained(leaf: Any) -> bool:
+    return isinstance(leaf, Array | np.ndarray) and jnp.issubdtype(leaf.dtype, jnp.floating)
+
+
+@compiled(
+    *("apply", "error", "loss", "optimizer", "num_steps", "batch_size", "num_negatives"),
+    "num_groups",
+    read=read_ids,
+)
+def _fit_encoder(
+    key: Array,
+    views: ArrayLike,
+    start: dict[str, Any],
+    apply: Callable[[Any, Array], Array],
+    error: Callable[[Any], Array] | None,
+    loss: Loss,
+    margin: ArrayLike | None,
+    optimizer: optax.GradientTransformation | None,
+    learning_rate: ArrayLike | None,
+    num_steps: int,
+    batch_size: int | None,
+    num_negatives: int,
+    groups: ArrayLike | None,
+    num_groups: int | None,
+) -> EncoderFit:
+    table = as_views(jnp.asarray(views), groups, num_groups)
+    objective = Objective.of(loss, table, batch_size, 512, num_negatives)
+    valid = table.check(objective.name, objective.width) & all_finite(table.rows)
+    params = jax.tree.map(lambda x: x.astype(x.dtype), start["params"])  # No weak types.
+    dtype = as_float(jax.tree.leaves(params)[0]).dtype
+    usual = DEFAULT_TEMPERATURE if loss == "info_nce" else 1.0
+    level = jnp.asarray(usual if margin is None else margin, dtype)
+    check_shape("margin", level)
+
+    def value(params: Any, picks: Array) -> Array:
+        z = as_float(apply(params, table.rows[picks.ravel()]))
+        check_shape("the result of apply", z, picks.size, "outputs")
+        return objective(z.reshape(*picks.shape, -1), level)
+
+    run = train(
+        key,
+        value,
+        lambda key: table.draw(key, objective.width, objective.count),
+        params,
+        as_optimizer(optimizer, learning_rate, 0.02, num_steps, dtype),
+        num_steps,
+        lambda params: None if error is None else error(params),
+    )
+    fit = EncoderFit(
+        run.params, run.losses, jnp.int32(num_steps), run.residual, run.converged, run.observed
+    )
+    return only_if(valid & (level >= 0), fit)
+
+
+@compiled()
+def view_correlations(anchors: ArrayLike, positives: ArrayLike) -> Array:
+    """How well each direction of an embedding agrees between two views of one subject.
+
+    These are the eigenvalues of E f(x) f(x+)' against E f(x) f(x)'. Nothing is centred, so a
+    constant direction has the value 1, as in `theory.encoder_spectrum`.
+
+    Args:
+        anchors: (m, K) the embedding of one view of each of m subjects.
+        positives: (m, K) that of another view of the same subjects.
+
+    Returns:
+        (K,) descending, from -1 to 1. A direction that the embedding does not span gets 0.
+
+    >>> view_correlations([[1.0, 1.0], [1.0, -1.0]], [[1.0, -1.0], [1.0, 1.0]]).round(3).tolist()
+    [1.0, -1.0]
+    """
+    anchors, positives = as_floats(anchors, positives)
+    check_shape("anchors", anchors, "subjects", "outputs")
+    check_shape("positives", positives, *anchors.shape)
+    sizes = jnp.maximum(jnp.abs(anchors), jnp.abs(positives)).max(axis=0, keepdims=True)
+    sums, gaps = (safe_divide(anchors + sign * positives, sizes) for sign in (1, -1))
+    rank = anchors.shape[1]
+    values, vectors = top_eigenpairs(scatter(sums) + scatter(gaps), rank)
+    spanned = jnp.where(values > 8 * rank * epsilon(values) * values[0], values, 0)
+    basis = safe_divide(vectors, safe_sqrt(spanned)[None])
+    shared = scatter(matmul(sums, basis)) - scatter(matmul(gaps, basis))
+    return only_if(all_finite(anchors, positives), top_eigenpairs(shared, rank)[0])
