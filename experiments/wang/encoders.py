@@ -51,7 +51,7 @@ def replicate(key: Array) -> dict[str, Array]:
     """Each encoder's correlations on fresh views, and what the network's outputs span."""
     keys = jax.random.split(key, 4)
     views, fresh = mixed_views(keys[0], SAMPLES), mixed_views(keys[1], SAMPLES)
-    layers = sj.fit_encoder(keys[2], views, mlp, new_mlp(keys[3], OUTPUTS)).params
+    layers = sj.fit_encoder(keys[2], views, mlp, new_mlp(keys[3], OUTPUTS), num_steps=8000).params
     metric = sj.fit_metric(
         keys[2], views, rank=4, loss="spectral_contrastive", weighting="unconstrained"
     ).metric

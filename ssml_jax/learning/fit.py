@@ -186,7 +186,8 @@ def fit_metric(
     gain = 1.0 if scalable else jnp.sqrt(safe_unit)
     reach = jnp.where(level > 0, level, 1) if scalable else 1 / safe_unit
     factor_of = _factor_map(weighting, covariance, None if linear else reach)
-    # Where the loss is curved, the first gradients are the largest, and Adam's later steps short.
+    # Where the loss is curved, a large start shrinks in all directions, and the weak ones are slow
+    # to come back. A small one grows along the factors first. It needs longer steps.
     curved = {"isotropic": 1.0, "anisotropic": jnp.clip(0.5 / reach, 1, 5), "unconstrained": 5.0}
     haste: Any = curved[weighting]
     weight = 2 * (total - m) / ((m - 1) * total) if raw_sums else 1.0
@@ -205,7 +206,7 @@ def fit_metric(
         batch_key,
         lambda x, pairs: boost * objective(matmul(pairs, gain * factor_of(x)), level, weight),
         lambda key: rows[table.draw(key, objective.width, objective.count)],
-        jax.random.normal(start_key, (d, rank), dtype) / math.sqrt(d * math.sqrt(rank)),
+        jax.random.normal(start_key, (d, rank), dtype) / (haste * math.sqrt(d * math.sqrt(rank))),
         as_optimizer(optimizer, learning_rate, 0.1 * haste / math.sqrt(d), num_steps, dtype),
         num_steps,
         observe,

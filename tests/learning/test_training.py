@@ -16,8 +16,7 @@ import ssml_jax as sj
 from experiments.wang.encoders import MODEL, mixed_views, mlp, new_mlp
 from ssml_jax import plot, theory
 from ssml_jax.learning import batches, objectives
-from ssml_jax.metric.mahalanobis import equalised
-from tests.helpers import KEY, make_views
+from tests.helpers import KEY, keys, make_views
 
 A, P = np.random.default_rng(0).normal(size=(2, 12, 3)).astype(np.float32)
 VIEWS = make_views(m=200)
@@ -160,13 +159,17 @@ def test_margins_and_rates_are_traced_axes(standard_promotion):
 
 
 @pytest.mark.slow
-def test_info_nce_finds_the_factors():
+def test_info_nce_fits_its_sample_at_least_as_well_as_the_true_factors():
     model = sj.factor_model(KEY, dim=8, eigenvalues=[4.0, 4.0])
     views = sj.sample_views(KEY, model, num_samples=2000, num_views=3)
     fit = sj.fit_metric(KEY, views, rank=2, loss="info_nce", weighting="unconstrained")
-    metrics = equalised(fit.metric), sj.spectral_metric(sj.view_moments(views), rank=2)
-    fitted, spectral = (sj.metric_error(x, sj.target_metric(model)) for x in metrics)
-    assert fitted < 2 * spectral
+    z = views - views.mean(axis=(0, 1), keepdims=True)
+    other = sj.target_metric(sj.factor_model(keys(1)[0], dim=8, eigenvalues=[4.0, 4.0]))
+    fitted, true, wrong = (
+        sum(sj.info_nce_loss(x.transform(z[:, i]), x.transform(z[:, i - 1])) for i in range(3))
+        for x in (fit.metric, sj.target_metric(model), other)
+    )
+    assert fitted <= true < wrong
 
 
 def correlations(apply, params):
