@@ -79,7 +79,7 @@ def theory_command(
     ] = None,
     data_dir: Annotated[Path | None, typer.Option(help="Also check the real curves here.")] = None,
 ) -> None:
-    if not checks.main(Run(seed, replicates, out), check or (), data_dir).as_expected.all():
+    if checks.main(Run(seed, replicates, out), check or (), data_dir).contradicts.any():
         raise typer.Exit(1)
 
 

@@ -12,8 +12,11 @@ from experiments.report import InputError, Run
 from experiments.wang.checks import (
     clustering,
     estimation,
+    general_noise,
     identification,
+    laws,
     neighbours,
+    other_tests,
     plug_in,
     settings,
     sufficiency,
@@ -25,9 +28,12 @@ CHECKS: dict[str, Callable[[Run], list[verdicts.Verdict]]] = {
     "proposition1": sufficiency.proposition1,
     "theorem2": identification.theorem2,
     "theorem3": two_sample.theorem3,
+    "general_noise": general_noise.general_noise,
+    "other_tests": other_tests.other_tests,
     "theorem4": clustering.theorem4,
     "theorem5": neighbours.theorem5,
     "theorem6": estimation.theorem6,
+    "theorem6_laws": laws.theorem6_laws,
     "theorem7": plug_in.theorem7,
     "theorem8": estimation.theorem8,
     "table1_identification": identification.table1,
@@ -46,15 +52,15 @@ CHECKS: dict[str, Callable[[Run], list[verdicts.Verdict]]] = {
 }
 
 LIMITS = """\
-A claim holds if it is met within 4 standard errors plus its allowance, which covers the error of
-an asymptotic prediction. A claim marked "as printed" is an erratum, and should be violated.
-Simulation can contradict a claim at the settings tried, but cannot prove one. It cannot establish
-a minimax bound over all estimators (Theorem 8), a universal constant, or a probability as small as
-(d + m)^-5, and Theorem 5's check tests its upper bound but not its sharpness."""
+A claim holds if the measurement's whole 99.7% interval meets it to within the allowance, and fails
+if none of it does. A control is a wrong estimator or constant, and an erratum a claim as printed:
+both should fail. Simulation can contradict a claim at the settings tried, but cannot prove one. It
+cannot establish a minimax bound over all estimators, a universal constant, or a probability as
+small as (d + m)^-5."""
 
 
 def main(run: Run, names: Sequence[str] = (), data_dir: Path | None = None) -> pd.DataFrame:
-    """Check the theorems by simulation, and exit with status 1 on an unexpected verdict."""
+    """Check the theorems by simulation, and exit with status 1 if a verdict contradicts one."""
     offered = CHECKS | ({"curves": lambda run: curves.check(run, data_dir)} if data_dir else {})
     if unknown := set(names) - set(offered):
         raise InputError(
@@ -66,12 +72,17 @@ def main(run: Run, names: Sequence[str] = (), data_dir: Path | None = None) -> p
         found[name] = offered[name](run)
         print(name)
         for v in found[name]:
+            x, claim = v.worst, v.claim if v.role == "claim" else f"[{v.role}] {v.claim}"
             figures = (
-                f"{v.measured[0]:.4g} +-{v.measured[1]:.2g} {v.relation} {float(v.prediction):.4g}"
+                f"{x.value:.4g} +-{x.standard_error:.2g} {v.relation} {float(v.prediction):.4g}"
             )
-            verdict = v.verdict if v.expected else f"UNEXPECTED: {v.verdict}"
-            print(f"  {v.claim:78} {figures:32} {verdict}", flush=True)
+            verdict = f"UNEXPECTED: {v.verdict}" if v.contradicts else v.verdict
+            print(f"  {claim:78} {figures:32} {verdict}{v.basis and f' ({v.basis})'}", flush=True)
     frame = verdicts.table(found)
-    print(f"\n{frame.as_expected.sum()} of {len(frame)} verdicts are as expected.\n{LIMITS}")
+    print(
+        f"\nOf {len(frame)} verdicts, {frame.as_expected.sum()} are as expected, "
+        f"{frame.contradicts.sum()} contradict the theory, and the rest need more replicates."
+    )
+    print(LIMITS)
     run.save("verdicts", frame)
     return frame

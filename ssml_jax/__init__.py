@@ -3,7 +3,7 @@
 Every routine is a pure function for one replicate, and `sweep` is that function under `vmap`.
 """
 
-from ssml_jax import studies, theory
+from ssml_jax import laws, studies, theory
 from ssml_jax.hilbert.certificate import Certificate, certify
 from ssml_jax.hilbert.curves import l2_gram, l2_points, sobolev_gram, sobolev_points
 from ssml_jax.hilbert.features import KernelFeatures, nystrom_features
@@ -37,14 +37,20 @@ from ssml_jax.metric.selection import MetricSelection, select_metric
 from ssml_jax.metric.spectral import spectral_metric
 from ssml_jax.metric.validation import ValidationScores
 from ssml_jax.metric.wide import wide_spectral_metric
-from ssml_jax.montecarlo.pure import pure_sweep
+from ssml_jax.montecarlo.pure import pure_sweep, run_replicate
 from ssml_jax.montecarlo.result import SweepResult
 from ssml_jax.montecarlo.store import load_sweep
 from ssml_jax.montecarlo.sweep import sweep
 from ssml_jax.simulate.curves import CurveMixture, curve_mixture, sample_curves
 from ssml_jax.simulate.exact import sample_moments
 from ssml_jax.simulate.model import FactorModel, factor_model, target_metric
-from ssml_jax.simulate.views import sample_labelled, sample_raw_moments, sample_views
+from ssml_jax.simulate.views import (
+    sample_classes,
+    sample_labelled,
+    sample_raw_moments,
+    sample_subjects,
+    sample_views,
+)
 from ssml_jax.tasks.energy import EnergyTest, energy_statistic, energy_test
 from ssml_jax.tasks.identification import identification_threshold, identify
 from ssml_jax.tasks.kmeans import Clustering, kmeans, lloyd, misclustering_rate
@@ -90,6 +96,7 @@ __all__ = [
     "knn_predict",
     "l2_gram",
     "l2_points",
+    "laws",
     "linear_gram",
     "linear_loss",
     "lloyd",
@@ -103,10 +110,13 @@ __all__ = [
     "pure_sweep",
     "rbf_gram",
     "round_membership",
+    "run_replicate",
+    "sample_classes",
     "sample_curves",
     "sample_labelled",
     "sample_moments",
     "sample_raw_moments",
+    "sample_subjects",
     "sample_views",
     "sdp_kmeans",
     "select_metric",

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ssml_jax.montecarlo import identity
-from ssml_jax.montecarlo.result import SweepResult
+from ssml_jax.montecarlo import identity, summaries
+from ssml_jax.montecarlo.grid import Point
+from ssml_jax.montecarlo.result import SweepResult, Truth
 
 try:
     import matplotlib.pyplot as plt
@@ -21,7 +22,7 @@ except ModuleNotFoundError as error:
         f"ssml_jax.plot needs {error.name}: install ssml_jax's `full` extra"
     ) from error
 
-__all__ = ["convergence", "distances", "embedding", "membership", "spectrum", "sweep"]
+__all__ = ["convergence", "distances", "embedding", "membership", "spectrum", "sweep", "zip_plot"]
 
 _MAX_ROWS = 2000  # Whose pairs `distances` draws.
 
@@ -31,7 +32,8 @@ def _axes(ax: Axes | None) -> Axes:
 
 
 def _position(name: str, value: Any, values: list[Any]) -> int:
-    wanted = identity.label(identity.plain(value))
+    as_point = isinstance(values[0], Point) and isinstance(value, Mapping)
+    wanted = identity.label(identity.plain(Point(value) if as_point else value))
     for position, other in sorted(enumerate(values), key=lambda pair: pair[1] is not value):
         if identity.label(identity.plain(other)) == wanted:
             return position
@@ -85,6 +87,61 @@ def sweep(
             ax.fill_between(places, mean - width, mean + width, color=colour, alpha=0.15, lw=0)
     ax.set(xlabel=x, ylabel=names[0] if len(names) == 1 else "mean")
     ax.legend(fontsize="small")
+    return ax
+
+
+def zip_plot(
+    result: SweepResult,
+    estimate: str,
+    *,
+    truth: Truth,
+    standard_error: str,
+    level: float = 0.95,
+    at: Mapping[str, Any] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each replicate's interval at one grid point, ranked by how nearly it misses the truth.
+
+    With right coverage the colour changes at the dashed line, and the two sides look alike (Morris,
+    White and Crowther, 2019). At most 1,000 evenly ranked intervals are drawn.
+
+    Args:
+        result: From `ssml_jax.sweep`.
+        estimate: The scalar output that holds the estimates.
+        truth: As in `SweepResult.performance`.
+        standard_error: The output that holds their standard errors.
+        level: Of the normal intervals.
+        at: The value of each axis that has several. That of the axis "point" is a dict.
+        ax: Where to draw.
+
+    Returns:
+        The axes. Their title gives the coverage and the number of failed replicates.
+
+    >>> result = SweepResult({"b": np.array([0.0, 5.0]), "s": np.ones(2)}, {})
+    >>> zip_plot(result, "b", truth=0, standard_error="s").get_title()
+    'coverage 50.0%, 0 failed'
+    """
+    at = {name: x[0] for name, x in result.grid.items() if len(x) == 1} | dict(at or {})
+    if set(at) != set(result.grid):
+        raise ValueError(f"at needs one value for each of the axes {list(result.grid)}")
+    place = tuple(_position(name, at[name], x) for name, x in result.grid.items())
+    x, target, errors = (v[place] for v in result._estimates(estimate, truth, standard_error))
+    good, z = summaries.succeeded(x, target, errors), summaries.critical_value(level)
+    if x.ndim > 1 or not good.any():
+        raise ValueError(
+            f"{estimate!r} needs to be a scalar output with a replicate that succeeded"
+        )
+    misses, widths = (x - target)[good], z * errors[good]
+    covered, order = abs(misses) <= widths, np.argsort(np.arctan2(abs(misses), widths))
+    ranks = np.linspace(0, len(order) - 1, min(len(order), 1000)).round().astype(int)
+    ax, rows = _axes(ax), order[ranks]
+    ends = misses[rows] - widths[rows], misses[rows] + widths[rows]
+    colours = np.where(covered[rows], "C0", "C3").tolist()
+    ax.hlines(100 * (ranks + 0.5) / len(order), *ends, colours, lw=0.6)
+    ax.axvline(0, color="k", lw=0.8)
+    ax.axhline(100 * level, color="k", ls="--", lw=0.8)
+    title = f"coverage {covered.mean():.1%}, {np.count_nonzero(~good)} failed"
+    ax.set(xlabel="interval less the truth", ylabel="percentile of |error| / width", title=title)
     return ax
 
 

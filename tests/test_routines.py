@@ -102,6 +102,12 @@ CASES = {
     ),
     "rbf_gram": lambda x: sj.rbf_gram(x, bandwidth=2.0),
     "round_membership": lambda x: sj.round_membership(sj.linear_gram(x)),
+    "sample_classes": lambda x: sj.sample_classes(
+        KEY, gaussian(x), class_sizes=(2, 3), class_means=x[:2, :2]
+    ),
+    "sample_subjects": lambda x: sj.sample_subjects(
+        KEY, model(x), view_counts=[2, 1], view_correlation=0.3
+    ),
     "sample_curves": lambda x: sj.sample_curves(KEY, mixture(x), cluster_sizes=(2, 3)),
     "sample_labelled": lambda x: sj.sample_labelled(KEY, model(x), num_samples=5),
     "sample_moments": lambda x: sj.sample_moments(KEY, model(x), num_samples=9, num_views=3),
@@ -182,7 +188,7 @@ def test_every_public_routine_has_a_case():
         for name in module.__all__
         if inspect.isfunction(getattr(module, name))
     }
-    assert public - set(EXPORTED) == {"sweep", "load_sweep"}
+    assert public - set(EXPORTED) == {"sweep", "load_sweep", "run_replicate"}
 
 
 @pytest.mark.slow

@@ -9,9 +9,14 @@ import numpy as np
 from jax import Array
 
 import ssml_jax as sj
-from experiments.chen_yang.recovery import recovered
+from experiments.chen_yang.recovery import recovered, usually
 from experiments.report import Run, panels
-from experiments.verdicts import Verdict, mean
+from experiments.verdicts import (
+    FITTED,
+    Verdict,
+    control,
+    exact,
+)
 from ssml_jax import plot, theory
 
 GRID = np.linspace(0, 1, 201)
@@ -19,6 +24,7 @@ POINTS: dict[str, Callable[..., Array]] = {
     "L2": sj.l2_points,
     "Sobolev": sj.sobolev_points,
     "Sobolev, barely smoothed": functools.partial(sj.sobolev_points, num_basis=150),
+    "Sobolev, order 2": functools.partial(sj.sobolev_points, order=2),
 }
 
 
@@ -55,14 +61,19 @@ def sobolev(run: Run) -> list[Verdict]:
         return float(theory.squared_snr(means, root.T @ root, min_cluster_size=30))
 
     needed = theory.recovery_snr(num_samples=60, min_cluster_size=30)
-    l2, smooth, rough = result.values.values()
+    l2, smooth, rough, second = result.values.values()
+    first, higher = (snr2(POINTS[name]) for name in ("Sobolev", "Sobolev, order 2"))
     return [
-        Verdict("L2: SNR^2 is below max(n / n_min, log n)", (snr2(sj.l2_points), 0), "<=", needed),
-        Verdict("Sobolev: SNR^2 is above it", (snr2(sj.sobolev_points), 0), ">=", needed),
-        Verdict("L2: recovery without noise", mean(l2[0]), "<=", 0.1),
-        Verdict("Sobolev: recovery without noise", mean(smooth[0]), ">=", 0.9),
-        Verdict("Sobolev: recovery at noise 0.3", mean(smooth[-1]), ">=", 0.9),
-        Verdict("Barely smoothed: recovery at noise 0.3", mean(rough[-1]), "<=", 0.1),
+        Verdict(
+            "Sobolev: SNR^2 is above max(n / n_min, log n)", exact(first), ">=", needed, 0, FITTED
+        ),
+        control("L2: so is its SNR^2", exact(snr2(sj.l2_points)), ">=", needed),
+        Verdict("Order 2 has a larger SNR^2 than order 1", exact(higher), ">=", first),
+        usually(Verdict, "Sobolev, without noise", smooth[0]),
+        usually(Verdict, "Sobolev, at noise 0.3", smooth[-1]),
+        usually(Verdict, "Order 2, without noise", second[0]),
+        usually(control, "L2, without noise", l2[0]),
+        usually(control, "Barely smoothed, at noise 0.3", rough[-1]),
     ]
 
 
@@ -73,8 +84,15 @@ def two_circles(key: Array, size: int) -> tuple[Array, Array]:
     return points + 0.05 * jax.random.normal(key, (size, 2)), labels
 
 
+def crossed_pairs(key: Array, size: int) -> tuple[Array, Array]:
+    """Points near the corners of a square, whose clusters are the pairs of opposite corners."""
+    corners = jnp.arange(size) % 4
+    points = jnp.array([[1, 1], [1, -1], [-1, -1], [-1, 1]])[corners]
+    return points + 0.15 * jax.random.normal(key, (size, 2)), corners % 2
+
+
 def circles(run: Run) -> list[Verdict]:
-    """A kernel should part two circles, whose means are the same (Example 3.2)."""
+    """A kernel should part clusters whose means are the same (Example 3.2)."""
 
     def solve(key: Array) -> tuple[Array, Array, dict[str, sj.SDPClustering]]:
         x, truth = two_circles(key, 120)
@@ -83,9 +101,16 @@ def circles(run: Run) -> list[Verdict]:
 
     def replicate(key: Array) -> dict[str, Array]:
         _, truth, results = solve(key)
-        return {name: recovered(result.labels, truth) for name, result in results.items()}
+        found = {name: recovered(result.labels, truth) for name, result in results.items()}
+        x, truth = crossed_pairs(key, 120)
+        grams = {
+            "crossed": sj.linear_gram(x),
+            "quadratic": sj.polynomial_gram(x, degree=2, offset=0),
+        }
+        labels = {k: sj.sdp_kmeans(key, a, num_clusters=2).labels for k, a in grams.items()}
+        return found | {name: recovered(x, truth) for name, x in labels.items()}
 
-    values = run.sweep(replicate, 20).values
+    values = run.sweep(replicate, 30).values
     figure, axes = panels("Example 3.2: two circles", 3)
     x, _, results = solve(run.key)
     for ax, (name, result) in zip(axes, results.items(), strict=False):
@@ -96,6 +121,8 @@ def circles(run: Run) -> list[Verdict]:
     )
     run.save_picture("circles", figure)
     return [
-        Verdict("The linear kernel's recovery", mean(values["linear"]), "<=", 0.1),
-        Verdict("The RBF kernel's recovery", mean(values["RBF"]), ">=", 0.9),
+        usually(Verdict, "The RBF kernel, on circles", values["RBF"]),
+        usually(control, "The linear kernel, on circles", values["linear"]),
+        usually(Verdict, "The quadratic kernel, on crossed pairs", values["quadratic"]),
+        usually(control, "The linear kernel, on crossed pairs", values["crossed"]),
     ]

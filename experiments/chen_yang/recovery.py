@@ -1,5 +1,6 @@
 """Chen and Yang's Section 3.3: the relaxation's error, and exact recovery."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,7 +11,15 @@ from sklearn.datasets import load_iris
 
 import ssml_jax as sj
 from experiments.report import Run, panels
-from experiments.verdicts import Verdict, log_slope, mean
+from experiments.verdicts import (
+    FITTED,
+    RATE,
+    Verdict,
+    control,
+    erratum,
+    log_slope,
+    mean,
+)
 from ssml_jax import plot, theory
 
 
@@ -34,6 +43,12 @@ def recovered(labels: Array, truth: Array) -> Array:
     return ((labels[:, None] == labels) == (truth[:, None] == truth)).all()
 
 
+def usually(kind: Callable[..., Verdict], what: str, recoveries: np.ndarray) -> Verdict:
+    """The claim that most runs recover the clusters, at settings that we chose."""
+    shares = [mean(x) for x in np.atleast_2d(recoveries)]
+    return kind(f"{what}: the share recovered", shares, ">=", 0.5, basis=FITTED)
+
+
 def theorem3_3(run: Run) -> list[Verdict]:
     """The error should decay as exp(-SNR^2 / 8), like the best classifier's, and grow with n."""
 
@@ -43,8 +58,8 @@ def theorem3_3(run: Run) -> list[Verdict]:
         return {"error": jnp.abs(z - membership(labels)).sum()}
 
     snrs, sizes = [8.0, 12.0, 16.0, 20.0, 24.0], [50, 100, 200]
-    decay = run.sweep(replicate, 60, grid={"snr2": snrs}, vectorize_grid=False)
-    growth = run.sweep(replicate, 40, grid={"n": sizes}, static=["n"])
+    decay = run.sweep(replicate, 100, grid={"snr2": snrs}, vectorize_grid=False)
+    growth = run.sweep(replicate, 100, grid={"n": sizes}, static=["n"])
     figure, (left, right) = panels("Theorem 3.3: the error of the relaxation", 2)
     reference = decay.mean("error")[0] * np.exp(-(np.array(snrs) - snrs[0]) / 8)
     left.plot(snrs, reference, "k--", label="exp(-SNR$^2$ / 8)")
@@ -56,9 +71,10 @@ def theorem3_3(run: Run) -> list[Verdict]:
     rate = log_slope(np.exp(snrs).tolist(), decay.values["error"])
     slope = log_slope(sizes, growth.values["error"])
     return [
-        Verdict("The slope of log |Z - Z*| in SNR^2", rate, "<=", -1 / 8),
-        Verdict("The log-log slope of |Z - Z*| in n, at a fixed SNR", slope, "=", 1),
-        Verdict("As printed: it does not grow with n", slope, "<=", 0, erratum=True),
+        Verdict("The slope of log |Z - Z*| in SNR^2", rate, "<=", -1 / 8, 0.05, FITTED),
+        control("It is twice as steep as the best classifier's", rate, "<=", -1 / 4, 0.01),
+        Verdict("The log-log slope of |Z - Z*| in n, at a fixed SNR", slope, "=", 1, 0.25, RATE),
+        erratum("It does not grow with n", slope, "<=", 0, 0.25),
     ]
 
 
@@ -90,13 +106,33 @@ def corollary3_4(run: Run) -> list[Verdict]:
         ax.set(title=name, xlabel="separation / asymptotic cut-off", ylabel="dimension p")
     figure.colorbar(image, ax=axes, label="share recovered")
     run.save_picture("corollary3_4", figure)
-    sdp, _, lloyd = (x.astype(float) for x in result.values.values())
+    sdp = result.values["SDP, the paper's rounding"]
     return [
-        Verdict(
-            "The least recovery at 1.6 cut-offs", min(map(mean, sdp[:, -1])), ">=", 1 - 1 / size
+        usually(Verdict, "At 1.6 cut-offs, in each dimension", sdp[:, -1]),
+        *(
+            usually(control, f"At 0.6 cut-offs, p = {p}", x[0])
+            for p, x in zip(grid["dim"], sdp, strict=True)
         ),
-        Verdict("The most recovery at 0.6 cut-offs", max(map(mean, sdp[:, 0])), "<=", 0.05),
-        Verdict("Its gain on Lloyd at p = 1000 and 1.4", mean((sdp - lloyd)[-1, -2]), ">=", 0),
+        *unequal_clusters(run),
+    ]
+
+
+def unequal_clusters(run: Run) -> list[Verdict]:
+    """One multiple of max(n / n_min, log n) should be enough for any sizes of the clusters."""
+    size, dim = 80, 10
+
+    def replicate(key: Array, smallest: Array, multiple: Array) -> dict[str, Array]:
+        snr2 = multiple * theory.recovery_snr(num_samples=size, min_cluster_size=smallest)
+        truth = (jnp.arange(size) < smallest).astype(int)
+        x = jax.random.normal(key, (size, dim)).at[:, 0].add(truth * snr2**0.5)
+        z = sj.sdp_kmeans(key, sj.linear_gram(x), num_clusters=2, tol=1e-3).membership
+        return {"recovered": recovered(sj.round_membership(z).labels, truth)}
+
+    grid: dict[str, list] = {"multiple": [16.0, 1.0], "smallest": [4, 10, 40]}
+    enough, short = run.sweep(replicate, 30, grid=grid).values["recovered"]
+    return [
+        usually(Verdict, "Clusters of 4, 10 and 40 among 80, at 16 times the SNR^2", enough),
+        usually(control, "Clusters of 4 among 80, at once that SNR^2", short[0]),
     ]
 
 
@@ -118,10 +154,8 @@ def debiasing(run: Run) -> list[Verdict]:
     )
     run.save_picture("debiasing", figure)
     return [
-        Verdict(
-            "Deviations 0.5 and 1.5: plain recovery", mean(result.values["plain"][-1]), "<=", 0.1
-        ),
-        Verdict("De-biased recovery", mean(result.values["de-biased"][-1]), ">=", 0.75),
+        usually(Verdict, "De-biased, at deviations 0.5 and 1.5", result.values["de-biased"][-1]),
+        usually(control, "Not de-biased", result.values["plain"][-1]),
     ]
 
 
@@ -147,18 +181,24 @@ def misprints(run: Run) -> list[Verdict]:
     left.set(xlabel="$\\hat K$ on Iris, K = 3", ylabel="share of the orderings", xticks=found)
     right.hist(values["ratio"], np.linspace(0.001, 0.061, 31))
     for size, style, label in [
-        (30, ":", "as printed"),
+        (30, ":", "with n"),
         (10, "--", "with the least cluster's size"),
     ]:
         right.axvline(1 / (2 * size), color="k", ls=style, label=label)
     right.set(xlabel="the left side of (A.4) / $|Z^* - Z^*Z|_1$", ylabel="random partitions Z")
     right.legend(fontsize="small")
     run.save_picture("misprints", figure)
-    overlap, ratio = mean(values["overlap"]), (values["ratio"].max(), 0)
+    least, printed = (mean(values["ratio"] > 1 / (2 * size) + 1e-6) for size in (10, 30))
     return [
-        Verdict("As printed: the rounding's sets never overlap", overlap, "=", 0, erratum=True),
-        Verdict(
-            "(A.4) with the least cluster's size: the largest ratio", ratio, "<=", 1 / 20, 1e-6
+        erratum(
+            "The rounding's sets overlap on Iris, as a share",
+            mean(values["overlap"]),
+            "<=",
+            0,
+            0.02,
         ),
-        Verdict("As printed: (A.4) with n", ratio, "<=", 1 / 60, 1e-6, erratum=True),
+        Verdict(
+            "(A.4) with the least cluster's size: the share that break it", least, "<=", 0, 0.02
+        ),
+        erratum("(A.4) with n, as in our copy of the text", printed, "<=", 0, 0.02),
     ]

@@ -9,7 +9,11 @@ from sklearn.cluster import KMeans
 import ssml_jax as sj
 from experiments.real import tables
 from experiments.report import Run, panels
-from experiments.verdicts import Verdict
+from experiments.verdicts import (
+    Verdict,
+    control,
+    exact,
+)
 
 CLASSES = {"growth": "sex", "phoneme": "phoneme"}
 AXES = {"growth": ("age (years)", "height (cm)"), "phoneme": ("frequency", "log-periodogram")}
@@ -64,8 +68,7 @@ def check(run: Run, data_dir: Path) -> list[Verdict]:
     frame = main(run, data_dir)
     bound, ours = ((frame[x] / frame.sklearn_inertia).max() for x in ("lower_bound", "inertia"))
     return [
-        Verdict(
-            "Real curves: the largest lower bound / scikit-learn's inertia", (bound, 0), "<=", 1
-        ),
-        Verdict("The largest inertia / scikit-learn's", (ours, 0), "<=", 1, 1e-3),
+        Verdict("The largest lower bound / scikit-learn's inertia", exact(bound), "<=", 1),
+        control("A bound that is 10% higher", exact(1.1 * bound), "<=", 1),
+        Verdict("The largest inertia / scikit-learn's", exact(ours), "<=", 1, 1e-3),
     ]

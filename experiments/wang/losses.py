@@ -128,7 +128,7 @@ def sizes(run: Run) -> pd.DataFrame:
         ax.set(title=f"{NOISES[noise]} noise", xscale="log", yscale="log", ylabel="error")
         for name, errors in result.values.items():
             ratio = (result.mean(name) / result.mean("spectral"))[noise].max()
-            slope, spread = log_slope(SIZES, errors[noise])
+            slope, spread, *_ = log_slope(SIZES, errors[noise])
             print(f"{NOISES[noise]:11} {name:22} {ratio:.3f}  {slope:.3f} +-{spread:.3f}")
     axes[1].get_legend().remove()
     run.save_picture("losses_m", figure)

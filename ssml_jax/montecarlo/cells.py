@@ -16,6 +16,11 @@ class Cells:
         self.values = {name: np.zeros(shape + x.shape, x.dtype) for name, x in outputs.items()}
         self.done = np.zeros(shape, bool)
 
+    def leading(self, count: int) -> dict[str, np.ndarray]:
+        """The values of the first `count` replicates."""
+        kept = (slice(None),) * (self.done.ndim - 1) + (slice(count),)
+        return {name: x[kept] for name, x in self.values.items()}
+
     def fill(self, where: tuple[Any, ...], outputs: Mapping[str, np.ndarray]) -> int:
         """Set the cells at this index that are not done yet, and return how many those are."""
         fresh = ~self.done[where]

@@ -9,6 +9,45 @@ import numpy as np
 from ssml_jax._base.arguments import check_key
 
 Grid = dict[str, list[Any]]
+POINTS = "point"  # The axis that a list of points becomes.
+
+
+class Point(dict[str, Any]):
+    """A value of the axis `POINTS`, which sets several keywords of the function at once."""
+
+
+def keywords(grid: Grid) -> tuple[Grid, dict[str, int]]:
+    """Each keyword's values along its axis, and the number of that axis."""
+    values: Grid = {}
+    axes: dict[str, int] = {}
+    for axis, (name, entries) in enumerate(grid.items()):
+        found = {name: entries}
+        if isinstance(entries[0], Point):
+            found = {key: [point[key] for point in entries] for key in entries[0]}
+        if twice := set(found) & set(values):
+            raise ValueError(f"points and grid both set {sorted(twice)}")
+        values |= found
+        axes |= dict.fromkeys(found, axis)
+    return values, axes
+
+
+def _plain_scalar(value: Any) -> Any:
+    return value.item() if getattr(value, "shape", None) == () else value
+
+
+def read_points(points: Any) -> Grid:
+    """A list of dicts, or a table with a row a point, as one axis."""
+    if points is None:
+        return {}
+    rows = points.to_dict("records") if hasattr(points, "columns") else list(points)
+    if not rows or not all(isinstance(row, Mapping) and row for row in rows):
+        raise ValueError("points needs to be a list of dicts, such as [{'m': 100}, {'m': 400}]")
+    for index, row in enumerate(rows):
+        if set(row) != set(rows[0]):
+            raise ValueError(
+                f"points[{index}] sets {list(row)}, but points[0] sets {list(rows[0])}"
+            )
+    return {POINTS: [Point({name: _plain_scalar(row[name]) for name in rows[0]}) for row in rows]}
 
 
 def check_positive(name: str, value: Any) -> None:
@@ -29,17 +68,21 @@ def typed_key(key: jax.Array) -> jax.Array:
     return key
 
 
-def read_grid(grid: Mapping[str, Iterable[Any]] | None, static: Collection[str]) -> Grid:
-    """The grid as lists of plain Python values."""
-    axes = {}
+def read_grid(
+    grid: Mapping[str, Iterable[Any]] | None, static: Collection[str], points: Any = None
+) -> Grid:
+    """The axes as lists of plain Python values. Any points come first."""
+    axes = read_points(points)
     for name, values in (grid or {}).items():
+        if name in axes:
+            raise ValueError(f"grid has an axis named {name!r}, which is the name of the points'")
         if isinstance(values, str | set | Mapping) or not np.iterable(values):
             raise ValueError(f"grid[{name!r}] is {values!r}, but needs to be a list of values")
-        axes[name] = [v.item() if getattr(v, "shape", None) == () else v for v in values]
+        axes[name] = list(map(_plain_scalar, values))
         if not axes[name]:
             raise ValueError(f"grid[{name!r}] is empty, but needs at least one value")
-    if unknown := set(static) - set(axes):
-        raise ValueError(f"static names {sorted(unknown)}, but the grid has {list(axes)}")
+    if unknown := set(static) - set(names := keywords(axes)[0]):
+        raise ValueError(f"static names {sorted(unknown)}, but the grid has {list(names)}")
     return axes
 
 

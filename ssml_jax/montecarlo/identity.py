@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from ssml_jax._base.fingerprint import digest
-from ssml_jax.montecarlo.grid import Grid
+from ssml_jax.montecarlo.grid import Grid, Point, keywords
 from ssml_jax.montecarlo.program import Program
 from ssml_jax.montecarlo.pure import Replicate
 from ssml_jax.montecarlo.result import SweepResult
@@ -41,6 +41,8 @@ class Request:
 
 def plain(value: Any) -> Any:
     """A grid value as JSON can hold it. Any other object becomes its `repr`, with no address."""
+    if isinstance(value, Point):
+        return Point({name: plain(entry) for name, entry in value.items()})
     if isinstance(value, np.ndarray | np.generic | Array):
         value = np.asarray(value).tolist()
     if isinstance(value, list | tuple):
@@ -52,6 +54,8 @@ def plain(value: Any) -> Any:
 
 def label(value: Any) -> str:
     """The text by which a `plain` value is matched: the same for 1 and 1.0."""
+    if isinstance(value, Point):
+        return label([[name, value[name]] for name in sorted(value)])
     if isinstance(value, list):
         return f"[{','.join(map(label, value))}]"
     return json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value)
@@ -135,7 +139,11 @@ def compare(stored: dict[str, Any], stored_sketch: np.ndarray | None, request: R
     if program is None:
         static = {}
         for name, value in stored["static"].items():
-            alike = [v for v in request.grid[name] if label(plain(v)) == label(value)]
+            alike = [
+                v
+                for v in keywords(request.grid)[0].get(name, ())
+                if label(plain(v)) == label(value)
+            ]
             if isinstance(value, list | dict) and not alike:
                 return "absent"
             static[name] = alike[0] if isinstance(value, list | dict) else value

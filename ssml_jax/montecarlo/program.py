@@ -12,12 +12,13 @@ import numpy as np
 from jax import Array
 
 from ssml_jax._base.fingerprint import Fingerprint, fingerprint
-from ssml_jax.montecarlo.grid import Grid, as_column, check_distinct, has_long_integers
+from ssml_jax.montecarlo.grid import Grid, as_column, check_distinct, has_long_integers, keywords
 from ssml_jax.montecarlo.overflow import overflows
 from ssml_jax.montecarlo.pieces import Cut
 from ssml_jax.montecarlo.pure import Replicate
 
-Traces = tuple[dict[str, np.ndarray], dict[tuple[int, ...], "Program"]]
+# The traced columns, and each program with the positions that it serves along each axis.
+Traces = tuple[dict[str, np.ndarray], list[tuple["Program", list[np.ndarray]]]]
 
 
 class Program:
@@ -76,14 +77,13 @@ def _as_output(name: str, value: Any) -> Array:
 
 
 def trace_programs(fn: Replicate, key: Array, grid: Grid, static: Collection[str]) -> Traces:
-    """The traced columns, and a program for each position on the other axes.
+    """The traced columns, and a program for each combination of the other keywords' values.
 
-    An integer axis is traced if `fn` allows it. If `fn` needs it as a size, it becomes static. So
-    does one that is too long for JAX's integers, unless `fn` can only take it as a float.
+    An integer keyword is traced if `fn` allows it. If `fn` needs it as a size, it becomes static.
+    So does one that is too long for JAX's integers, unless `fn` can only take it as a float.
     """
-    long = [
-        name for name, values in grid.items() if name not in static and has_long_integers(values)
-    ]
+    values, axes = keywords(grid)
+    long = [name for name, x in values.items() if name not in static and has_long_integers(x)]
     try:
         columns, programs = _trace(fn, key, grid, [*static, *long])
     except (ArithmeticError, AttributeError, TypeError, ValueError):
@@ -91,33 +91,50 @@ def trace_programs(fn: Replicate, key: Array, grid: Grid, static: Collection[str
             raise
         columns, programs = _trace(fn, key, grid, static)
     for name, column in columns.items():
-        check_distinct(name, grid[name], column)
+        check_distinct(name, values[name], column)
     whole = [name for name, x in columns.items() if x.dtype.kind == "i" and x.ndim == 1]
-    mesh = dict(zip(whole, np.ix_(*(columns[name].astype(float) for name in whole)), strict=True))
-    inputs = [None, *map(mesh.get, columns)]
-    if whole and any(overflows(program.closed.jaxpr, inputs) for program in programs.values()):
-        warnings.warn(
-            f"Arithmetic on the integer axes {whole} overflows and wraps around. Give their values "
-            "as floats, or name them in `static`.",
-            stacklevel=3,
-        )
+    for program, spans in programs if whole else ():
+        mesh = np.ix_(*spans)
+        known = {name: columns[name].astype(float)[mesh[axes[name]]] for name in whole}
+        if overflows(program.closed.jaxpr, [None, *map(known.get, columns)]):
+            warnings.warn(
+                f"Arithmetic on the integer axes {whole} overflows and wraps around. Give their "
+                "values as floats, or name them in `static`.",
+                stacklevel=3,
+            )
+            break
     return columns, programs
 
 
+def _alike(length: int, columns: list[list[Any]]) -> list[np.ndarray]:
+    """The positions along an axis, in sets at which these static keywords have the same values."""
+    sets: dict[Any, list[int]] = {}
+    for index in range(length):
+        cells = [column[index] for column in columns]
+        mark = tuple((type(x), x) if isinstance(x, int | float | str) else id(x) for x in cells)
+        sets.setdefault(mark, []).append(index)
+    return list(map(np.array, sets.values()))
+
+
 def _trace(fn: Replicate, key: Array, grid: Grid, static: Collection[str]) -> Traces:
-    found = {name: as_column(values) for name, values in grid.items() if name not in static}
+    values, axes = keywords(grid)
+    found = {name: as_column(x) for name, x in values.items() if name not in static}
     numeric = {name: column for name, column in found.items() if column is not None}
     whole = [name for name, column in numeric.items() if column.dtype.kind == "i"]
     choices = [c for n in range(len(whole) + 1) for c in itertools.combinations(whole, n)]
 
     def attempt(sizes: Collection[str]) -> Traces:
         columns = {name: column for name, column in numeric.items() if name not in sizes}
-        fixed = [name for name in grid if name not in columns]
+        fixed = [name for name in values if name not in columns]
         point = {name: column[0] for name, column in columns.items()}
-        programs = {}
-        for position in np.ndindex(*(len(grid[name]) for name in fixed)):
-            values = {name: grid[name][i] for name, i in zip(fixed, position, strict=True)}
-            programs[position] = Program(fn, key, values, point)
+        sets = [
+            _alike(len(entries), [values[name] for name in fixed if axes[name] == axis])
+            for axis, entries in enumerate(grid.values())
+        ]
+        programs = []
+        for spans in itertools.product(*sets):
+            chosen = {name: values[name][spans[axes[name]][0]] for name in fixed}
+            programs.append((Program(fn, key, chosen, point), list(spans)))
         return columns, programs
 
     for sizes in choices[:-1]:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ssml_jax._base.casts import ArrayLike
+from ssml_jax._base.checks import check_count
 from ssml_jax.montecarlo.grid import check_positive, typed_key
 
 Replicate = Callable[..., Mapping[str, Any]]
@@ -90,3 +91,26 @@ def pure_sweep(
         return jax.lax.slice_in_dim(x, 0, num_replicates, axis=axis)
 
     return jax.tree.map(join, batches)
+
+
+def run_replicate(
+    fn: Replicate, key: Array, index: int, point: Mapping[str, Any] | None = None
+) -> Any:
+    """Run one replicate of a sweep again with no `jit`, so that prints and breakpoints work.
+
+    Args:
+        fn: The sweep's function.
+        key: The sweep's key.
+        index: The replicate's number, from 0.
+        point: The settings, as keywords of `fn`.
+
+    Returns:
+        What `fn` returns, which is the sweep's result for that replicate up to rounding.
+
+    >>> draw = lambda key, scale: {"x": scale * jax.random.normal(key)}
+    >>> swept = pure_sweep(draw, jax.random.key(0), num_replicates=5, grid={"scale": [2.0]})
+    >>> bool(run_replicate(draw, jax.random.key(0), 3, {"scale": 2.0})["x"] == swept["x"][0, 3])
+    True
+    """
+    check_count("index", index, low=0)
+    return fn(jax.random.fold_in(typed_key(key), index), **(point or {}))

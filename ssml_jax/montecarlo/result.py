@@ -1,30 +1,39 @@
 """What a sweep returns."""
 
+import html
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
+from ssml_jax.montecarlo import summaries
+from ssml_jax.montecarlo.grid import keywords
+
 if TYPE_CHECKING:
     import pandas as pd
 
-_COLUMNS = ("output", "index", "mean", "standard_error", "num_replicates")
+Truth = float | str | np.ndarray | Callable[..., Any]
 
 
 @jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class SweepResult:
-    """Every replicate of a sweep.
+    """Every replicate of a sweep. A replicate has *failed* in an output that is NaN or infinite.
 
     Attributes:
         values: For each output, a NumPy array with the grid's axes in order, then the replicates,
             then the output's own axes.
-        grid: The values along each axis.
+        grid: The values along each axis. A list of points is the axis "point".
+        reached_target: Whether the sweep stopped because it met its `target_error`, or None if it
+            had none. `num_replicates` says where it stopped.
     """
 
     values: dict[str, np.ndarray]
     grid: dict[str, list[Any]] = field(metadata={"static": True})
+    reached_target: bool | None = field(default=None, metadata={"static": True})
 
     @property
     def num_replicates(self) -> int:
@@ -53,21 +62,164 @@ class SweepResult:
         The columns are the grid's axes, `output`, `mean`, `standard_error` and `num_replicates`.
         If an output is an array it has a row for each entry, whose flat position is in `index`.
         """
+        parts = [
+            {
+                "output": np.full(self.mean(name).shape, name, object),
+                "mean": self.mean(name),
+                "standard_error": self.standard_error(name),
+                "num_replicates": np.full(self.mean(name).shape, self.num_replicates),
+            }
+            for name in self.values
+        ]
+        return self._frame(parts)
+
+    def replicates(self) -> "pd.DataFrame":
+        """A table with a row for each replicate at each grid point.
+
+        Returns:
+            The settings, the number of the `replicate`, and a column for each output. An output
+            that is an array has a column for each entry, such as `x[0]`.
+
+        >>> SweepResult({"x": np.array([[1, 2]])}, {"m": [50]}).replicates().values.tolist()
+        [[50, 0, 1], [50, 1, 2]]
+        """
+        columns = {}
+        for name, x in self.values.items():
+            for entry in np.ndindex(x.shape[len(self.grid) + 1 :]):
+                columns[f"{name}{list(entry) or ''}"] = x[(..., *entry)]
+        return self._frame([columns], "replicate")
+
+    def performance(
+        self,
+        estimate: str,
+        *,
+        truth: Truth,
+        standard_error: str | None = None,
+        level: float = 0.95,
+        null: float = 0.0,
+    ) -> "pd.DataFrame":
+        """How well an estimator does at each grid point (Morris, White and Crowther, 2019).
+
+        A replicate has failed if its estimate or standard error is not finite, or the latter is
+        negative. Failed replicates are counted in `num_failed`, and left out of every measure.
+
+        Args:
+            estimate: The output that holds the estimates b.
+            truth: What they estimate: a number, the name of an output or of a setting, a function
+                of the settings as keywords, or an array of the shape of `mean(estimate)`.
+            standard_error: The output that holds the estimates' standard errors s.
+            level: Of the normal intervals b +- z s.
+            null: The value that `power` is the chance of rejecting.
+
+        Returns:
+            A row for each point, with `num_replicates`, `num_failed`, `bias`, `empirical_se` (the
+            deviation of b - truth) and `mse`. Given standard errors, also `model_se` (the root mean
+            square of s), `coverage` and `power`. Each measure's Monte Carlo standard error is in a
+            column of its name with `_mcse`.
+
+        >>> result = SweepResult({"b": np.array([1.0, 3.0, np.nan])}, {})
+        >>> result.performance("b", truth=1.5)[["num_failed", "bias"]].values.tolist()
+        [[1.0, 0.5]]
+        """
+        arrays = self._estimates(estimate, truth, standard_error)
+        return self._frame([summaries.performance(*arrays, level, null)])
+
+    def compare(self, a: str, b: str) -> "pd.DataFrame":
+        """The mean of one output less another, paired by replicate.
+
+        Args:
+            a: An output.
+            b: Another, of the same shape.
+
+        Returns:
+            A row for each point, with `difference`, its Monte Carlo standard error
+            `difference_mcse`, `num_replicates`, and `num_failed`, the pairs that were left out
+            because either output failed.
+
+        >>> result = SweepResult({"a": np.array([2.0, 5.0]), "b": np.array([1.0, 4.0])}, {})
+        >>> result.compare("a", "b")[["difference", "difference_mcse"]].values.tolist()
+        [[1.0, 0.0]]
+        """
+        return self._frame([summaries.paired(self._last(a), self._last(b, like=a))])
+
+    def _estimates(
+        self, estimate: str, truth: Truth, standard_error: str | None
+    ) -> tuple[np.ndarray, np.ndarray, Any]:
+        """The arguments of `performance` as arrays of one shape, with the replicates last."""
+        x, settings = self._last(estimate), self._settings()
+        if isinstance(truth, str) and truth in self.values:
+            target = self._last(truth, like=estimate)
+        else:
+            if isinstance(truth, str) or callable(truth):
+                if isinstance(truth, str) and truth not in settings[0]:
+                    raise KeyError(f"truth is {truth!r}, which is no output and no setting")
+                found = np.array([truth(**s) if callable(truth) else s[truth] for s in settings])
+                rest = found.shape[1:] or (1,) * (x.ndim - 1 - len(self.grid))
+                truth = found.reshape(x.shape[: len(self.grid)] + rest)
+            target = np.asarray(truth, float)[..., None]
+            if target.ndim not in (1, x.ndim) or np.broadcast(target, x).shape != x.shape:
+                raise ValueError(f"truth has shape {target.shape[:-1]}, but needs {x.shape[:-1]}")
+        errors = None if standard_error is None else self._last(standard_error, like=estimate)
+        return x, np.broadcast_to(target, x.shape), errors
+
+    def _last(self, output: str, like: str | None = None) -> np.ndarray:
+        """An output in float64, with the replicates on the last axis."""
+        x = self._draws(output)
+        if like and x.shape != self._draws(like).shape:
+            raise ValueError(f"the outputs {output!r} and {like!r} have different shapes")
+        return np.moveaxis(x, len(self.grid), -1).astype(float)
+
+    def _settings(self) -> list[dict[str, Any]]:
+        """The function's keywords at each grid point, in order."""
+        values, axes = keywords(self.grid)
+        places = np.ndindex(*map(len, self.grid.values()))
+        return [{name: x[place[axes[name]]] for name, x in values.items()} for place in places]
+
+    def _frame(self, parts: list[summaries.Columns], inner: str = "index") -> "pd.DataFrame":
+        """Rows by grid point, then part, then the flat position `inner` past the grid's axes."""
         try:
             import pandas as pd
         except ModuleNotFoundError as error:
-            raise ImportError("to_frame needs pandas: install ssml_jax's `full` extra") from error
-        if taken := set(self.grid) & set(_COLUMNS):
-            raise ValueError(
-                f"the grid's axes {sorted(taken)} have the names of to_frame's columns"
+            raise ImportError("A table needs pandas: install ssml_jax's `full` extra") from error
+        settings, shapes = (
+            pd.DataFrame(self._settings()),
+            [next(iter(x.values())).shape for x in parts],
+        )
+        sizes = [math.prod(shape[len(self.grid) :]) for shape in shapes]
+        columns = {
+            name: np.hstack([x[name].reshape(len(settings), -1) for x in parts]).ravel()
+            for name in parts[0]
+        }
+        if any(len(shape) > len(self.grid) for shape in shapes):
+            places = np.tile(np.concatenate([np.arange(size) for size in sizes]), len(settings))
+            front = (
+                {"output": columns.pop("output")}
+                if inner == "index" and "output" in columns
+                else {}
             )
-        summaries = {name: (self.mean(name), self.standard_error(name)) for name in self.values}
-        rows = []
-        for position in np.ndindex(*map(len, self.grid.values())):
-            point = [axis[i] for axis, i in zip(self.grid.values(), position, strict=True)]
-            for name, (means, errors) in summaries.items():
-                entries = zip(means[position].ravel(), errors[position].ravel(), strict=True)
-                rows += [[*point, name, i, *e, self.num_replicates] for i, e in enumerate(entries)]
-        frame = pd.DataFrame(rows, columns=[*self.grid, *_COLUMNS])
-        scalars = all(x.ndim == len(self.grid) + 1 for x in self.values.values())
-        return frame.drop(columns="index") if scalars else frame
+            columns = {**front, inner: places, **columns}
+        if taken := set(settings) & set(columns):
+            raise ValueError(
+                f"the grid's axes {sorted(taken)} have the names of the table's columns"
+            )
+        rows = settings.take(np.repeat(np.arange(len(settings)), sum(sizes)))
+        return rows.reset_index(drop=True).assign(**columns)
+
+    def __repr__(self) -> str:
+        axes = " x ".join(f"{len(x)} of {name}" for name, x in self.grid.items()) or "one point"
+        stop = {None: "", True: " (target_error met)", False: " (target_error not met)"}
+        outputs = []
+        for name, x in self.values.items():
+            own = tuple(range(len(self.grid) + 1, x.ndim))
+            failed = np.count_nonzero(~np.isfinite(x).all(axis=own))
+            outputs.append(f"{name} ({failed} failed)" if failed else name)
+        count = f"{self.num_replicates} replicates{stop[self.reached_target]}"
+        return f"<SweepResult: {count} at {axes}; outputs {', '.join(outputs)}>"
+
+    def _repr_html_(self) -> str | None:
+        """In a notebook: the first and last rows of `to_frame`, under the short description."""
+        try:
+            table = self.to_frame().to_html(max_rows=20, index=False)
+        except (ImportError, ValueError):
+            return None
+        return f"<p>{html.escape(repr(self)[1:-1])}</p>{table}"

@@ -24,7 +24,7 @@ Deliver = Callable[[tuple[Any, ...], dict[str, np.ndarray]], None]
 
 @dataclass(frozen=True)
 class Region:
-    """One program's part of the grid: the positions along each axis, and which axes are traced."""
+    """A program's positions along each axis, and the axis of each traced keyword."""
 
     spans: list[np.ndarray]
     traced: list[int]
@@ -40,9 +40,8 @@ class Region:
 
     def blocks(self, block: Sequence[int]) -> Iterator[list[Position]]:
         """The grid points, so many along each traced axis at a time."""
-        sizes = [
-            dict(zip(self.traced, block, strict=True)).get(i, 1) for i in range(len(self.spans))
-        ]
+        pairs = list(zip(self.traced, block, strict=True))
+        sizes = [min((n for a, n in pairs if a == i), default=1) for i in range(len(self.spans))]
         cuts = [
             [span[i : i + n] for i in range(0, len(span), n)]
             for span, n in zip(self.spans, sizes, strict=True)

@@ -24,7 +24,7 @@ from ssml_jax._base.archive import (
 )
 from ssml_jax.montecarlo import identity
 from ssml_jax.montecarlo.cells import Cells
-from ssml_jax.montecarlo.grid import Grid, read_grid
+from ssml_jax.montecarlo.grid import POINTS, Grid, Point, read_grid
 from ssml_jax.montecarlo.identity import Request
 from ssml_jax.montecarlo.processes import from_first_process
 from ssml_jax.montecarlo.replay import replay
@@ -64,18 +64,23 @@ def _read(folder: Path, damaged: list[Path]) -> Iterator[_Stored]:
             warnings.warn(f"{error}. Its replicates count as not done.", stacklevel=2)
             damaged.append(path)
             continue
+        if header.get("points"):
+            header["grid"][POINTS] = list(map(Point, header["grid"][POINTS]))
         outputs = {name: arrays[f"output{i}"] for i, name in enumerate(header["outputs"])}
         sketches = [arrays.get(f"constants{i}") for i in range(len(header["programs"]))]
         yield _Stored(header, arrays["cells"], outputs, sketches)
 
 
 def load_sweep(
-    store: str | os.PathLike[str], *, grid: Mapping[str, Iterable[Any]] | None = None
+    store: str | os.PathLike[str],
+    *,
+    grid: Mapping[str, Iterable[Any]] | None = None,
+    points: Iterable[Mapping[str, Any]] | None = None,
 ) -> SweepResult:
     """Read a store without its function, even while it is being written.
 
-    The result has as many leading replicates as are done at every grid point. `grid` narrows some
-    axes, which otherwise have every stored value.
+    The result has as many leading replicates as are done at every grid point. `grid` and `points`
+    narrow the axes, which otherwise have every stored value.
     """
     batches = list(_read(Path(store), []))
     if not batches:
@@ -84,7 +89,7 @@ def load_sweep(
         name: list({identity.label(v): v for b in batches for v in b.header["grid"][name]}.values())
         for name in batches[0].header["grid"]
     }
-    narrowed = identity.plain_grid(read_grid(grid, ()))
+    narrowed = identity.plain_grid(read_grid(grid, (), points))
     if unknown := set(narrowed) - set(axes):
         raise ValueError(f"{store} has no axes {sorted(unknown)}: it has {list(axes)}")
     axes |= narrowed
@@ -102,8 +107,7 @@ def load_sweep(
         raise ValueError(
             f"{store} lacks replicate 0 at {point}: narrow `grid`, or resume the sweep"
         )
-    kept = (slice(None),) * len(axes) + (slice(count),)
-    return SweepResult({name: x[kept] for name, x in cells.values.items()}, axes)
+    return SweepResult(cells.leading(int(count)), axes)
 
 
 class Store:
@@ -114,6 +118,7 @@ class Store:
         self._header: dict[str, Any] = {
             "key": identity.describe_key(request.key),
             "grid": identity.plain_grid(request.grid),
+            "points": isinstance(request.grid.get(POINTS, [None])[0], Point),
             "outputs": list(cells.values),
             "programs": [
                 identity.describe(program, request.device) for program in request.programs

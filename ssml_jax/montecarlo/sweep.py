@@ -3,7 +3,7 @@
 import contextlib
 import os
 import warnings
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +13,10 @@ from jax import Array
 from jax.sharding import Mesh
 from tqdm import tqdm
 
+from ssml_jax.montecarlo import stopping
 from ssml_jax.montecarlo.cells import Cells
 from ssml_jax.montecarlo.executable import Executable
-from ssml_jax.montecarlo.grid import Grid, check_positive, read_grid, typed_key
+from ssml_jax.montecarlo.grid import Grid, check_positive, keywords, read_grid, typed_key
 from ssml_jax.montecarlo.identity import Request
 from ssml_jax.montecarlo.plan import cpu_cores, plan
 from ssml_jax.montecarlo.program import Program, common_outputs, trace_programs
@@ -37,6 +38,8 @@ def sweep(
     vectorize_grid: bool = True,
     devices: Sequence[Any] | None = None,
     progress: bool = True,
+    points: Iterable[Mapping[str, Any]] | None = None,
+    target_error: Mapping[str, float] | None = None,
 ) -> SweepResult:
     """Run `fn` for every replicate at every point of a grid.
 
@@ -47,7 +50,7 @@ def sweep(
     Args:
         fn: A pure function `fn(key, **point)` that returns a dict of arrays.
         key: A JAX key.
-        num_replicates: How many at each point.
+        num_replicates: How many at each point, or with `target_error` the most.
         grid: The values of each keyword of `fn`. All combinations are run. Numbers and arrays of
             one shape are traced, and compile once. Any other value, and an integer that `fn` needs
             as a size, is static and costs a compilation.
@@ -60,6 +63,15 @@ def sweep(
             off finishes one grid point before the next begins.
         devices: Where to run. The default is every device of every process.
         progress: Show a bar on standard error once the sweep has run for a second.
+        points: Settings that are no full grid: a list of dicts with the same keywords, or a table
+            with a row for each. They become the first axis, named "point", and are crossed with
+            any `grid`. Their values are traced or static by the same rules.
+        target_error: For some outputs, the standard error of the mean at which to stop. The sweep
+            runs 100 replicates, and then more until every point meets every target. Failed
+            replicates do not count towards it. A warning says if `num_replicates` came first.
+
+    Returns:
+        A `SweepResult`.
 
     >>> draw = lambda key, scale: {"x": scale * jax.random.normal(key)}
     >>> result = sweep(draw, jax.random.key(0), num_replicates=100, grid={"scale": [1.0, 2.0]})
@@ -70,7 +82,7 @@ def sweep(
     if batch_size is not None:
         check_positive("batch_size", batch_size)
     static = [static] if isinstance(static, str) else static
-    axes = read_grid(grid, static)
+    axes = read_grid(grid, static, points)
 
     def replay(grid: Grid, count: int) -> SweepResult:
         local = [options.local_device]
@@ -86,26 +98,47 @@ def sweep(
         # The sweep has a mesh of its own, so it steps out of any that the caller has set.
         stack.enter_context(jax.set_mesh(Mesh(np.empty((), object), ())))
         key = _detached(typed_key(key))
-        columns, programs = trace_programs(fn, key, axes, static)
-        if num_replicates > 1 and not any(program.uses_key for program in programs.values()):
+        columns, parts = trace_programs(fn, key, axes, static)
+        programs = [program for program, _ in parts]
+        if num_replicates > 1 and not any(program.uses_key for program in programs):
             message = "fn ignores its key, so its replicates are all the same: draw with jax.random"
             warnings.warn(message, stacklevel=2)
-        cells = Cells(axes, num_replicates, common_outputs(programs.values()))
+        cells = Cells(axes, num_replicates, common_outputs(programs))
+        if target_error is not None:
+            stopping.check_targets(target_error, cells.values)
         options = _Options(
             key, list(columns.values()), list(devices or jax.devices()), batch_size, vectorize_grid
         )
-        request = Request(fn, key, axes, list(programs.values()), options.local_device, replay)
+        request = Request(fn, key, axes, programs, options.local_device, replay)
         save = stack.enter_context(open_store(store, request, cells))
         bar = stack.enter_context(_bar(cells, progress))
-        traced = [i for i, name in enumerate(axes) if name in columns]
-        for position, program in programs.items():
-            fixed = iter(position)
-            spans = [
-                np.arange(len(axes[n])) if n in columns else np.array([next(fixed)]) for n in axes
-            ]
-            _finish(program, Region(spans, traced), cells.done, options, deliver)
-            save()
-    return SweepResult(cells.values, axes)
+        traced = [keywords(axes)[1][name] for name in columns]
+
+        def run(count: int) -> dict[str, np.ndarray]:
+            for program, spans in parts:
+                _finish(program, Region(spans, traced), cells.done[..., :count], options, deliver)
+                save()
+            return cells.leading(count)
+
+        if target_error is None:
+            return SweepResult(run(num_replicates), axes)
+        return _run_until(run, target_error, num_replicates, axes)
+
+
+def _run_until(
+    run: Callable[[int], dict[str, np.ndarray]], targets: Mapping[str, float], most: int, axes: Grid
+) -> SweepResult:
+    """Look at counts that depend on the results alone, so that a resumed sweep stops alike."""
+    count = min(stopping.FIRST, most)
+    while (ratio := stopping.excess(values := run(count), targets, len(axes))) > 1 and count < most:
+        count = min(stopping.next_count(count, ratio), most)
+    if ratio > 1:
+        warnings.warn(
+            f"The sweep stopped at num_replicates = {most}, where a standard error is still "
+            f"{ratio:.3g} times its target_error.",
+            stacklevel=3,
+        )
+    return SweepResult({k: x.copy() for k, x in values.items()}, axes, bool(ratio <= 1))
 
 
 @dataclass(frozen=True)

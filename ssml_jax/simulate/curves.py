@@ -13,6 +13,7 @@ from ssml_jax._base.checks import check_count, check_shape
 from ssml_jax._base.eigen import psd_root
 from ssml_jax._base.guards import only_if
 from ssml_jax._base.products import matmul
+from ssml_jax.simulate.laws import Law, draw
 
 
 @jax.tree_util.register_dataclass
@@ -82,11 +83,17 @@ def curve_mixture(
 
 
 def sample_curves(
-    key: Array, mixture: CurveMixture, *, cluster_sizes: Sequence[int]
+    key: Array,
+    mixture: CurveMixture,
+    *,
+    cluster_sizes: Sequence[int],
+    noise_law: Law | None = None,
+    factor_law: Law | None = None,
 ) -> tuple[Array, Array]:
     """(n, p) curves and their (n,) labels, cluster by cluster (Chen and Yang, Section 3.4).
 
-    `cluster_sizes` holds K Python integers, whose sum is n.
+    `cluster_sizes` holds K Python integers, whose sum is n. `factor_law` draws the process's
+    coefficients g and `noise_law` the white noise, as in `sample_views`.
     """
     if np.shape(cluster_sizes) != mixture.scales.shape:
         raise ValueError(f"cluster_sizes is {cluster_sizes}, but needs {len(mixture.means)} sizes")
@@ -95,5 +102,10 @@ def sample_curves(
     labels = jnp.asarray(np.repeat(np.arange(len(cluster_sizes)), cluster_sizes), jnp.int32)
     (terms, points), dtype = mixture.root.shape, mixture.root.dtype
     normals = jax.random.normal(key, (len(labels), terms + points), dtype)
-    process = mixture.scales[labels, None] * matmul(normals[:, :terms], mixture.root)
-    return mixture.means[labels] + process + jnp.sqrt(mixture.noise) * normals[:, terms:], labels
+    factors, noise = normals[:, :terms], normals[:, terms:]
+    if factor_law is not None:
+        factors = draw("factor_law", factor_law, jax.random.fold_in(key, 1), factors.shape, dtype)
+    if noise_law is not None:
+        noise = draw("noise_law", noise_law, jax.random.fold_in(key, 2), noise.shape, dtype)
+    process = mixture.scales[labels, None] * matmul(factors, mixture.root)
+    return mixture.means[labels] + process + jnp.sqrt(mixture.noise) * noise, labels

@@ -18,9 +18,16 @@ from ssml_jax.simulate.model import FactorModel, class_loadings, colour_noise
 _NORMAL_LIMIT, _TABLE = 1e5, 1024
 
 
-@compiled()
+@compiled("noise_law", "factor_law")
 def sample_moments(
-    key: Array, model: FactorModel, *, num_samples: ArrayLike, num_views: ArrayLike
+    key: Array,
+    model: FactorModel,
+    *,
+    num_samples: ArrayLike,
+    num_views: ArrayLike,
+    noise_law: None = None,
+    factor_law: None = None,
+    view_correlation: None = None,
 ) -> Moments:
     """`Moments` with the law of `view_moments(sample_views(...))`, at a cost free of m and n.
 
@@ -31,12 +38,19 @@ def sample_moments(
         mean ~ N((2 m1 / m - 1) B alpha, C / m)
 
     Both counts are traced, so a grid of them compiles once. The moments are NaN unless they are
-    whole numbers with m >= 2 and n >= 1.
+    whole numbers with m >= 2 and n >= 1. This law holds only for Gaussian, independent views in
+    equal numbers, so the last three arguments of `sample_views` are refused.
     """
+    unequal = jnp.asarray(num_views).ndim
+    if unequal or any(x is not None for x in (noise_law, factor_law, view_correlation)):
+        raise ValueError(
+            "sample_moments is exact only for Gaussian, independent views in equal numbers. Use "
+            "sample_raw_moments for noise_law, factor_law or view_correlation, and sample_subjects "
+            "with group_moments for a list as num_views."
+        )
     (dim, rank), dtype = model.loadings.shape, model.loadings.dtype
     m, n = jnp.asarray(num_samples, dtype), jnp.asarray(num_views, dtype)
     check_shape("num_samples", m)
-    check_shape("num_views", n)
     valid = (m >= 2) & (n >= 1) & (m % 1 == 0) & (n % 1 == 0)
     m, n = jnp.where(valid, m, 2), jnp.where(valid, n, 1)
     normal_key, chi_key, count_key = jax.random.split(key, 3)

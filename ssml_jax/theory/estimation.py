@@ -39,6 +39,7 @@ def estimation_error(
     num_samples: ArrayLike,
     num_views: ArrayLike,
     weighting: str = "isotropic",
+    kurtosis: ArrayLike = 0.0,
 ) -> Array:
     """E ||M-hat - M||_F^2 to first order, with no unknown constant (sharpens Wang's Theorem 6).
 
@@ -48,7 +49,9 @@ def estimation_error(
         isotropic:    2 (d - K) / K sum v_k0 / lambda_k^2
         anisotropic:  (sum v_kl + sum v_kk - 2 sum lambda_k^2 v_kk / F + 2 (d - K) sum v_k0) / F
 
-    It is accurate to 3% where m >= 1000 and both values are below 0.02.
+    It is accurate to 3% where m >= 1000 and both values are below 0.02. The noise's law matters
+    only through its variance. Independent factors with the excess `kurtosis` c add
+    c lambda_k^2 / (2m) to v_kk, which only "anisotropic" feels.
 
     >>> round(float(estimation_error([1.0], dim=11, noise=1.0, num_samples=1000, num_views=10)), 4)
     0.0022
@@ -61,6 +64,7 @@ def estimation_error(
     inside, outside = jnp.outer(a, a) / (m - 1) + w, 2 * (d - len(a)) * (a * t / (m - 1) + w)
     if weighting == "isotropic":
         return (outside / values**2).mean()
+    inside += jnp.diag(jnp.asarray(kurtosis, values.dtype) * values**2 / (2 * m))
     norm = jnp.square(values).sum()
     radial = 2 * (values**2 * jnp.diag(inside)).sum() / norm
     return (inside.sum() + jnp.trace(inside) - radial + outside.sum()) / norm

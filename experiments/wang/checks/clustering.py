@@ -7,7 +7,15 @@ from jax import Array
 
 import ssml_jax as sj
 from experiments.report import Run, panels
-from experiments.verdicts import Verdict, log_slope, mean, slope_of
+from experiments.verdicts import (
+    RATE,
+    Verdict,
+    control,
+    erratum,
+    log_slope,
+    mean,
+    slope_of,
+)
 from experiments.wang.comparison import KNOWN, STYLES, known_metrics, under
 from ssml_jax import plot, theory
 from ssml_jax.theory.quadratic import bisect
@@ -17,9 +25,9 @@ EIGENVALUES, SHIFT = np.array([1.0, 0.5]), np.array([0.8, 0.6])
 
 
 def make_model(key: Array, lam: Array | float, unit: float = 1.0) -> sj.FactorModel:
-    """Two factors with kappa = 2, and the largest shift. `unit` scales the data."""
-    eigenvalues = unit**2 * lam * EIGENVALUES
-    return sj.factor_model(key, dim=20, eigenvalues=eigenvalues, noise=unit**2, shift=SHIFT)
+    """Two factors with kappa = 2, the largest shift, and unequal noise. `unit` scales the data."""
+    eigenvalues, noise = unit**2 * lam * EIGENVALUES, unit**2 * np.linspace(0.5, 1.5, 20)
+    return sj.factor_model(key, dim=20, eigenvalues=eigenvalues, noise=noise, shift=SHIFT)
 
 
 def lloyd_error(z: Array, y: Array) -> Array:
@@ -43,7 +51,7 @@ def simulate(run: Run, lams: list[float]) -> sj.SweepResult:
             out |= {name: lloyd_error(z, y), f"{name} oracle": ((z @ centre > 0) != y).mean()}
         return out
 
-    return run.sweep(replicate, 200, grid={"lam": lams}, vectorize_grid=False)
+    return run.sweep(replicate, 400, grid={"lam": lams})
 
 
 def theorem4(run: Run) -> list[Verdict]:
@@ -59,12 +67,13 @@ def theorem4(run: Run) -> list[Verdict]:
             theory.kmeans_rate(make_model(run.key, x), metric, num_samples=SIZE) for x in lams
         ]
         ax.plot(lams[:-1], bounds[:-1], "--", color=STYLES[name]["color"])
-        label, exact = STYLES[name]["label"], theory.centroid_error(model, metric)
-        oracle = mean(result.values[f"{name} oracle"][2])
-        rows.append(Verdict(f"{label}: the error of the true centroids", oracle, "=", exact))
-        rows.append(
-            Verdict(f"{label}: Lloyd's error", mean(result.values[name][4]), "<=", bounds[4])
-        )
+        label, best = STYLES[name]["label"], theory.centroid_error(model, metric)
+        oracle, error = mean(result.values[f"{name} oracle"][2]), mean(result.values[name][4])
+        rows += [
+            Verdict(f"{label}: the error of the true centroids", oracle, "=", best, 0.003),
+            Verdict(f"{label}: Lloyd's error is under the bound", error, "<=", bounds[4]),
+            control(f"{label}: with 1/4 for 1/8 in its exponent", error, "<=", bounds[4] ** 2),
+        ]
     ax.set(xlabel="$\\lambda_1$", ylabel="mis-clustering rate", yscale="log")
     ax.set_title("The Euclidean curves lie under those of D**", fontsize="small")
     run.save_picture("theorem4", figure)
@@ -78,63 +87,57 @@ def theorem4(run: Run) -> list[Verdict]:
     error, ratio = mean(result.values["anisotropic_true"][2]), mean(result.values["condition"][-1])
     return [
         *rows,
-        Verdict(
-            "As printed: D*'s bound, on data scaled by 0.1", error, "<=", printed, erratum=True
-        ),
-        Verdict(
-            "As printed: |mu|^2 / Psi(BB' + Sigma) can pass 5 (lambda = 1000)",
-            ratio,
-            ">=",
-            5,
-            erratum=True,
-        ),
+        erratum("D*'s bound, on data scaled by 0.1", error, "<=", printed),
+        erratum("|mu|^2 / Psi(BB' + Sigma) can pass 5 (lambda = 1000)", ratio, ">=", 5),
     ]
 
 
+def needed_signal(noise: Array, step: Array) -> Array:
+    """The |mu|^2 along `step` from which Lloyd misplaces at most a tenth of the points."""
+    y = jnp.arange(len(noise)) * 2 // len(noise)
+    return jnp.exp(
+        bisect(
+            lambda u: lloyd_error(noise + jnp.outer(y, step) * jnp.exp(u / 2), y) > 0.11,
+            jnp.float32(-3),
+            jnp.float32(15),
+        )
+    )
+
+
 def table2(run: Run) -> list[Verdict]:
-    """The tables' rates, and the signal that Lloyd's iterations need as the dimension grows."""
-    size, dims = 40, [800, 1600, 3200]
+    """The signal that Lloyd's iterations need, as d grows and as D*'s condition number does."""
+    size = 40
 
-    def one_factor(dim: int, lam: Array | float) -> sj.FactorModel:
-        axis = np.eye(dim, 1)
-        return sj.factor_model(run.key, dim=dim, eigenvalues=[lam], shift=[1.0], directions=axis)
+    def setting(dim: int, kappa: Array | float | None) -> tuple[sj.FactorModel, sj.Metric | None]:
+        """The classes differ in the weakest factor. Given a stronger one, the distance is D*."""
+        values, shift = ([1.0], [1.0]) if kappa is None else ([kappa, 1.0], [0.0, 1.0])
+        axes = np.eye(dim, len(values))
+        model = sj.factor_model(run.key, dim=dim, eigenvalues=values, shift=shift, directions=axes)
+        return model, None if kappa is None else sj.target_metric(model, weighting="anisotropic")
 
-    def needed(key: Array, dim: int) -> dict[str, Array]:
-        noise, y = jax.random.normal(key, (size, dim)), jnp.arange(size) * 2 // size
+    def needed(key: Array, dim: int = 2, kappa: Array | None = None) -> dict[str, Array]:
+        model, metric = setting(dim, kappa)
+        noise = jax.random.normal(key, (size, dim)) * jnp.sqrt(jnp.diag(model.class_covariance))
+        return {"signal": needed_signal(under(metric, noise), under(metric, model.class_mean))}
 
-        def signal(metric: sj.Metric | None) -> Array:
-            z, step = under(metric, noise), under(metric, one_factor(dim, 1.0).class_mean)
-            return bisect(
-                lambda mu2: lloyd_error(z + jnp.outer(y, step) * mu2**0.5, y) > 0.11,
-                jnp.float32(0),
-                jnp.float32(4000),
-            )
-
-        return {
-            "euclidean": signal(None),
-            "isotropic_true": signal(sj.target_metric(one_factor(dim, 1.0))),
-        }
-
-    result = run.sweep(needed, 60, grid={"dim": dims})
-    figure, (ax,) = panels("Tables 1 and 2: the signal that k-means needs, and Psi (dashed)")
-    plot.sweep(result, outputs={name: STYLES[name] for name in result.values}, ax=ax)
+    cases: dict[str, tuple[str, list, float]] = {
+        "Euclidean": ("dim", [400, 1600], 0.5),
+        "D*": ("kappa", [4.0, 16.0, 64.0], 1.0),
+    }
+    figure, axes = panels("Table 2: the signal that k-means needs, and Psi (dashed)", 2)
     rows = []
-    for name, draws in result.values.items():
-        models = [one_factor(dim, 1.0) for dim in dims]
-        psi = [
-            theory.kmeans_required_signal(m, known_metrics(m)[name], num_samples=size)
-            for m in models
-        ]
-        ax.plot(dims, psi, "--", color=STYLES[name]["color"])
-        claim = f"{STYLES[name]['label']}: the required signal's slope in d"
-        rows.append(Verdict(claim, log_slope(dims, draws), "=", slope_of(dims, psi), 0.05))
-    ax.set(xscale="log", yscale="log", ylabel="$\\|\\mu\\|^2$ for an error of 10%")
+    for ax, (label, (axis, values, wrong)) in zip(axes, cases.items(), strict=True):
+        result = run.sweep(needed, 100, grid={axis: values})
+        settings = [setting(x, None) if axis == "dim" else setting(2, x) for x in values]
+        psi = [theory.kmeans_required_signal(*x, num_samples=size) for x in settings]
+        ax.plot(values, psi, "k--")
+        plot.sweep(result, ax=ax).set(xscale="log", yscale="log", title=label)
+        ax.set_ylabel("$\\|\\mu\\|^2$ for an error of 10%")
+        slope, claim = (
+            log_slope(values, result.values["signal"]),
+            f"{label}: the signal's slope in {axis}",
+        )
+        rows.append(Verdict(claim, slope, "=", slope_of(values, psi), 0.15, RATE))
+        rows.append(control(claim, slope, "=", wrong, 0.15))
     run.save_picture("table2", figure)
-
-    lam = 4.0
-    errors, mu2 = simulate(run, [lam]).values, 4 * lam * EIGENVALUES @ SHIFT**2
-    for name, kappa in zip(KNOWN, (1, 2, 1), strict=True):
-        rate = np.exp(-mu2 / (8 * kappa**2 * (lam + 1)))
-        claim = f"{STYLES[name]['label']}: the mis-clustering rate of the tables"
-        rows.append(Verdict(claim, mean(errors[name][0]), "<=", rate))
     return rows

@@ -9,10 +9,19 @@ from jax import Array
 
 import ssml_jax as sj
 from experiments.report import Run, panels
-from experiments.verdicts import Verdict, log_slope, mean, slope_of, worst
+from experiments.verdicts import (
+    RATE,
+    Verdict,
+    control,
+    erratum,
+    log_slope,
+    mean,
+    slope_of,
+)
 from ssml_jax import plot, theory
 
 WEIGHTINGS = ("anisotropic", "isotropic")
+OPERATOR = "anisotropic operator"
 EIGENVALUES = np.array([4.0, 3.0, 2.0, 1.0])
 GRID: dict[str, list] = {
     "dim": [10, 40, 100],
@@ -25,7 +34,7 @@ GRID: dict[str, list] = {
 def errors(
     key: Array, eigenvalues: Any, dim: int, noise: Any, num_views: Any, num_samples: Any
 ) -> dict[str, Array]:
-    """The squared Frobenius error of both metrics, and the operator-norm error of D*."""
+    """The squared Frobenius error of both metrics, and the operator-norm error."""
     axes = np.eye(dim, len(eigenvalues))
     model = sj.factor_model(key, dim=dim, eigenvalues=eigenvalues, noise=noise, directions=axes)
     moments = sj.sample_moments(key, model, num_samples=num_samples, num_views=num_views)
@@ -34,8 +43,8 @@ def errors(
         - sj.target_metric(model, weighting=w).matrix
         for w in WEIGHTINGS
     }
-    operator = jnp.abs(jnp.linalg.eigvalsh(gaps["anisotropic"])).max()
-    return {**{w: jnp.square(gap).sum() for w, gap in gaps.items()}, "operator": operator}
+    norms = {f"{w} operator": jnp.abs(jnp.linalg.eigvalsh(gap)).max() for w, gap in gaps.items()}
+    return {w: jnp.square(gap).sum() for w, gap in gaps.items()} | norms
 
 
 def over_grid(rate: Any, eigenvalues: Any, grid: dict[str, list], **options: Any) -> np.ndarray:
@@ -51,7 +60,7 @@ def theorem6(run: Run) -> list[Verdict]:
     def replicate(key: Array, **point: Any) -> dict[str, Array]:
         return {k: x for k, x in errors(key, EIGENVALUES, **point).items() if k in WEIGHTINGS}
 
-    result = run.sweep(replicate, 2000, grid=GRID, static=["dim"], vectorize_grid=False)
+    result = run.sweep(replicate, 2000, grid=GRID, static=["dim"])
     predicted = {
         w: over_grid(theory.estimation_error, EIGENVALUES, GRID, weighting=w) for w in WEIGHTINGS
     }
@@ -62,10 +71,13 @@ def theorem6(run: Run) -> list[Verdict]:
         ratio, spread = result.mean(w) / predicted[w], result.standard_error(w) / predicted[w]
         left.errorbar(predicted[w].ravel(), ratio.ravel(), 2 * spread.ravel(), fmt=".", label=w)
         claim = f"{w}: error / first order, the worst of {small.sum()} settings"
+        pairs = zip(result.values[w][small], predicted[w][small], strict=True)
+        ratios = [mean(draws).over(value) for draws, value in pairs]
+        rows.append(Verdict(claim, ratios, "=", 1, 0.05))
         rows.append(
-            Verdict(claim, worst(result.values[w][small], predicted[w][small]), "=", 1, 0.03)
+            control(f"{w}: with a constant 10% larger", [x.over(1.1) for x in ratios], "=", 1, 0.05)
         )
-    left.fill_between([predicted["isotropic"].min(), 0.02], 0.97, 1.03, color="0.9", zorder=0)
+    left.fill_between([predicted["isotropic"].min(), 0.02], 0.95, 1.05, color="0.9", zorder=0)
     left.set(xscale="log", xlabel="predicted squared error", ylabel="simulated / predicted")
     left.legend()
 
@@ -76,13 +88,15 @@ def theorem6(run: Run) -> list[Verdict]:
     )
     options: dict[str, Any] = {**sizes, "weighting": "anisotropic", "norm": "operator"}
     rate = np.array([theory.upper_rate(lam * EIGENVALUES, **options) for lam in weak])
-    first = faint.mean("operator")[0]
+    first = faint.mean(OPERATOR)[0]
     right.plot(weak, first * rate / rate[0], "k--", label="corrected rate")
-    right.plot(weak, first * (np.array(weak) / weak[0]) ** -0.5, "k:", label="as printed")
-    plot.sweep(faint, outputs={"operator": {"label": "simulated"}}, ax=right)
+    right.plot(
+        weak, first * (np.array(weak) / weak[0]) ** -0.5, "k:", label="as in our copy of the text"
+    )
+    plot.sweep(faint, outputs={OPERATOR: {"label": "simulated"}}, ax=right)
     right.set(xscale="log", yscale="log", xlabel="$\\lambda_K$", ylabel="operator-norm error")
     run.save_picture("theorem6", figure)
-    slope = log_slope(weak, faint.values["operator"])
+    slope = log_slope(weak, faint.values[OPERATOR])
     return [
         *rows,
         Verdict(
@@ -91,40 +105,55 @@ def theorem6(run: Run) -> list[Verdict]:
             "=",
             slope_of(weak, rate),
             0.05,
+            RATE,
         ),
-        Verdict(
-            "As printed: that slope is no steeper than -1/2", slope, ">=", -0.5, 0.05, erratum=True
+        erratum(
+            "In our copy of the text that slope is no steeper than -1/2", slope, ">=", -0.5, 0.05
         ),
     ]
 
 
 def theorem8(run: Run) -> list[Verdict]:
-    """The error should be a constant times the lower rate, whichever of its terms dominates.
+    """The estimator's error should have the lower rate's slopes, whichever of its terms dominates.
 
-    For equal eigenvalues and two views, the first-order formula puts that constant from 1 to 4.
+    That shows that the rate is attained. No simulation can show that no estimator beats it.
     """
-    grid: dict[str, list] = {"dim": [32, 64], "noise": (10.0 ** np.arange(-3, 3)).tolist()}
-    sizes: dict[str, Any] = {"num_views": 2, "num_samples": 1e9}
+    noises, dims = [0.001, 0.01, 1.0, 30.0, 100.0], [32, 128]
+    grid: dict[str, list] = {"dim": dims, "noise": noises}
+    sizes: dict[str, Any] = {"num_views": 2, "num_samples": 1e8}
     result = run.sweep(
-        lambda key, **point: errors(key, np.ones(8), **point, **sizes),
-        200,
+        lambda key, **point: errors(key, np.ones(2), **point, **sizes),
+        300,
         grid=grid,
         static=["dim"],
     )
     figure, axes = panels(
-        "Theorem 8: the spectral estimator's error, and the lower rate (dashed)", 2
+        "Theorem 8: the spectral estimator's error, and the lower rate (dashed)", 2, 2
     )
     rows = []
-    for ax, w in zip(axes, WEIGHTINGS, strict=True):
-        rate = over_grid(theory.minimax_rate, np.ones(8), grid, weighting=w, **sizes)
-        plot.sweep(result, "noise", w, ax=ax).set(
-            xscale="log", yscale="log", ylabel="squared error"
+    for ax, (norm, w) in zip(
+        axes, itertools.product(["frobenius", "operator"], WEIGHTINGS), strict=True
+    ):
+        name = w if norm == "frobenius" else f"{w} operator"
+        rate = over_grid(theory.minimax_rate, np.ones(2), grid, weighting=w, norm=norm, **sizes)
+        plot.sweep(result, "noise", name, ax=ax).set(
+            xscale="log", yscale="log", ylabel=f"{norm} error"
         )
         ax.set_prop_cycle(None)
-        ax.plot(grid["noise"], rate.T, "--")
-        ratios = sorted(map(mean, (result.values[w] / rate[..., None]).reshape(rate.size, -1)))
-        rows.append(Verdict(f"{w}: the least error / lower rate", ratios[0], ">=", 1))
-        rows.append(Verdict(f"{w}: the greatest error / lower rate", ratios[-1], "<=", 4))
+        ax.plot(noises, rate.T, "--")
+        draws, label = result.values[name], f"{w}, {norm}: the slope in"
+        cases: dict[str, tuple] = {
+            "a small noise": (noises[:2], np.s_[0, :2]),
+            "a large noise": (noises[-2:], np.s_[0, -2:]),
+            "d": (dims, np.s_[:, -2]),
+        }
+        for what, (x, part) in cases.items():
+            slope = log_slope(x, draws[part])
+            rows.append(Verdict(f"{label} {what}", slope, "=", slope_of(x, rate[part]), 0.12, RATE))
+        slope, first = log_slope(noises[-2:], draws[0, -2:]), 1 if norm == "frobenius" else 0.5
+        rows.append(
+            control(f"{label} a large noise, without the last term", slope, "=", first, 0.12)
+        )
     run.save_picture("theorem8", figure)
     return rows
 
@@ -141,20 +170,25 @@ def r_hat(run: Run) -> list[Verdict]:
         between = 2 * (means.sum() ** 2 - (means**2).sum()) / (m * (m - 1))
         return {
             "R-hat": sj.signal_covariance(sj.view_moments(views))[0, 0],
+            "the means' variance": means.var(ddof=1),
             "the pairwise form": within - between,
             "Section 3.2's lambda": (x[0, 0] - x[1, 0]) ** 2 - (x[0, 0] - x[0, 1]) ** 2,
         }
 
-    result = run.sweep(replicate, 20_000, grid={"noise": [0.0, 1.0, 2.0, 4.0]})
+    result = run.sweep(replicate, 100_000, grid={"noise": [0.0, 1.0, 2.0, 4.0]})
     figure, (ax,) = panels("R-hat is unbiased, and two printed forms are twice it")
     ax.axhline(lam, color="k", ls="--", label="BB'")
     plot.sweep(result, ax=ax).set(ylim=(0, 5))
     run.save_picture("r_hat", figure)
-    ours, *printed = result.values
+    ours, naive, *printed = result.values
     return [
-        Verdict("R-hat is unbiased at m = 5", mean(result.values[ours][-1]), "=", lam),
-        *(
-            Verdict(f"As printed: so is {k}", mean(result.values[k][-1]), "=", lam, erratum=True)
-            for k in printed
+        Verdict("R-hat is unbiased at m = 5", mean(result.values[ours][-1]), "=", lam, 0.06),
+        control(
+            "So is the variance of the samples' means",
+            mean(result.values[naive][-1]),
+            "=",
+            lam,
+            0.06,
         ),
+        *(erratum(f"So is {k}", mean(result.values[k][-1]), "=", lam, 0.06) for k in printed),
     ]

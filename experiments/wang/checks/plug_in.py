@@ -2,18 +2,26 @@
 
 import functools
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 import ssml_jax as sj
 from experiments.report import Run, panels
-from experiments.verdicts import Verdict, mean
-from ssml_jax import plot, studies
+from experiments.verdicts import (
+    RATE,
+    Verdict,
+    control,
+    log_slope,
+    mean,
+)
+from ssml_jax import plot, studies, theory
 
 SIZES = (15, 100, 10_000)
 DESIGN = studies.Design(dim=40, num_views=3, unlabelled_sizes=SIZES)
 TASKS = {
     "identification power": (functools.partial(studies.identification, separation=3.0), "", 2000),
-    "two-sample power": (functools.partial(studies.two_sample, r=0.25), "", 1000),
+    "two-sample power": (functools.partial(studies.two_sample, r=0.25), "", 2000),
     "k-means error": (
         functools.partial(studies.clustering, r=1.0, num_starts=1),
         "perfect_start/",
@@ -37,11 +45,41 @@ def theorem7(run: Run) -> list[Verdict]:
         }
         plot.sweep(sj.SweepResult(gaps, {"m": list(SIZES)}), ax=ax).set(xscale="log", ylabel=task)
         ax.axhline(0, color="k", lw=0.8)
-        for label, gap in gaps.items():  # An estimate's own error, about K / m, is the allowance.
-            rows.append(
-                Verdict(
-                    f"{label}: the change in {task} at m = 10,000", mean(gap[-1]), "=", 0, 0.001
-                )
-            )
+        allowance = 0.03 if "power" in task else 0.005
+        for label, gap in gaps.items():
+            claim = f"{label}: the change in {task}"
+            rows.append(Verdict(f"{claim} at m = 10,000", mean(gap[-1]), "=", 0, allowance))
+        rows.append(
+            control(f"D**: the same at m = {SIZES[0]}", mean(gaps["D**"][0]), "=", 0, allowance)
+        )
     run.save_picture("theorem7", figure)
-    return rows
+    return rows + thresholds(run)
+
+
+def thresholds(run: Run) -> list[Verdict]:
+    """The cost of estimating should grow as (d u + d u^2) / m, for u = sigma^2 / (n lambda).
+
+    So it vanishes just when m outgrows the theorem's threshold. The cost here is the excess error
+    of the true centroids under an estimated D**, for one factor.
+    """
+    base: dict = {"dim": 20, "noise": 1.0, "num_samples": 100_000}
+    changes = {"dim": 160, "noise": 16.0, "num_samples": 10_000}
+    points = [base, *({**base, name: x} for name, x in changes.items())]
+
+    def replicate(key: Array, dim: int, noise: Array, num_samples: Array) -> dict[str, Array]:
+        model = sj.factor_model(key, dim=dim, eigenvalues=[1.0], noise=noise)
+        moments = sj.sample_moments(key, model, num_samples=num_samples, num_views=2)
+        task = sj.FactorModel(model.loadings, jnp.ones(()), jnp.ones(1))
+        metrics = sj.spectral_metric(moments, rank=1), sj.target_metric(model)
+        return {"cost": jnp.subtract(*(theory.centroid_error(task, x) for x in metrics))}
+
+    costs = run.sweep(replicate, 200, points=points).values["cost"]
+    rates = [theory.minimax_rate([1.0], **point, num_views=2) for point in points]
+    rows = []
+    for i, name in enumerate(changes, 1):
+        slope = log_slope([float(rates[0]), float(rates[i])], costs[[0, i]])
+        rows.append(
+            Verdict(f"The cost's slope in threshold / m, by {name}", slope, "=", 1, 0.1, RATE)
+        )
+    slope = log_slope([base["noise"], changes["noise"]], costs[[0, 2]])
+    return [*rows, control("Its slope in the noise, without the term in u^2", slope, "=", 1, 0.1)]

@@ -7,7 +7,12 @@ from jax import Array
 
 import ssml_jax as sj
 from experiments.report import Run, panels
-from experiments.verdicts import Verdict, mean
+from experiments.verdicts import (
+    Verdict,
+    control,
+    erratum,
+    mean,
+)
 from ssml_jax import plot, theory
 
 GRID = {"correlation": [0.0, 0.3, 0.6, 0.9]}
@@ -50,18 +55,66 @@ def theorem1(run: Run) -> list[Verdict]:
     run.save_picture("theorem1", figure)
     plain, whitened, mu = result.values.values()
     return [
-        Verdict("U'X has the Bayes error under isotropic noise", mean(plain[0]), "=", bayes[0]),
         Verdict(
-            "As printed: and under correlated noise", mean(plain[-1]), "=", bayes[-1], erratum=True
+            "U'X has the Bayes error under isotropic noise", mean(plain[0]), "=", bayes[0], 0.005
         ),
+        erratum("And under correlated noise", mean(plain[-1]), "=", bayes[-1], 0.005),
         Verdict(
-            "B' inv(Sigma) X has it under correlated noise", mean(whitened[-1]), "=", bayes[-1]
+            "B' inv(Sigma) X has it under correlated noise",
+            mean(whitened[-1]),
+            "=",
+            bayes[-1],
+            0.005,
         ),
         Verdict(
             "The class means differ by 2 B alpha, for Section 6's alpha",
             mean(mu[0]),
             "=",
             2 * ALPHA,
+            0.02,
+        ),
+        erratum("They differ by B alpha, as Theorem 1 defines it", mean(mu[0]), "=", ALPHA, 0.02),
+        *converse(run),
+    ]
+
+
+def converse(run: Run) -> list[Verdict]:
+    """Any difference of the factors' class means that is shorter than 2 occurs with Var Z = I."""
+    direction = np.array([0.6, -0.8])
+    model = sj.factor_model(
+        run.key,
+        dim=2,
+        eigenvalues=[1.0, 1.0],
+        noise=0.0,
+        shift=0.99 * direction,
+        directions=np.eye(2),
+    )
+
+    def replicate(key: Array) -> dict[str, Array]:
+        z, y = sj.sample_labelled(key, model, num_samples=2000)
+        step, longer = 2 * (2 * y - 1) @ z / len(y), z + jnp.outer(2 * y - 1, 0.06 * direction)
+        spreads = {
+            "spread": z.T @ z / len(y) - jnp.eye(2),
+            "longer": jnp.square(longer @ direction).mean(),
+        }
+        return {"step": step - 1.98 * direction, **spreads}
+
+    values = run.sweep(replicate, 200).values
+    misses = [
+        mean(x)
+        for name in ("step", "spread")
+        for x in values[name].reshape(len(values[name]), -1).T
+    ]
+    return [
+        Verdict(
+            "The converse: the largest miss of a difference of 1.98, or of Var Z = I",
+            misses,
+            "=",
+            0,
+            0.02,
+        ),
+        control(
+            "A difference of 2.1 leaves the variance at 1", mean(values["longer"]), "=", 1, 0.02
         ),
     ]
 
@@ -81,7 +134,11 @@ def proposition1(run: Run) -> list[Verdict]:
     slopes = result.values["coefficient"]
     return [
         Verdict(
-            "Given U'X, Y has no slope on the rest under isotropic noise", mean(slopes[0]), "=", 0
+            "Given U'X, Y has no slope on the rest under isotropic noise",
+            mean(slopes[0]),
+            "=",
+            0,
+            0.005,
         ),
-        Verdict("As printed: nor under correlated noise", mean(slopes[-1]), "=", 0, erratum=True),
+        erratum("Nor under correlated noise", mean(slopes[-1]), "=", 0, 0.005),
     ]

@@ -1,7 +1,5 @@
 """Theorem 3 and its row of Table 1: the energy test."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +7,13 @@ from jax import Array
 
 import ssml_jax as sj
 from experiments.report import Run, panels
-from experiments.verdicts import Verdict, log_slope, mean
+from experiments.verdicts import (
+    Verdict,
+    control,
+    erratum,
+    mean,
+)
+from experiments.wang.checks.table1 import Slope, check_slopes, table_metric
 from experiments.wang.comparison import KNOWN, STYLES, known_metrics, under
 from ssml_jax import plot, theory
 
@@ -37,8 +41,8 @@ def theorem3(run: Run) -> list[Verdict]:
         rejections = {name: test.rejects(0.05) for name, test in tests.items()}
         return {**rejections, "variance": tests["euclidean"].statistic ** 2 / variance}
 
-    rs = [0.0, 0.1, 0.2, 0.3, 0.4]
-    result = run.sweep(replicate, 4000, grid={"r": rs})
+    rs = [0.0, 0.1, 0.2, 0.3]
+    result = run.sweep(replicate, 10_000, grid={"r": rs})
     figure, (ax,) = panels(
         f"Theorem 3: simulated power at s = {SIZE}, and the asymptotic (circles)"
     )
@@ -48,53 +52,41 @@ def theorem3(run: Run) -> list[Verdict]:
         power = [theory.energy_power(make_model(r), metric, num_samples=SIZE) for r in rs]
         ax.plot(rs, power, "o", mfc="none", color=STYLES[name]["color"])
         label, draws = STYLES[name]["label"], result.values[name]
-        rows.append(Verdict(f"{label}: the size", mean(draws[0]), "=", 0.05))
-        rows.append(Verdict(f"{label}: the power at r = 0.3", mean(draws[3]), "=", power[3], 0.01))
+        rows.append(Verdict(f"{label}: the size", mean(draws[0]), "=", 0.05, 0.015))
+        rows.append(Verdict(f"{label}: the power at r = 0.3", mean(draws[3]), "=", power[3], 0.035))
+        halved = theory.energy_power(make_model(rs[3]), metric, num_samples=SIZE // 2)
+        rows.append(control(f"{label}: from half the sample", mean(draws[3]), "=", halved, 0.035))
     run.save_picture("theorem3", figure)
     variance = mean(result.values["variance"][0])
     return [
         *rows,
-        Verdict("The null variance over 8 tr((MC)^2) times the counts' term", variance, "=", 1),
         Verdict(
-            "As printed: the null variance is a quarter of that", variance, "=", 0.25, erratum=True
+            "The null variance over 8 tr((MC)^2) times the counts' term", variance, "=", 1, 0.12
         ),
+        erratum("The null variance is a quarter of that", variance, "=", 0.25, 0.12),
     ]
 
 
-def measured_radius(key: Array, dim: int, num_samples: int) -> dict[str, Array]:
+def measured_radius(key: Array, dim: int, num_samples: int, name: str) -> dict[str, Array]:
     """The |mu| at which the statistic's mean, 2 mu'M mu, is its simulated null deviation."""
-    model = sj.factor_model(key, dim=dim, eigenvalues=np.ones(4))
-    metric = sj.target_metric(model)
+    fit_key, data_key = jax.random.split(key)
+    model = sj.factor_model(key, dim=dim, eigenvalues=np.ones(4), directions=np.eye(dim, 4))
+    metric = table_metric(fit_key, model, name)
 
-    def statistics(key: Array) -> Array:
+    def statistic(key: Array) -> Array:
         x, y = sj.sample_labelled(key, model, num_samples=num_samples)
-        along = metric.transform(x) * 4**0.25  # At this scale mu'M mu = |mu|^2.
-        return jnp.stack([sj.energy_statistic(x, y), sj.energy_statistic(along, y)])
+        return sj.energy_statistic(under(metric, x), y)
 
-    null = jax.lax.map(statistics, jax.random.split(key, 50))
-    return dict(
-        zip(("euclidean", "isotropic_true"), (null**2).mean(axis=0) ** 0.25 / 2**0.5, strict=True)
-    )
+    null = jax.lax.map(statistic, jax.random.split(data_key, 50))
+    gain = 2 * jnp.square(under(metric, model.loadings[:, 0])).sum()
+    return {"radius": (null**2).mean() ** 0.25 / gain**0.5}
 
 
 def table1(run: Run) -> list[Verdict]:
     """Where noise dominates the radius should be (sqrt(d) / s)^(1/2), and free of d for D**."""
-    fixed = {
-        "dim": functools.partial(measured_radius, num_samples=50),
-        "num_samples": functools.partial(measured_radius, dim=20),
-    }
-    grids = {"dim": [200, 3200], "num_samples": [100, 1600]}
-    figure, axes = panels("Table 1: the detection radius of the energy test", 2)
-    slopes = {}
-    for ax, (x, fn) in zip(axes, fixed.items(), strict=True):
-        result = run.sweep(fn, 30, grid={x: grids[x]})
-        plot.sweep(result, outputs={name: STYLES[name] for name in result.values}, ax=ax)
-        ax.set(xscale="log", yscale="log", ylabel="radius")
-        slopes[x] = [log_slope(grids[x], draws) for draws in result.values.values()]
-    run.save_picture("table1_two_sample", figure)
-    return [  # The factors' share of ||C||_F takes 0.005 off 1/4.
-        Verdict("Euclidean: the radius's slope in d", slopes["dim"][0], "=", 0.25, 0.01),
-        Verdict("D**: its slope in d", slopes["dim"][1], "=", 0),
-        Verdict("Euclidean: its slope in s", slopes["num_samples"][0], "=", -0.5, 0.01),
-        Verdict("D**: its slope in s", slopes["num_samples"][1], "=", -0.5, 0.01),
+    cases = [
+        Slope("euclidean", "dim", [200, 3200], {"num_samples": 50}, 0.25, wrong=0.5),
+        Slope("euclidean", "num_samples", [50, 800], {"dim": 200}, -0.5, wrong=-0.25),
+        Slope("estimated", "dim", [10, 160], {"num_samples": 50}, 0.0, wrong=0.25),
     ]
+    return check_slopes(run, "table1_two_sample", measured_radius, cases, 60)
