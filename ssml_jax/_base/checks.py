@@ -19,10 +19,17 @@ def check_shape(name: str, x: Array, *shape: int | str) -> None:
 
 def check_rows(name: str, rows: Sequence[Any]) -> None:
     """Raise, naming the first odd one, unless the rows of a list have one shape."""
-    shapes = [np.shape(row) for row in rows]
+    shapes = [_shape(row) for row in rows]
     for index, shape in enumerate(shapes):
         if shape != shapes[0]:
             raise ValueError(f"{name}[{index}] has shape {shape}, but {name}[0] has {shapes[0]}")
+
+
+def _shape(row: Any) -> tuple[int, ...]:
+    """The shape of an array or a nested list, whose entries may be traced."""
+    if isinstance(row, list | tuple):
+        return (len(row), *(_shape(row[0]) if row else ()))
+    return np.shape(row)
 
 
 def check_count(name: str, value: Any, low: int = 1, high: int | None = None, of: str = "") -> None:

@@ -135,3 +135,8 @@ def test_old_programs_are_dropped(monkeypatch):
     for size in range(1, 12):
         assert sj.linear_loss(np.ones(size, np.float32), np.zeros(size, np.float32)) == 1
     assert 0 < len(programs.PROGRAMS._kept) < 8
+
+
+def test_a_nested_list_may_hold_traced_numbers():
+    gram = jax.jit(lambda a: sj.linear_gram([[0.0, 0.0], [a, 0.0]]))(2.0)
+    assert gram.tolist() == [[1, -1], [-1, 1]]

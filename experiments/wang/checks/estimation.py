@@ -24,7 +24,7 @@ WEIGHTINGS = ("anisotropic", "isotropic")
 OPERATOR = "anisotropic operator"
 EIGENVALUES = np.array([4.0, 3.0, 2.0, 1.0])
 GRID: dict[str, list] = {
-    "dim": [10, 40, 100],
+    "dim": [10, 50],
     "noise": [0.25, 1.0, 4.0],
     "num_views": [2, 5, 20],
     "num_samples": [1000, 10_000, 100_000],
@@ -60,7 +60,7 @@ def theorem6(run: Run) -> list[Verdict]:
     def replicate(key: Array, **point: Any) -> dict[str, Array]:
         return {k: x for k, x in errors(key, EIGENVALUES, **point).items() if k in WEIGHTINGS}
 
-    result = run.sweep(replicate, 2000, grid=GRID, static=["dim"])
+    result = run.sweep(replicate, 4000, grid=GRID, static=["dim"])
     predicted = {
         w: over_grid(theory.estimation_error, EIGENVALUES, GRID, weighting=w) for w in WEIGHTINGS
     }

@@ -47,7 +47,8 @@ def theorem5(run: Run) -> list[Verdict]:
     figure, (ax, right) = panels("Theorem 5: the excess risk of k-NN, and its rate (dashed)", 2)
     rows = []
     for i, (label, p) in enumerate(CASES.items()):
-        result = run.sweep(functools.partial(excess_risk, p=p), 300, grid={"num_samples": SIZES})
+        count = 1000 if p == 1 else 200  # With one factor few queries are ever wrong.
+        result = run.sweep(functools.partial(excess_risk, p=p), count, grid={"num_samples": SIZES})
         rate = theory.knn_rate(num_samples=SIZES, dim=p)
         plot.sweep(result, outputs={"excess": {"label": label, "color": f"C{i}"}}, ax=ax)
         ax.plot(SIZES, rate / rate[0] * result.mean("excess")[0], "--", color=f"C{i}")

@@ -1,6 +1,7 @@
 """Theorem 7: with enough samples, an estimated metric does as well as its target."""
 
 import functools
+from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
@@ -25,10 +26,16 @@ TASKS = {
     "k-means error": (
         functools.partial(studies.clustering, r=1.0, num_starts=1),
         "perfect_start/",
-        200,
+        4000,
     ),
     "k-NN error": (functools.partial(studies.classification, r=0.9, num_samples=500), "", 200),
 }
+
+
+def learnt(key: Array, study: Callable[..., dict[str, Array]], prefix: str) -> dict[str, Array]:
+    """The outputs that are compared. A sweep does no work for the others."""
+    found = study(key, design=DESIGN)
+    return {k: x for k, x in found.items() if k.startswith(prefix) and "euclidean" not in k}
 
 
 def theorem7(run: Run) -> list[Verdict]:
@@ -36,7 +43,7 @@ def theorem7(run: Run) -> list[Verdict]:
     figure, axes = panels("Theorem 7: an estimated metric less its target", 2, 2)
     rows = []
     for ax, (task, (study, prefix, replicates)) in zip(axes, TASKS.items(), strict=True):
-        values = run.sweep(functools.partial(study, design=DESIGN), replicates).values
+        values = run.sweep(functools.partial(learnt, study=study, prefix=prefix), replicates).values
         gaps = {
             label: np.stack(
                 [values[f"{prefix}{w}_m{m}"] - values[f"{prefix}{w}_true"] for m in SIZES]
