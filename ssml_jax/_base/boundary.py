@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from ssml_jax._base.arguments import as_data, as_static, check_key, is_optimizer
-from ssml_jax._base.fingerprint import fingerprint
+from ssml_jax._base.fingerprint import body_fingerprint
 from ssml_jax._base.programs import PROGRAMS, compiler_options
 from ssml_jax._base.screening import check_alignment, complaints
 from ssml_jax._base.shifts import Shift
@@ -98,7 +98,7 @@ def _is_code(value: Any) -> bool:
 def _run_by_content(fn: Callable[..., T], data: dict[str, Any], options: dict[str, Any]) -> T:
     """Trace `fn`, and compile it unless a program that computes the same is kept."""
     closed, shapes = jax.make_jaxpr(fn, return_shape=True)(data)
-    mark = fingerprint(closed.jaxpr)
+    mark = body_fingerprint(closed.jaxpr)
     key = mark.code, mark.constants, *options.values()
     if mark.opaque or (program := PROGRAMS.get(key)) is None:
         program = jax.jit(

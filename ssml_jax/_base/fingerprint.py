@@ -38,22 +38,27 @@ class Fingerprint:
         return digest(x.tobytes() for x in self.floats)
 
 
-_known: weakref.WeakKeyDictionary[Jaxpr, Fingerprint] = weakref.WeakKeyDictionary()
+_known: weakref.WeakKeyDictionary[Any, Fingerprint] = weakref.WeakKeyDictionary()
 
 
-def fingerprint(jaxpr: Jaxpr | ClosedJaxpr) -> Fingerprint:
+def body_fingerprint(jaxpr: Any) -> Fingerprint:
+    """The fingerprint of a jaxpr's equations, without the arrays that it closes over."""
+    if jaxpr not in _known:
+        reader = _Reader()
+        reader.read_body(jaxpr)
+        _known[jaxpr] = reader.result()
+    return _known[jaxpr]
+
+
+def fingerprint(jaxpr: Any) -> Fingerprint:
     """The fingerprint of a jaxpr, which is the same in every process and on every backend."""
-    if isinstance(jaxpr, Jaxpr) and jaxpr in _known:
-        return _known[jaxpr]
+    if not isinstance(jaxpr, ClosedJaxpr):  # In later versions of JAX, every jaxpr is closed.
+        return body_fingerprint(jaxpr)
     reader = _Reader()
-    if isinstance(jaxpr, ClosedJaxpr):
-        reader.read(jaxpr.jaxpr)
-        for constant in jaxpr.consts:
-            reader.read_array(constant)
-        return reader.result()
-    reader.read_body(jaxpr)
-    _known[jaxpr] = result = reader.result()
-    return result
+    reader.include(body_fingerprint(jaxpr.jaxpr))
+    for constant in jaxpr.consts:
+        reader.read_array(constant)
+    return reader.result()
 
 
 class _Reader:
@@ -85,7 +90,10 @@ class _Reader:
         mention([*jaxpr.constvars, *jaxpr.invars])
         for equation in jaxpr.eqns:
             name = equation.primitive.name
-            self._words.append(f"{name} {equation.ctx.threefry_partitionable}")
+            self._words.append(name)
+            if name.startswith("random_"):  # Its draws depend on a setting that it was traced with.
+                with equation.ctx.manager:
+                    self._words.append(str(jax.config.values["jax_threefry_partitionable"]))
             mention([*equation.invars, *equation.outvars])
             self._opaque |= "callback" in name
             for key, value in sorted(equation.params.items()):
@@ -98,12 +106,14 @@ class _Reader:
                     self.read(value)
         mention(jaxpr.outvars)
 
+    def include(self, inner: Fingerprint) -> None:
+        self._words.append(inner.code)
+        self._floats += inner.floats
+        self._opaque |= inner.opaque
+
     def read(self, value: Any) -> None:
         if isinstance(value, Jaxpr | ClosedJaxpr):
-            inner = fingerprint(value)
-            self._words.append(inner.code)
-            self._floats += inner.floats
-            self._opaque |= inner.opaque
+            self.include(fingerprint(value))
         elif isinstance(value, np.ndarray | jax.Array):
             self.read_array(value)
         elif hasattr(value, "key_shape"):  # A kind of random key.

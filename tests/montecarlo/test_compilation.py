@@ -108,3 +108,14 @@ def test_functions_that_differ_only_off_the_cpu_have_different_fingerprints():
         return program.Program(fn, KEY, {}, {}).fingerprint.code
 
     assert mark(jnp.sin) == mark(jnp.sin) != mark(jnp.cos)
+
+
+def test_another_setting_of_the_generator_is_another_program():
+    def fn(key, partitionable):
+        with jax.threefry_partitionable(partitionable):
+            return {"x": jax.random.normal(key, (3,))}
+
+    grid = {"partitionable": [True, False]}
+    values = sj.sweep(fn, KEY, num_replicates=1, grid=grid).values["x"][:, 0]
+    expected = [sj.run_replicate(fn, KEY, 0, {"partitionable": x})["x"] for x in (True, False)]
+    np.testing.assert_allclose(values, expected, rtol=1e-5)
