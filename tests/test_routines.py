@@ -211,7 +211,8 @@ def test_exports_for_accelerators_in_full_float32(name, x64):
     text = export(jax.ShapeDtypeStruct((24, 6), np.float32)).mlir_module()
     text = re.sub(r"(?m)^#loc.*$| loc\(.*$", "", text)
     assert "callback" not in text
-    if name != "misclustering_rate":  # It takes integers, and optax matches them in JAX's default.
+    # optax's matching, and the weights of its L-BFGS, are in JAX's default float.
+    if name not in ("misclustering_rate", "loss_minimiser"):
         assert not re.findall(r".*tensor<(?:\d+x)+(?:complex<)?f64.*", text)[:3]
     for product in re.findall(r".*stablehlo\.dot_general.*f32.*", text):
         assert "HIGHEST, HIGHEST" in product

@@ -67,7 +67,8 @@ def test_a_gpu_gets_its_fast_top_k_and_no_serial_search():
     )
     assert max(map(int, re.findall(r"\bk = (\d+)", text))) == 16
     text = lowered_for_cuda(lambda z: sj.verification_scores(z, y).auc, 400, 3)
-    assert text.count("stablehlo.while") == 2  # The two passes over the pairs.
+    # There are two passes over the pairs. Later versions of JAX also spell out a running sum.
+    assert text.count("stablehlo.while") - text.count("private @chlo.scan.impl") == 2
 
 
 def test_the_studies_have_no_loop_over_their_metrics():

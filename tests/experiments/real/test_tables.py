@@ -19,7 +19,7 @@ def read(folder, text):
     "text",
     [
         TABLE.iloc[:, ::-1].to_csv(index=False, sep="\t"),
-        TABLE.to_csv(index=False, lineterminator=",\n"),
+        TABLE.to_csv(index=False, lineterminator="\n").replace("\n", ",\n"),
         TABLE.rename(columns=lambda name: f" {name.upper()} ").to_csv() + "\n,,\n",
     ],
     ids=["reordered", "trailing separator", "padded"],

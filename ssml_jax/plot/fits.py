@@ -1,0 +1,135 @@
+"""Pictures of one fit: its steps, its spectrum, its points and its clusters."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+from sklearn.metrics import pairwise_distances
+
+from ssml_jax.estimators.inputs import read_subjects
+from ssml_jax.plot.axes import axes_of
+
+_MAX_ROWS = 2000  # Whose pairs `distances` draws.
+
+
+def spectrum(
+    eigenvalues: Any,
+    rank: int | None = None,
+    *,
+    threshold: float | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Descending eigenvalues, with the first `rank` filled in, and `choose_rank`'s threshold."""
+    if (values := np.asarray(eigenvalues)).ndim != 1:
+        raise ValueError("eigenvalues needs to be a vector, such as a fitted metric's eigenvalues_")
+    ax = axes_of(ax)
+    kept = len(values) if rank is None else int(rank)
+    values = values[: max(3 * kept, 30)]
+    order = np.arange(1, len(values) + 1)
+    ax.plot(order[:kept], values[:kept], "o", color="C0", label=f"kept: {kept}")
+    if kept < len(values):
+        ax.plot(order[kept:], values[kept:], "o", color="0.5", mfc="none", label="left out")
+    if threshold is not None:
+        ax.axhline(float(threshold), color="C3", ls="--", label="largest in a sign flip")
+    ax.axhline(0, color="0.7", lw=0.8)
+    ax.set(xlabel="component", ylabel="eigenvalue")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.legend(fontsize="small")
+    return ax
+
+
+def convergence(errors: Any, *, ax: Axes | None = None) -> Axes:
+    """The error of one or more fits along their steps, on a logarithmic scale.
+
+    Args:
+        errors: A fit that recorded its `errors`, those errors, or a dict of either by label. Errors
+            with leading axes, as from `vmap` or a sweep, are drawn as their mean.
+        ax: Where to draw.
+
+    Returns:
+        The axes.
+
+    >>> convergence({"triplet": [1.0, 0.3, 0.1]}).get_xlabel()
+    'step'
+    """
+    ax = axes_of(ax)
+    for label, fit in (errors if isinstance(errors, Mapping) else {None: errors}).items():
+        if (values := getattr(fit, "errors", fit)) is None:
+            raise ValueError(
+                "The fit has no errors: give fit_metric target=, or fit_encoder error="
+            )
+        means = np.reshape(values, (-1, np.shape(values)[-1])).mean(axis=0)
+        ax.semilogy(np.arange(1, len(means) + 1), means, label=label)
+    ax.set(xlabel="step", ylabel="error")
+    if isinstance(errors, Mapping):
+        ax.legend(fontsize="small")
+    return ax
+
+
+def _points_and_subjects(z: Any, groups: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    points = np.asarray(z, float).reshape(len(z), -1)
+    return points, *read_subjects(groups, z, len(points))
+
+
+def embedding(z: Any, groups: Any, *, ax: Axes | None = None) -> Axes:
+    """The first two columns of the points `z`, coloured by subject. Up to ten get a legend."""
+    points, subjects, ids = _points_and_subjects(z, groups)
+    ax, flat = axes_of(ax), points.shape[1] == 1
+    heights = subjects if flat else points[:, 1]
+    markers = "o^sDvP"
+    for style in range(min(len(ids), 10 * len(markers))):
+        rows = subjects % (10 * len(markers)) == style
+        look: dict[str, Any] = {
+            "color": f"C{style % 10}",
+            "marker": markers[style // 10],
+            "lw": 0,
+            "alpha": 0.7,
+        }
+        ax.scatter(points[rows, 0], heights[rows], s=14, label=str(ids[style]), **look)
+    ax.set(xlabel="component 1", ylabel="subject" if flat else "component 2")
+    ax.locator_params(axis="x", nbins=5)
+    if len(ids) <= 10:
+        ax.legend(fontsize="small")
+    return ax
+
+
+def distances(z: Any, groups: Any, *, ax: Axes | None = None) -> Axes:
+    """Histograms of the distances within and between subjects, among at most 2000 rows of `z`."""
+    points, subjects, ids = _points_and_subjects(z, groups)
+    if len(points) > _MAX_ROWS:  # Whole subjects, in a random order, and at most 200 rows of each.
+        order = np.argsort(np.random.default_rng(0).permutation(len(ids))[subjects], kind="stable")
+        rows = order[
+            (np.arange(len(order)) < 200) | (subjects[order] != np.roll(subjects[order], 200))
+        ]
+        points, subjects = points[rows[:_MAX_ROWS]], subjects[rows[:_MAX_ROWS]]
+    first, second = np.triu_indices(len(points), 1)
+    gaps = pairwise_distances(points - points[0])[first, second]
+    same = subjects[first] == subjects[second]
+    if same.all() or not same.any():
+        raise ValueError("groups needs two subjects, and one with two rows")
+    ax, bins = axes_of(ax), np.linspace(0, np.quantile(gaps, 0.99), 50).tolist()
+    for label, pairs in {"within a subject": same, "between subjects": ~same}.items():
+        ax.hist(
+            gaps[pairs], bins, weights=np.full(pairs.sum(), 1 / pairs.sum()), alpha=0.6, label=label
+        )
+    ax.set(xlabel="distance", ylabel="share of pairs")
+    ax.legend(fontsize="small")
+    return ax
+
+
+def membership(matrix: Any, labels: Any = None, *, ax: Axes | None = None) -> Axes:
+    """The relaxation's (n, n) solution Z, sorted by the points' labels. A tight one is blocks."""
+    z = np.asarray(matrix)
+    if z.ndim != 2 or z.shape[0] != z.shape[1]:
+        raise ValueError(f"matrix has shape {z.shape}, but needs (points, points)")
+    if labels is not None:
+        order = np.argsort(np.asarray(labels), kind="stable")
+        z = z[np.ix_(order, order)]
+    ax = axes_of(ax)
+    image = ax.imshow(z, cmap="Blues", vmin=0, vmax=np.quantile(z.diagonal(), 0.9))
+    ax.figure.colorbar(image, ax=ax, label="membership", extend="max")
+    name = "points" if labels is None else "points, by cluster"
+    ax.set(xlabel=name, ylabel=name)
+    return ax
