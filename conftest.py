@@ -44,3 +44,10 @@ def standard_promotion() -> Iterator[None]:
     """JAX's default promotion rules, for code written as a user would write it."""
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
         yield
+
+
+@pytest.fixture(autouse=True)
+def doctest_folder(request: pytest.FixtureRequest) -> None:
+    """Run each doctest in a folder of its own, since some write files."""
+    if isinstance(request.node, pytest.DoctestItem):
+        request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))

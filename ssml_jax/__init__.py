@@ -23,6 +23,18 @@ from ssml_jax.learning.losses import (
     spectral_contrastive_loss,
     triplet_loss,
 )
+from ssml_jax.matching.calibration import HeldOutScores, false_accept_threshold
+from ssml_jax.matching.gallery import Gallery, enroll, recognise
+from ssml_jax.matching.gaps import Completion, complete_rows, fill_gaps
+from ssml_jax.matching.marginals import Marginals, normal_marginals
+from ssml_jax.matching.model import SubjectModel, match_scores, subject_model
+from ssml_jax.matching.selection import ModelSelection, select_subject_model
+from ssml_jax.metric.description import (
+    Reliability,
+    feature_importances,
+    reliability,
+    repeats_needed,
+)
 from ssml_jax.metric.images import shifted_views
 from ssml_jax.metric.mahalanobis import Metric, metric_error
 from ssml_jax.metric.moments import (
@@ -55,24 +67,33 @@ from ssml_jax.tasks.energy import EnergyTest, energy_statistic, energy_test
 from ssml_jax.tasks.identification import identification_threshold, identify
 from ssml_jax.tasks.kmeans import Clustering, kmeans, lloyd, misclustering_rate
 from ssml_jax.tasks.knn import knn_predict
+from ssml_jax.tasks.permanova import Permanova, holm_adjusted, permanova
 from ssml_jax.tasks.verification import Verification, verification_scores
 
 __all__ = [
     "Certificate",
     "CertifiedGap",
     "Clustering",
+    "Completion",
     "CurveMixture",
     "EncoderFit",
     "EnergyTest",
     "FactorModel",
+    "Gallery",
+    "HeldOutScores",
     "KernelFeatures",
+    "Marginals",
     "Metric",
     "MetricFit",
     "MetricSelection",
+    "ModelSelection",
     "Moments",
+    "Permanova",
     "RankChoice",
+    "Reliability",
     "Rounding",
     "SDPClustering",
+    "SubjectModel",
     "SweepResult",
     "ValidationScores",
     "Verification",
@@ -80,14 +101,20 @@ __all__ = [
     "certified_gap",
     "certify",
     "choose_rank",
+    "complete_rows",
     "contrastive_loss",
     "curve_mixture",
     "energy_statistic",
     "energy_test",
+    "enroll",
     "factor_model",
+    "false_accept_threshold",
+    "feature_importances",
+    "fill_gaps",
     "fit_encoder",
     "fit_metric",
     "group_moments",
+    "holm_adjusted",
     "identification_threshold",
     "identify",
     "info_nce_loss",
@@ -101,14 +128,20 @@ __all__ = [
     "linear_loss",
     "lloyd",
     "load_sweep",
+    "match_scores",
     "merge_moments",
     "metric_error",
     "misclustering_rate",
     "n_pair_loss",
+    "normal_marginals",
     "nystrom_features",
+    "permanova",
     "polynomial_gram",
     "pure_sweep",
     "rbf_gram",
+    "recognise",
+    "reliability",
+    "repeats_needed",
     "round_membership",
     "run_replicate",
     "sample_classes",
@@ -120,6 +153,7 @@ __all__ = [
     "sample_views",
     "sdp_kmeans",
     "select_metric",
+    "select_subject_model",
     "shifted_views",
     "signal_covariance",
     "sobolev_gram",
@@ -127,6 +161,7 @@ __all__ = [
     "spectral_contrastive_loss",
     "spectral_metric",
     "studies",
+    "subject_model",
     "sweep",
     "target_metric",
     "theory",

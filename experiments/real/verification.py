@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.spatial.distance import pdist
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GroupShuffleSplit
+from sklearn.neighbors import NeighborhoodComponentsAnalysis
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -16,61 +18,92 @@ import ssml_jax as sj
 from experiments.real import tables
 from experiments.report import Run, panels, show
 from ssml_jax import plot
-from ssml_jax.estimators import SpectralMetric
+from ssml_jax.estimators import SpectralMetric, SubjectMatcher
 
 TABLES = {
     "mice": tables.mice,
     "telemonitoring": tables.telemonitoring,
     "microbiome": tables.microbiome,
 }
-OURS, RANK = "SpectralMetric()", 10
+OURS, RANK = "SubjectMatcher()", 10
+_NCA_ROWS = 1500  # Its time is quadratic in the rows.
 
 
-def methods() -> dict[str, Any]:
-    """Each distance, as a transformer that takes the subjects as y."""
-    return {
-        "Euclidean": StandardScaler(with_std=False),
-        "standardised": StandardScaler(),
-        "PCA": PCA(RANK, svd_solver="full"),
-        "LDA on the ids": LinearDiscriminantAnalysis(n_components=RANK),
-        "D*": SpectralMetric(RANK, weighting="anisotropic", standardize=False),
-        "D**": SpectralMetric(RANK, weighting="isotropic", standardize=False),
-        OURS: SpectralMetric(),
+class SampledNCA(NeighborhoodComponentsAnalysis):
+    """Neighbourhood components analysis, fitted on at most 1,500 random rows."""
+
+    def fit(self, X: np.ndarray, y: np.ndarray) -> "SampledNCA":
+        """Fit on a sample of the rows."""
+        rows = np.random.default_rng(0).permutation(len(X))[:_NCA_ROWS]
+        return super().fit(X[rows], y[rows])
+
+
+def methods(shape: tuple[int, int]) -> dict[str, Any]:
+    """Each way to compare rows, as an estimator that takes the subjects as y."""
+    nca = SampledNCA(min(shape[1], 100), init="pca", random_state=0)
+    imputed = {
+        "Euclidean": [StandardScaler(with_std=False)],
+        "standardised": [StandardScaler()],
+        "PCA": [PCA(RANK, svd_solver="full")],
+        "LDA on the ids": [LinearDiscriminantAnalysis(n_components=RANK)],
+        "LDA, every direction": [LinearDiscriminantAnalysis()],
+        # A wide table's columns are in one unit here, and standardising them does harm.
+        "NCA": [StandardScaler(with_std=shape[1] < shape[0]), nca],
+        "D*": [SpectralMetric(RANK, weighting="anisotropic", standardize=False)],
+        "D**": [SpectralMetric(RANK, weighting="isotropic", standardize=False)],
+    }
+    return {name: make_pipeline(SimpleImputer(), *steps) for name, steps in imputed.items()} | {
+        "SpectralMetric()": SpectralMetric(missing="use"),
+        "scoring='top1'": SpectralMetric(missing="use", scoring="top1"),
+        "marginals='normal'": SpectralMetric(missing="use", marginals="normal"),
+        OURS: SubjectMatcher(missing="use"),
     }
 
 
 def main(run: Run, data_dir: Path) -> pd.DataFrame:
-    """Verification on half the subjects, fitted on the other half (5 splits)."""
+    """Recognise half the subjects, after fitting on the other half (5 splits)."""
     data = {name: read(data_dir) for name, read in TABLES.items()}
-    figure, axes = panels("Held-out subjects. The last three columns show one split", 4, len(data))
+    figure, axes = panels("Held-out subjects. The last two columns show one split", 4, len(data))
     splits = GroupShuffleSplit(run.replicates or 5, test_size=0.5, random_state=run.seed)
     rows = []
-    for (name, (x, ids)), (bars, *pictures) in zip(data.items(), axes.reshape(-1, 4), strict=True):
+    for (name, (x, ids)), pictures in zip(data.items(), axes.reshape(-1, 4), strict=True):
         subjects = pd.factorize(ids)[0]
         for train, test in splits.split(x, groups=subjects):
-            for method, model in methods().items():
-                fitted = make_pipeline(SimpleImputer(), model).fit(x.iloc[train], subjects[train])
-                z, most = fitted.transform(x.iloc[test]), int(np.bincount(subjects).max())
-                scores = sj.verification_scores(z, subjects[test], max_views=most)
+            models = methods(x.shape)
+            for method, model in models.items():
+                model.fit(x.iloc[train], subjects[train])
+                scores = _scores(model, x.iloc[test], subjects[test])
                 rows += [(name, method, score, float(v)) for score, v in vars(scores).items()]
-            chosen = model.standardize_, model.shrinkage_, model.n_components_
-            print("{}: standardize {}, shrinkage {}, rank {}".format(name, *chosen), flush=True)
-        plot.spectrum(model.eigenvalues_, model.n_components_, ax=pictures[0])
-        plot.embedding(z, subjects[test], ax=pictures[1])
-        plot.distances(z, subjects[test], ax=pictures[2])
-        bars.set(title=name, xlabel="AUC, with two standard errors")
+            chosen = model.marginals_, model.standardize_, model.shrinkage_, model.signal_floor_
+            print("{}: marginals {}, standardize {}, shrinkage {}, floor {}".format(name, *chosen))
+        _draw_split(models, x.iloc[test], subjects[test], *pictures[2:])
 
     draws = pd.DataFrame(rows, columns=["data", "method", "score", "value"])
     grouped = draws.groupby(["data", "method", "score"], sort=False).value
     frame = grouped.agg(mean="mean", standard_error="sem").reset_index()
-    show("Verification. The splits share subjects", frame, ["data", "method"], "score")
-    for (name, auc), ax in zip(
-        frame[frame.score == "auc"].groupby("data", sort=False), axes[::4], strict=True
-    ):
-        ax.errorbar(auc["mean"], auc.method, xerr=2 * auc.standard_error, fmt="o")
-        means = auc.set_index("method")["mean"]
-        print(
-            f"{name}: {OURS} less the best other AUC: {means[OURS] - means.drop(OURS).max():+.4f}"
-        )
+    show("Recognition. The splits share subjects", frame, ["data", "method"], "score")
+    for name, pictures in zip(data, axes.reshape(-1, 4), strict=True):
+        for score, ax in zip(("auc", "top1"), pictures, strict=False):
+            part = frame[(frame.data == name) & (frame.score == score)].set_index("method")
+            ax.errorbar(part["mean"], part.index, xerr=2 * part.standard_error, fmt="o")
+            ax.set(title=name, xlabel=f"{score}, with two standard errors")
+            rival = part["mean"].drop(OURS).idxmax()
+            lead, error = part["mean"][OURS] - part["mean"][rival], part.standard_error[rival]
+            print(f"{name}, {score}: {OURS} less {rival} is {lead:+.4f} +-{error:.4f}")
     run.save("real", frame, figure)
     return frame
+
+
+def _scores(model: Any, x: pd.DataFrame, subjects: np.ndarray) -> sj.Verification:
+    if isinstance(model, SubjectMatcher):
+        return model.evaluate(x, subjects)
+    return sj.verification_scores(model.transform(x), subjects)
+
+
+def _draw_split(models: dict[str, Any], x: pd.DataFrame, subjects: np.ndarray, *axes: Any) -> None:
+    names = "Euclidean", "LDA on the ids", "NCA", "SpectralMetric()"
+    scores = {name: -pdist(models[name].transform(x)) for name in names}
+    scores[OURS] = models[OURS].similarity(x)[np.triu_indices(len(x), 1)]
+    same = pdist(subjects[:, None]) == 0
+    plot.detection_errors({name: (s[same], s[~same]) for name, s in scores.items()}, ax=axes[0])
+    models["SpectralMetric()"].importances()[9::-1].plot.barh(ax=axes[1], xlabel="importance")

@@ -23,6 +23,7 @@ def compiled(
     *static: str,
     shifts: Sequence[Shift] = (),
     squared: str | None = None,
+    gaps: str | None = None,
     read: Callable[[dict[str, Any]], None] | None = None,
 ) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """`jax.jit` for a public routine. It also takes lists and tables, and names what is wrong.
@@ -31,11 +32,13 @@ def compiled(
         static: The arguments that fix a shape or an algorithm.
         shifts: The offsets that may be taken from float64 data before they become float32.
         squared: The argument whose rows are squared and summed, so that a far one swamps the rest.
+        gaps: The argument in which NaN marks a missing cell, and is no fault.
         read: Changes the arguments first, while they are as the caller gave them.
     """
 
     def decorate(fn: Callable[P, T]) -> Callable[P, T]:
         nested, signature = jax.jit(fn, static_argnames=static), inspect.signature(fn)
+        required = [name for name, x in signature.parameters.items() if x.default is x.empty]
 
         @functools.wraps(fn)
         def call(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -44,10 +47,10 @@ def compiled(
             if read:
                 read(given)
             given = {k: (as_static if k in static else as_data)(k, x) for k, x in given.items()}
-            if "key" in given:
+            if "key" in given and (given["key"] is not None or "key" in required):
                 check_key(given["key"])
             origins = [shift.apply(given) for shift in shifts]
-            for message in complaints(given, squared):
+            for message in complaints(given, squared, gaps):
                 warnings.warn(message, stacklevel=2)
             result = _run(fn, nested, static, given)
             for shift, origin in zip(shifts, origins, strict=True):

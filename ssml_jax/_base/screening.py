@@ -24,8 +24,9 @@ _MEASUREMENTS = (
     "curves",
     "grid",
     "gram",
+    "covariates",
 )
-_PER_ROW = ("x", "z", "views", "y", "groups", "labels", "truth", "where")
+_PER_ROW = ("x", "z", "views", "y", "groups", "labels", "truth", "where", "strata", "covariates")
 _COUNTS = {
     "groups": "num_groups",
     "labels": "num_clusters",
@@ -48,10 +49,11 @@ def check_alignment(given: Mapping[str, Any]) -> None:
                 )
 
 
-def complaints(given: Mapping[str, Any], squared: str | None) -> Iterator[str]:
+def complaints(given: Mapping[str, Any], squared: str | None, gaps: str | None) -> Iterator[str]:
     """A message for each NumPy array that will give NaN, or that float32 will blur.
 
-    One far row swamps the others in the sums of squares of the argument named `squared`.
+    One far row swamps the others in the sums of squares of the argument named `squared`. In the
+    one named `gaps`, NaN is allowed.
     """
     where = given.get("where")
     if isinstance(where, jax.Array):  # It may leave the bad rows out, and may not be known yet.
@@ -63,7 +65,7 @@ def complaints(given: Mapping[str, Any], squared: str | None) -> Iterator[str]:
         if where is not None and np.shape(where) == used.shape:
             used = where.astype(bool)
         if name in _MEASUREMENTS:
-            yield from _not_finite(name, x, used)
+            yield from _not_finite(name, np.where(np.isnan(x), 0, x) if name == gaps else x, used)
             yield from _blurred(name, x)
             if name == squared and used.all() and (cell := far_cell(x, 1000)):
                 yield (
@@ -71,9 +73,8 @@ def complaints(given: Mapping[str, Any], squared: str | None) -> Iterator[str]:
                     "see them. If it codes a missing value, drop that row or fill it in."
                 )
         elif name in _COUNTS and x.ndim == 1:
-            yield from _no_label(
-                name, x, used, given.get(_COUNTS[name], 2 if name == "y" else None)
-            )
+            count = given.get(_COUNTS[name], 2 if name == "y" else given.get("num_labels"))
+            yield from _no_label(name, x, used, count)
 
 
 def far_cell(x: np.ndarray, factor: float) -> tuple[int, ...] | None:

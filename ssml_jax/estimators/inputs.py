@@ -1,4 +1,4 @@
-"""Read tables and subject ids, and refuse what is wrong by its place."""
+"""Read tables, and refuse what is wrong by its place."""
 
 import contextlib
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
 from ssml_jax._base.arguments import TIMES
-from ssml_jax._base.checks import check_rows
+from ssml_jax._base.checks import check_choice, check_rows
 
 
 @contextlib.contextmanager
@@ -38,7 +38,13 @@ def key_of(random_state: Any) -> jax.Array:
 
 
 def read_table(estimator: Any, table: Any, *, reset: bool, min_rows: int = 1) -> np.ndarray:
-    """A finite float matrix, with the columns that the estimator was fitted on unless `reset`."""
+    """A float matrix, with the columns that the estimator was fitted on unless `reset`.
+
+    It is finite, but for NaN if the estimator's parameter `missing` is "use".
+    """
+    missing = getattr(estimator, "missing", None)
+    if hasattr(estimator, "missing"):
+        check_choice("missing", missing, ("raise", "use"))
     frame = table if isinstance(table, pd.DataFrame) else None
     if frame is not None:
         for name, column in frame.items():
@@ -69,15 +75,30 @@ def read_table(estimator: Any, table: Any, *, reset: bool, min_rows: int = 1) ->
             if now != then:
                 raise ValueError(f"X's column {at} is {now}, but was {then} in fit")
 
-    if not (finite := np.isfinite(x)).all():
+    finite = np.isfinite(x)
+    if missing == "use" and not np.isinf(x).any():
+        _check_observed(finite, frame, reset)
+    elif not finite.all():
+        finite |= np.isnan(x) & (missing == "use")
         row, column = map(int, np.unravel_index(finite.argmin(), x.shape))
         what = "NaN" if np.isnan(x[row, column]) else "infinity"
         place = place_of(frame, row, column)
+        option = 'Pass missing="use" to work from the observed cells. Or else d'
         raise ValueError(
-            f"X has {what} at {place} ({finite.size - finite.sum()} cells are not finite). Drop "
-            "those rows, fill them with sklearn.impute.SimpleImputer, or interpolate a curve."
+            f"X has {what} at {place} ({finite.size - finite.sum()} cells are not finite). "
+            f"{option if missing and what == 'NaN' else 'D'}rop those rows, or fill them in."
         )
     return x
+
+
+def _check_observed(seen: np.ndarray, frame: pd.DataFrame | None, columns_too: bool) -> None:
+    labelled = pd.DataFrame(seen) if frame is None else frame
+    axes = [("row", labelled.index, 1), ("column", labelled.columns, 0)]
+    for name, labels, axis in axes[: 1 + columns_too]:
+        if empty := labels[~seen.any(axis=axis)].tolist():
+            raise ValueError(
+                f"X's {name} {empty[0]!r} has no observed cell ({len(empty)} such): leave it out"
+            )
 
 
 def place_of(table: Any, row: int, column: int) -> str:
@@ -113,55 +134,3 @@ def _check_numeric(name: Any, column: pd.Series) -> None:
                 f"X has {text.iloc[0]!r} at row {text.index[0]}, column {name!r}, but needs "
                 "numbers. Leave ids and other text out of X."
             )
-
-
-def read_subjects(ids: Any, table: Any, rows: int) -> tuple[np.ndarray, pd.Index]:
-    """Each row's subject as 0, 1, ..., and the subjects' ids. Two indexes must match."""
-    if isinstance(ids, str):
-        raise ValueError(f"groups is {ids!r}, but needs the ids themselves, as in table[{ids!r}]")
-    if isinstance(ids, pd.DataFrame) and ids.shape[1] == 1:
-        ids = ids.iloc[:, 0]
-    if isinstance(ids, pd.MultiIndex):
-        ids = ids.to_flat_index()
-    if not isinstance(ids, pd.Series | pd.Index | pd.api.extensions.ExtensionArray | list | tuple):
-        ids = np.asanyarray(ids)
-        if ids.ndim == 0 or ids.size != len(ids):
-            raise ValueError(f"groups has shape {ids.shape}, but needs one id for each row of X")
-        ids = ids.reshape(-1)
-    if len(ids) != rows:
-        raise ValueError(f"groups has {len(ids)} ids, but X has {rows} rows")
-    if isinstance(ids, pd.Series) and isinstance(table, pd.DataFrame):
-        ids = _aligned(ids, table.index)
-    ids = pd.Series(ids, dtype=object if isinstance(ids, list | tuple) else None)
-
-    codes, names = pd.factorize(ids)
-    absent = [code for code, name in enumerate(names) if _is_missing(name)]
-    if (missing := np.isin(codes, [-1, *absent])).any():
-        raise ValueError(
-            f"groups has no id at row {ids.index[missing.argmax()]} ({missing.sum()} are missing). "
-            "Drop those rows, or give each its subject."
-        )
-    for name in names:
-        if isinstance(name, str) and name != name.strip() and name.strip() in names:
-            raise ValueError(f"groups has both {name!r} and {name.strip()!r}: strip the spaces")
-    return codes, names
-
-
-def _aligned(ids: pd.Series, index: pd.Index) -> pd.Series:
-    if ids.index.equals(index):
-        return ids
-    # An index of 0, 1, ... may have been reset, and then says nothing about which row is which.
-    plain = pd.RangeIndex(len(index))
-    reset = index.equals(plain) or ids.index.equals(plain)
-    if not reset and index.is_unique and index.isin(ids.index).all():
-        return ids.reindex(index)
-    raise ValueError(
-        "groups and X have different indexes. Pass groups.to_numpy() if they are in the same "
-        "order, or groups.loc[X.index] to match them by label."
-    )
-
-
-def _is_missing(name: Any) -> bool:
-    if isinstance(name, tuple):
-        return any(map(_is_missing, name))
-    return name.strip() in ("", "nan") if isinstance(name, str) else bool(pd.isna(name))

@@ -1,28 +1,30 @@
 """The spectral metric as a scikit-learn transformer that tunes itself."""
 
-import numbers
 import warnings
 from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ssml_jax._base.checks import check_choice, check_count
 from ssml_jax._base.shifts import median_row
-from ssml_jax.estimators.inputs import forget, key_of, read_subjects, read_table, unchanged_on_error
-from ssml_jax.estimators.suspects import doubts
+from ssml_jax.estimators.inputs import forget, key_of, read_table, unchanged_on_error
+from ssml_jax.estimators.preparation import prepare
+from ssml_jax.estimators.repeated import AUTO, RepeatedMeasures, check_pairs
 from ssml_jax.estimators.table import Table
 from ssml_jax.estimators.units import (
     Scaling,
     chunks,
     factor_from_core,
+    in_float64,
     merged,
     moments_for_core,
     scaled,
 )
+from ssml_jax.metric.description import feature_importances, repeats_needed
 from ssml_jax.metric.mahalanobis import Metric
 from ssml_jax.metric.moments import Moments
 from ssml_jax.metric.selection import MAX_ORDER, RANK_RULES, MetricSelection
@@ -30,10 +32,8 @@ from ssml_jax.metric.settings import narrow_metric_at, untuned_settings
 from ssml_jax.metric.spectral import WEIGHTINGS
 from ssml_jax.tasks.verification import verification_scores
 
-AUTO = "auto"
 
-
-class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RepeatedMeasures):
     """A linear map under which a subject's rows are close (Wang, Algorithm 1, and whitened).
 
     It wraps `select_metric`, which chooses the settings left at "auto" on held-out subjects.
@@ -46,7 +46,12 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         weighting: "whitened", or the paper's "isotropic" (D**) or "anisotropic" (D*).
         shrinkage: "auto", or from 0 to 1, as in `spectral_metric`. Only "whitened" uses it.
         standardize: "auto", or whether to bring the columns to unit variance first.
-        random_state: Draws the folds and the signs.
+        missing: "raise" refuses a gap. "use" fits from the observed cells by `complete_rows`, and
+            gives a new row's gaps their conditional mean.
+        marginals: "normal" first maps each column to normal scores. The attributes then refer to
+            those scores, in place of X's units.
+        scoring: "auc" tunes for telling pairs apart, and "top1" for naming the nearest subject.
+        random_state: Draws the folds, the signs and the gaps.
 
     Attributes:
         components_: (n_components_, n_features_in_) L', in the units of X, with ||LL'||_F = 1.
@@ -56,19 +61,17 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         rank_: How many of them have weight.
         shrinkage_: The shrinkage used.
         standardize_: Whether the columns were standardised.
-        validation_: A DataFrame of every candidate's AUC, or None without validation.
+        validation_: A DataFrame of every candidate's scores, or None without validation.
         metric_: The same distance as a `ssml_jax.Metric`, for the pure functions.
+        feature_importances_: Each column's share in the distance, whatever its unit.
 
     >>> x = [[0, 9], [1, 1], [4, 2], [5, 8], [9, 0], [8, 9]]
     >>> SpectralMetric().fit(x, groups=list("aabbcc")).transform(x).shape
     (6, 1)
     """
 
-    _columns: list[str] | None
-    __metadata_request__fit: ClassVar = {"groups": True}
     __metadata_request__partial_fit: ClassVar = {"groups": True}
-    # Pipeline.score routes a sample_weight of None, and fails unless some step knows the name.
-    __metadata_request__score: ClassVar = {"groups": True, "sample_weight": None}
+    missing, marginals, scoring = "raise", None, "auc"  # For pickles that predate these parameters.
 
     def __init__(
         self,
@@ -77,23 +80,27 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         weighting: str = "whitened",
         shrinkage: float | str = "auto",
         standardize: bool | str = "auto",
+        missing: str = "raise",
+        marginals: str | None = None,
+        scoring: str = "auc",
         random_state: Any = 0,
     ) -> None:
         self.n_components = n_components
         self.weighting = weighting
         self.shrinkage = shrinkage
         self.standardize = standardize
+        self.missing = missing
+        self.marginals = marginals
+        self.scoring = scoring
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None, *, groups: Any = None) -> Self:
         """Learn from X, with one view a row. `groups`, or else `y`, holds each row's subject."""
         with unchanged_on_error(self):
             forget(self)
-            x, subjects, _ = self._read(X, y, groups, reset=True)
-            _check_pairs(subjects, "fit")
-            check_count("the smaller of X's sizes", min(x.shape), 1, MAX_ORDER, of="the limit")
-            request, table = self._request(), Table(x, subjects)
-            self._warn_of_doubts(table, X, groups is None)
+            x, subjects, _ = self._read_training(X, y, groups)
+            request, table = self._request(), Table(self._prepare(x, subjects), subjects)
+            self._warn_of_doubts(table, X, self.weighting == "whitened", groups is None)
             selection = table.select(key_of(self.random_state), **request)
             self.validation_ = self._validation(selection)
             self._last_ids: list[str] = []
@@ -107,15 +114,20 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         """Add the rows of new subjects, in memory that does not grow with them.
 
         A subject's rows must all come in one call, and an id of the previous call is refused.
-        "auto" scaling and shrinkage are validated on the first call's subjects. Unless
+        "auto" scaling and shrinkage are validated on the first call's subjects, which also fix the
+        normal scores and the model for gaps. Later gaps take their conditional mean. Unless
         `n_components` is an integer, every positive eigenvalue is kept.
         """
         with unchanged_on_error(self):
             first = not hasattr(self, "n_features_in_")
-            x, subjects, ids = self._read(X, y, groups, reset=first)
+            x = read_table(self, X, reset=first)
+            subjects, ids = self._subjects(X, y, groups, len(x))
             check_count("partial_fit's number of features", x.shape[1], 1, MAX_ORDER, "the limit")
-            request, table = self._request(), Table(x, subjects)
-            self._warn_of_doubts(table, X, groups is None and first)
+            request = self._request()
+            if first and self.missing == "use":
+                check_pairs(subjects, "the first partial_fit")
+            table = Table(self._prepare(x, subjects) if first else self._preparation(x), subjects)
+            self._warn_of_doubts(table, X, self.weighting == "whitened", groups is None and first)
             if first:
                 request["rank"] = self._columns_asked or "all"
                 selection = table.select(key_of(self.random_state), **request)
@@ -128,16 +140,80 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         return self
 
     def transform(self, X: Any) -> np.ndarray:
-        """(rows, n_components_) points, whose Euclidean distances are the learnt ones."""
-        return self._points(self._read_fitted(X))
+        """Map rows to points whose Euclidean distances are the learnt ones.
+
+        Args:
+            X: (rows, features), with the columns of the fit.
+
+        Returns:
+            (rows, n_components_) points.
+        """
+        return self._points(self._read_new(X))
 
     def score(self, X: Any, y: Any = None, *, groups: Any = None) -> float:
-        """The verification AUC. It is honest only on subjects that the fit has not seen."""
-        z = self._points(self._read_fitted(X))
-        subjects, _ = read_subjects(_ids(y, groups), X, len(z))
-        _check_pairs(subjects, "score")
+        """Score the metric. The score is honest only on subjects that the fit has not seen.
+
+        Args:
+            X: (rows, features).
+            y: Stands for `groups`, if that is not given.
+            groups: (rows,) each row's subject.
+
+        Returns:
+            The AUC of `verification_scores`, or its top-1 rate if that is the `scoring`.
+        """
+        x, subjects = self._read_scored(X, y, groups, "score")
+        z = self._points(x)
         z = scaled(z, median_row(z), 1 / Scaling.of(z).unit)
-        return float(verification_scores(z, subjects).auc)
+        return float(getattr(verification_scores(z, subjects), self.scoring))
+
+    def reliability(self, X: Any, groups: Any, *, target: float = 0.8) -> pd.DataFrame:
+        """How much of a single row's variance is between subjects, and how many repeats to take.
+
+        On the subjects of the fit, the directions look more reliable than they are.
+
+        Args:
+            X: (rows, features), best of other subjects.
+            groups: (rows,) each row's subject.
+            target: The reliability that the mean of a subject's rows should reach.
+
+        Returns:
+            The columns `reliability` and `repeats`, for each learnt direction. The last row,
+            "table", has the mean reliability of X's own columns.
+
+        >>> x, ids = [[0, 9], [1, 1], [4, 2], [5, 8], [9, 0], [8, 9]], list("aabbcc")
+        >>> SpectralMetric().fit(x, ids).reliability(x, ids).index.tolist()
+        ['spectralmetric0', 'table']
+        """
+        if not 0 < target < 1:
+            raise ValueError(f"target is {target!r}, but needs to be between 0 and 1")
+        x, subjects = self._read_scored(X, None, groups, "reliability")
+        directions, columns = (Table(rows, subjects).reliability() for rows in (self._points(x), x))
+        single = np.append(directions.columns, columns.overall).astype(float)
+        repeats = np.asarray(repeats_needed(single, target), float)
+        index = [*self.get_feature_names_out(), "table"]
+        return pd.DataFrame({"reliability": single, "repeats": repeats}, index)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """(n_features_in_,) each column's share in the distance, by `feature_importances`."""
+        check_is_fitted(self)
+        if getattr(self, "_spreads", None) is None:
+            raise AttributeError("This metric was saved without its columns' spreads: fit it again")
+        with in_float64():
+            return np.array(feature_importances(self.metric_, self._spreads))
+
+    def importances(self) -> pd.Series:
+        """Which columns matter.
+
+        Returns:
+            `feature_importances_` by column name, with the largest first.
+
+        >>> x = pd.DataFrame({"a": [0, 1, 4, 5, 9, 8], "b": [9, 1, 2, 8, 0, 9]})
+        >>> SpectralMetric().fit(x, list("aabbcc")).importances().index.tolist()
+        ['a', 'b']
+        """
+        shares = pd.Series(self.feature_importances_, self._columns, name="importance")
+        return shares.sort_values(ascending=False, kind="stable")
 
     def get_mahalanobis_matrix(self) -> np.ndarray:
         """M, (n_features_in_, n_features_in_), in the units of X."""
@@ -158,52 +234,30 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "components_")
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        return tags
-
     def _request(self) -> dict[str, Any]:
         """The checked parameters, as `select_metric` takes them."""
         check_choice("weighting", self.weighting, WEIGHTINGS)
-        check_choice("standardize", self.standardize, (AUTO, True, False))
+        check_choice("marginals", self.marginals, (None, "normal"))
         if isinstance(self.n_components, str):
             check_choice("n_components", self.n_components, RANK_RULES)
         else:
             limit = self.n_features_in_
             check_count("n_components", self.n_components, high=limit, of="the number of features")
-        number = isinstance(self.shrinkage, numbers.Real) and 0 <= float(self.shrinkage) <= 1
-        if not number and self.shrinkage != AUTO:
-            raise ValueError(f"shrinkage is {self.shrinkage!r}, but needs 'auto' or from 0 to 1")
-        return {
-            "rank": self.n_components,
-            "weighting": self.weighting,
-            "shrinkage": None if self.shrinkage == AUTO else float(self.shrinkage),
-            "standardize": None if self.standardize == AUTO else bool(self.standardize),
-        }
+        request = {"rank": self.n_components, "weighting": self.weighting, "scoring": self.scoring}
+        return request | self._scaling_request()
+
+    def _prepare(self, x: np.ndarray, subjects: np.ndarray) -> np.ndarray:
+        options: Any = self.marginals == "normal", self.missing, "rows"
+        self._preparation, x = prepare(key_of(self.random_state), x, subjects, *options)
+        return x
 
     @property
     def _columns_asked(self) -> int | None:
         return None if isinstance(self.n_components, str) else int(self.n_components)
 
-    def _read(
-        self, table: Any, y: Any, groups: Any, reset: bool
-    ) -> tuple[np.ndarray, np.ndarray, pd.Index]:
-        x = read_table(self, table, reset=reset)
-        return x, *read_subjects(_ids(y, groups), table, len(x))
-
-    def _read_fitted(self, table: Any) -> np.ndarray:
-        advice = "This %(name)s is not fitted. It needs two subjects, and one with two rows."
-        check_is_fitted(self, msg=advice)
-        return read_table(self, table, reset=False)
-
     def _points(self, x: np.ndarray) -> np.ndarray:
         parts = [(x[part] - self.mean_) @ self.components_.T for part in chunks(*x.shape)]
         return np.concatenate(parts)
-
-    def _warn_of_doubts(self, table: Table, source: Any, ids_are_y: bool) -> None:
-        for message in doubts(table, source, self.weighting == "whitened", ids_are_y):
-            warnings.warn(message, stacklevel=3)
 
     def _earlier_moments(self, ids: pd.Index) -> Moments:
         if self._moments is None:
@@ -235,7 +289,7 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
     def _validation(self, selection: MetricSelection) -> pd.DataFrame | None:
         if selection.scores is None or not selection.scores.chosen.any():
             return None
-        frame = pd.DataFrame(vars(jax.device_get(selection.scores)))
+        frame = pd.DataFrame(vars(jax.device_get(selection.scores))).dropna(axis=1, how="all")
         frame = frame.assign(shrinkage=list(map(self._shrinkage, frame.shrinkage.to_numpy())))
         frame = frame.astype({"rank": int, "auc": float, "standard_error": float})
         frame = frame.drop_duplicates(["standardize", "shrinkage", "rank"], ignore_index=True)
@@ -253,26 +307,9 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         self.components_ = factor_from_core(factor[:, : self.n_components_], scaling).T
         self.shrinkage_ = self._shrinkage(settings.shrinkage)
         self.mean_, self.standardize_ = scaling.mean, bool(settings.standardize)
+        self._spreads: Any = scaling.spread
         unit = 1 if self.standardize_ or self.weighting == "whitened" else scaling.unit
         self.eigenvalues_ = np.asarray(eigenvalues, float) * unit**2
         if self.rank_ == 0:
             message = "No direction varies more between subjects than within, so the metric is zero"
             warnings.warn(message, stacklevel=3)
-
-
-def _ids(y: Any, groups: Any) -> Any:
-    if groups is None and y is None:
-        raise ValueError(
-            "SpectralMetric needs each row's subject as `groups`. Without that it requires y to be "
-            "passed, but the target y is None. In a search, pass the subjects as y too."
-        )
-    return y if groups is None else groups
-
-
-def _check_pairs(subjects: np.ndarray, purpose: str) -> None:
-    counts = np.bincount(subjects)
-    if len(counts) < 2 or counts.max() < 2:
-        raise ValueError(
-            f"X has {len(subjects)} sample(s) of {len(counts)} subject(s), but {purpose} needs two "
-            "subjects, and one with two rows"
-        )

@@ -1,12 +1,25 @@
 """A table of subjects' rows, laid out for the core: in a fixed order, in folds, and padded."""
 
+import dataclasses
 from typing import Any
 
 import jax
 import numpy as np
 
 from ssml_jax._base.programs import brief_work
-from ssml_jax.estimators.units import Scaling, chunks, moments_from_core, scaled
+from ssml_jax.estimators.units import (
+    Scaling,
+    bucket,
+    chunks,
+    model_from_core,
+    moments_from_core,
+    padded,
+    scaled,
+)
+from ssml_jax.matching.gaps import complete_rows
+from ssml_jax.matching.model import SubjectModel
+from ssml_jax.matching.selection import ModelSelection, select_subject_model
+from ssml_jax.metric.description import Reliability, reliability
 from ssml_jax.metric.folds import MIN_SUBJECTS, NUM_FOLDS, SCORED_ROWS, SCORED_VIEWS
 from ssml_jax.metric.moments import Moments, group_moments
 from ssml_jax.metric.selection import MetricSelection, select_metric
@@ -54,19 +67,45 @@ class Table:
         with brief_work(self._small):
             return select_metric(key, **arguments, **request, units=self.scaling.units)
 
+    def select_model(self, key: jax.Array, **request: Any) -> ModelSelection:
+        """`select_subject_model`, as NumPy arrays and with the model in the table's units."""
+        with brief_work(self._small):
+            found = select_subject_model(
+                key, **self._arguments(), **request, units=self.scaling.units
+            )
+        found = jax.device_get(found)
+        return dataclasses.replace(found, model=model_from_core(found.model, self.scaling))
+
+    def complete(
+        self, key: jax.Array, gaps: np.ndarray, field: str
+    ) -> tuple[np.ndarray, SubjectModel]:
+        """This field of `complete_rows` in the table's order and units, and its model."""
+        with brief_work(self._small):
+            done = complete_rows(key, **self._arguments(gaps))
+        rows, filled = np.asarray(getattr(done, field))[self._order.argsort()], self.x.astype(float)
+        columns = gaps.nonzero()[1]
+        filled[gaps] = self.scaling.mean[columns] + rows[gaps] * self.scaling.spread[columns]
+        return filled, model_from_core(done.model, self.scaling)
+
+    def reliability(self) -> Reliability:
+        """`reliability` of the columns."""
+        return reliability(**self._arguments())
+
     def moments(self) -> Moments:
         """The moments, in float64 and the table's units."""
         with brief_work(self._small):
             return moments_from_core(group_moments(**self._arguments()), self.scaling)
 
-    def _arguments(self) -> dict[str, Any]:
-        size, count = _bucket(self.rows), len(self.counts)
+    def _arguments(self, gaps: np.ndarray | None = None) -> dict[str, Any]:
+        size, count = bucket(self.rows), len(self.counts)
         x = scaled(self.x, self.scaling.mean, self.scaling.gains)[self._order]
+        if gaps is not None:
+            x[gaps[self._order]] = np.nan
         return {
-            "x": jax.device_put(_padded(x, size)),
-            "groups": _padded(self.subjects, size),
+            "x": jax.device_put(padded(x, size)),
+            "groups": padded(self.subjects, size),
             # A bound below MIN_SUBJECTS spares the core from compiling a validation.
-            "num_groups": MIN_SUBJECTS - 1 if count < MIN_SUBJECTS else _bucket(count),
+            "num_groups": MIN_SUBJECTS - 1 if count < MIN_SUBJECTS else bucket(count),
             "where": np.arange(size) < self.rows,
         }
 
@@ -75,7 +114,7 @@ class Table:
         rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
         repeated = rng.permutation(np.flatnonzero(self.counts > 1))
         starts = np.cumsum(self.counts) - self.counts
-        folds, scored = np.full(_bucket(len(self.counts)), -1), []
+        folds, scored = np.full(bucket(len(self.counts)), -1), []
         for fold in range(NUM_FOLDS):
             held = repeated[fold::NUM_FOLDS]
             folds[held] = fold
@@ -85,15 +124,5 @@ class Table:
                 for subject in held[: SCORED_ROWS // views]
             ]
             scored.append(np.concatenate(rows))
-        size = _bucket(max(map(len, scored)))
-        return {"folds": folds, "scored": np.stack([_padded(rows, size, -1) for rows in scored])}
-
-
-def _bucket(size: int) -> int:
-    """A size to pad to, at most a quarter more, so that similar tables share compilations."""
-    step = 2 ** max(size.bit_length() - 3, 6)
-    return -(-size // step) * step
-
-
-def _padded(x: np.ndarray, rows: int, value: int = 0) -> np.ndarray:
-    return np.pad(x, [(0, rows - len(x))] + [(0, 0)] * (x.ndim - 1), constant_values=value)
+        size = bucket(max(map(len, scored)))
+        return {"folds": folds, "scored": np.stack([padded(rows, size, -1) for rows in scored])}

@@ -1,7 +1,8 @@
 """Between the user's units, in NumPy float64, and the core's, which suit float32."""
 
 import contextlib
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import jax
 import jax.experimental
 import numpy as np
 
+from ssml_jax.matching.model import SubjectModel
 from ssml_jax.metric.moments import Moments, affine_moments, merge_moments
 
 _CHUNK_ENTRIES = 2**22
@@ -29,6 +31,32 @@ def chunks(rows: int, width: int) -> Iterator[slice]:
     """Slices of rows whose float64 copies stay small."""
     step = max(_CHUNK_ENTRIES // width, 1)
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def bucket(size: int) -> int:
+    """A size to pad to, at most a quarter more, so that similar tables share compilations."""
+    step = 2 ** max(size.bit_length() - 3, 6)
+    return -(-size // step) * step
+
+
+def padded(x: np.ndarray, rows: int, value: float = 0) -> np.ndarray:
+    """The array, with further rows of this value."""
+    return np.pad(x, [(0, rows - len(x))] + [(0, 0)] * (x.ndim - 1), constant_values=value)
+
+
+def by_rows(routine: Callable[[Any], Any], x: np.ndarray, width: int = 1) -> np.ndarray:
+    """A routine that treats each row alone, in float64 and in chunks that share compilations.
+
+    `width` is the size of its work on a row, if that is more than the row's own.
+    """
+    parts, out = list(chunks(len(x), max(x.shape[1], width))), None
+    size = parts[0].stop if len(parts) > 1 else bucket(len(x))
+    with in_float64():
+        for part in parts:
+            found = np.asarray(routine(jax.device_put(padded(x[part].astype(float), size))))
+            out = np.empty((len(x), *found.shape[1:]), found.dtype) if out is None else out
+            out[part] = found[: part.stop - part.start]
+    return np.asarray(out)
 
 
 @dataclass(frozen=True)
@@ -111,3 +139,10 @@ def factor_from_core(factor: Any, scaling: Scaling) -> np.ndarray:
     factor /= max(factor.max(), -factor.min()) or 1
     factor /= np.linalg.norm(factor.T @ factor) ** 0.5 or 1
     return factor
+
+
+def model_from_core(model: SubjectModel, scaling: Scaling) -> SubjectModel:
+    """A model of the standardised columns, as NumPy arrays in the user's units."""
+    model = jax.device_get(model)
+    mean: Any = scaling.mean + model.mean * scaling.spread
+    return dataclasses.replace(model, mean=mean, gains=model.gains * scaling.gains)

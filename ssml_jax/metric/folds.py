@@ -14,8 +14,8 @@ SCORED_ROWS, SCORED_VIEWS = 512, 32  # The most in a fold, and of one subject.
 def draw_folds(key: Array, subjects: Subjects) -> Array:
     """Each subject's fold, dealt in a random order. One with a single row gets -1, and trains."""
     repeated = subjects.counts > 1
-    turns = _turns(key, jnp.where(repeated, 0, 1).astype(jnp.int32))
-    return jnp.where(repeated, turns % NUM_FOLDS, -1)
+    places = turns(key, jnp.where(repeated, 0, 1).astype(jnp.int32))
+    return jnp.where(repeated, places % NUM_FOLDS, -1)
 
 
 def draw_scored(key: Array, subjects: Subjects, folds: Array) -> Array:
@@ -26,8 +26,8 @@ def draw_scored(key: Array, subjects: Subjects, folds: Array) -> Array:
     size = min(max(len(subjects.of_row) // 3, 8), SCORED_ROWS)
     subject_key, row_key = jax.random.split(key)
     folds = jnp.where(subjects.counts > 1, folds, -1)
-    subject_turns = _turns(subject_key, folds)
-    row_turns = _turns(row_key, jnp.where(subjects.used, subjects.of_row, -1))
+    subject_turns = turns(subject_key, folds)
+    row_turns = turns(row_key, jnp.where(subjects.used, subjects.of_row, -1))
 
     def rows_of(fold: Array) -> Array:
         views = jnp.clip(
@@ -40,7 +40,7 @@ def draw_scored(key: Array, subjects: Subjects, folds: Array) -> Array:
     return jax.vmap(rows_of)(jnp.arange(NUM_FOLDS, dtype=jnp.int32))
 
 
-def _turns(key: Array, owners: Array) -> Array:
+def turns(key: Array, owners: Array) -> Array:
     """Each entry's place, from 0, in a random order of the entries with the same owner."""
     order = jnp.lexsort((jax.random.bits(key, owners.shape, jnp.uint32), owners))
     places, ordered = jnp.arange(len(owners), dtype=jnp.int32), owners[order]

@@ -29,7 +29,7 @@ from ssml_jax.metric.settings import (
     wide_metric_at,
 )
 from ssml_jax.metric.spectral import WEIGHTINGS
-from ssml_jax.metric.validation import ValidationScores, held_out_aucs, judge
+from ssml_jax.metric.validation import SCORINGS, ValidationScores, held_out_scores, judge
 from ssml_jax.metric.wide import is_wide, row_coordinates
 
 RANK_RULES = ("auto", "sign_flip", "all")
@@ -59,7 +59,7 @@ class MetricSelection:
     scores: ValidationScores | None
 
 
-@compiled("num_groups", "rank", "weighting", shifts=[Shift(("x",))], squared="x")
+@compiled("num_groups", "rank", "weighting", "scoring", shifts=[Shift(("x",))], squared="x")
 def select_metric(
     key: Array,
     x: ArrayLike,
@@ -74,6 +74,7 @@ def select_metric(
     scored: ArrayLike | None = None,
     units: ArrayLike | None = None,
     where: ArrayLike | None = None,
+    scoring: str = "auc",
 ) -> MetricSelection:
     """The spectral metric at the scaling, shrinkage and rank that best recognise new subjects.
 
@@ -101,6 +102,7 @@ def select_metric(
         units: (d,) what each column has already been divided by. Not standardising then means
             using `x * units`. The metric is still one for `x`.
         where: (N,) booleans. Rows marked False are left out.
+        scoring: "auc", or "top1" to tune for naming the nearest subject.
 
     Returns:
         A `MetricSelection`. Its factor has `rank` columns if that is an integer, and otherwise the
@@ -117,6 +119,7 @@ def select_metric(
     (size, dim), subjects = x.shape, as_subjects(groups, num_groups, len(x), where)
     check_count("the smaller of x's sizes", min(x.shape), 1, MAX_ORDER, of="the limit")
     check_choice("weighting", weighting, WEIGHTINGS)
+    check_choice("scoring", scoring, SCORINGS)
     most = max(min(dim, num_groups - 1), 1)
     if isinstance(rank, str):
         check_choice("rank", rank, RANK_RULES)
@@ -128,7 +131,7 @@ def select_metric(
     units = jnp.ones(dim, x.dtype) if units is None else jnp.asarray(units, x.dtype)
     check_shape("units", units, dim)
     spreads = given_spreads * units
-    request = _Request(rank, weighting, shrinkage, standardize, folds, scored, width)
+    request = _Request(rank, weighting, shrinkage, standardize, folds, scored, scoring, width)
     settings, scores = _choose(key, z, subjects, spreads, request)
 
     if is_wide(size, dim):
@@ -155,6 +158,7 @@ class _Request:
     standardize: ArrayLike | None
     folds: ArrayLike | None
     scored: ArrayLike | None
+    scoring: str
     width: int
 
 
@@ -199,13 +203,14 @@ def _choose(
         "weighting": request.weighting,
         "width": request.width,
         "dim": z.shape[1],
+        "scoring": request.scoring,
     }
-    aucs = jax.lax.cond(
+    measured = jax.lax.cond(
         enough,
-        lambda: jax.lax.map(lambda table: held_out_aucs(table, *arguments, **sizes), tables),
-        lambda: jnp.full(shape, jnp.nan, z.dtype),
+        lambda: jax.lax.map(lambda table: held_out_scores(table, *arguments, **sizes), tables),
+        lambda: jnp.full((*shape, len(SCORINGS[request.scoring])), jnp.nan, z.dtype),
     )
-    scores = judge(aucs, scalings, shrinkages, ranks)
+    scores = judge(measured, scalings, shrinkages, ranks)
     best = scores.chosen.argmax()
     tuned = Settings(scores.standardize[best], scores.shrinkage[best], scores.rank[best])
     tuned = only_if(scores.chosen.any(), tuned)

@@ -1,6 +1,7 @@
 """Pictures. Each function draws on `ax`, or on new axes, and returns them."""
 
 try:
+    from ssml_jax.plot.errors import detection_errors
     from ssml_jax.plot.fits import convergence, distances, embedding, membership, spectrum
     from ssml_jax.plot.sweeps import sweep, zip_plot
 except ModuleNotFoundError as error:
@@ -8,4 +9,13 @@ except ModuleNotFoundError as error:
         f"ssml_jax.plot needs {error.name}: install ssml_jax's `full` extra"
     ) from error
 
-__all__ = ["convergence", "distances", "embedding", "membership", "spectrum", "sweep", "zip_plot"]
+__all__ = [
+    "convergence",
+    "detection_errors",
+    "distances",
+    "embedding",
+    "membership",
+    "spectrum",
+    "sweep",
+    "zip_plot",
+]

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import pairwise_distances
 
-from ssml_jax.estimators.inputs import read_subjects
+from ssml_jax.estimators.ids import read_subjects
 from ssml_jax.plot.axes import axes_of
 
 _MAX_ROWS = 2000  # Whose pairs `distances` draws.

@@ -138,7 +138,7 @@ def energy_test(
     extreme, tied = (excess >= -slack).sum(), (jnp.abs(excess) <= slack).sum()
     coarse = slack > typical_length(z) ** exponent / (100 * len(z))
     valid &= all_finite(observed, slack) & ~(coarse & (jnp.square(tied) > 4 * extreme + 4))
-    return only_if(valid, EnergyTest(observed, _fractions(1 + num_permutations, z.dtype)[extreme]))
+    return only_if(valid, EnergyTest(observed, pvalue_of(extreme, num_permutations, z.dtype)))
 
 
 def _checked(z: ArrayLike, y: ArrayLike, exponent: int) -> tuple[Array, Array, Array]:
@@ -179,8 +179,10 @@ def _random_subsets(key: Array, labels: Array, count: int) -> Array:
     return jax.lax.platform_dependent(cpu=lambda: select_all(1), default=lambda: select_all(32))
 
 
-def _fractions(total: int, dtype: Any) -> Array:
-    """1 / total, ..., 1, rounded down, so that a p-value of 1/20 is at most 0.05 in any type."""
-    exact = np.arange(1, total + 1) / total
+def pvalue_of(extreme: Array, count: int, dtype: Any) -> Array:
+    """(1 + extreme) / (1 + count), rounded down, so that 1/20 is at most 0.05 in any type."""
+    exact = np.arange(1, count + 2) / (count + 1)
     nearest = exact.astype(dtype)
-    return jnp.asarray(np.where(nearest > exact, np.nextafter(nearest, 0 * nearest), nearest))
+    return jnp.asarray(np.where(nearest > exact, np.nextafter(nearest, 0 * nearest), nearest))[
+        extreme
+    ]

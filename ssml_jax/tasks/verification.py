@@ -10,7 +10,7 @@ from jax import Array
 
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_labels, as_mask, as_points
-from ssml_jax._base.checks import check_count
+from ssml_jax._base.checks import check_count, check_shape
 from ssml_jax._base.guards import all_finite, only_if, safe_divide
 from ssml_jax._base.shifts import Shift
 from ssml_jax._base.sorting import places_in, sorted_lengths
@@ -55,6 +55,7 @@ def verification_scores(
     *,
     max_views: int | None = None,
     where: ArrayLike | None = None,
+    offsets: ArrayLike | None = None,
 ) -> Verification:
     """Score the test of Wang's Section 4.1 exactly, over all pairs of rows and all thresholds.
 
@@ -67,6 +68,10 @@ def verification_scores(
         max_views: An upper bound on a subject's rows, past which the scores are NaN. Memory is
             N x max_views, which can be at most 2^27. The default is counted, or N for traced ids.
         where: (N,) booleans. Rows marked False are left out.
+        offsets: (N,) u, to score |z_a - z_b|^2 + u_a + u_b. A likelihood ratio has that form.
+
+    Returns:
+        A `Verification`, with the `auc`, the `equal_error_rate` and the `top1` rate.
 
     >>> float(verification_scores([0, 2, 3, 4], [0, 0, 1, 1]).auc)
     0.75
@@ -85,6 +90,10 @@ def verification_scores(
     subjects = as_labels("groups", groups, size, 2**31 - 1)
     z = jnp.where(used[:, None], z, 0)
     valid = all_finite(jnp.square(2 * z).sum(axis=1)) & ((subjects >= 0) | ~used).all()
+    extra = jnp.zeros(size, z.dtype) if offsets is None else jnp.asarray(offsets, z.dtype)
+    check_shape("offsets", extra, size)
+    extra = jnp.where(used, extra - extra.min(where=used, initial=jnp.inf), 0)
+    valid &= all_finite(extra)
 
     # With a subject's rows together, shifting the rows by 1, 2, ... meets its own pairs first.
     subjects = jnp.where(used, subjects, -1)
@@ -92,14 +101,16 @@ def verification_scores(
     z, subjects, rows = z[order].T, subjects[order], jnp.arange(size, dtype=jnp.int32)
     valid &= ((subjects[max_views:] != subjects[:-max_views]) | (subjects[max_views:] < 0)).all()
     twice, subjects_twice = jnp.tile(z, 2), jnp.tile(subjects, 2)
+    extra = jnp.tile(extra[order], 2)
 
     def pairs(shift: Array) -> tuple[Array, Array]:
         """Each row's distance to the row `shift` later: if its subject's, and if another's."""
         others = jax.lax.dynamic_slice_in_dim(subjects_twice, shift, size)
         gaps = z - jax.lax.dynamic_slice_in_dim(twice, shift, size, axis=1)
-        distances = jnp.where(
-            (subjects >= 0) & (others >= 0), jnp.square(gaps).sum(axis=0), jnp.inf
-        )
+        distances = jnp.square(gaps).sum(axis=0)
+        if offsets is not None:
+            distances += extra[:size] + jax.lax.dynamic_slice_in_dim(extra, shift, size)
+        distances = jnp.where((subjects >= 0) & (others >= 0), distances, jnp.inf)
         same = others == subjects
         return jnp.where(same, distances, jnp.inf), jnp.where(same, jnp.inf, distances)
 
@@ -122,18 +133,16 @@ def verification_scores(
     start = jnp.zeros(2 * len(own), jnp.int32), far
     (bins, nearest_other), _ = jax.lax.scan(tally, start, rows[1 : size // 2 + 1])
     auc, equal_error_rate = _read_curve(own, bins)
-    top1 = (nearest_own < nearest_other).astype(z.dtype).mean(where=jnp.isfinite(nearest_own))
+    top1 = _top1(nearest_own, nearest_other)
     return only_if(valid & all_finite(auc), Verification(auc, equal_error_rate, top1))
 
 
-def leading_aucs(z: Array, subjects: Array, counts: Array, max_views: int) -> Array:
-    """The AUC of `verification_scores` on z[:, :count], for each of the traced `counts`.
+def matrix_scores(distances: Array, subjects: Array, max_views: int) -> Verification:
+    """`verification_scores` from the (N, N) distances of a few rows, none of which is negative.
 
-    The distances of all pairs are kept and grow a column at a time, so this suits few rows. A row
-    whose subject is -1 is left out.
+    A subject's rows have to be together. A row whose subject is -1 is left out.
     """
-    order = jnp.argsort(subjects)
-    z, subjects, size = z[order].T, subjects[order], len(z)
+    size = len(subjects)
     valid = ((subjects[max_views:] != subjects[:-max_views]) | (subjects[max_views:] < 0)).all()
     # Row i is paired with row i + shift, around the end, so that each pair comes once.
     rows = jnp.arange(size, dtype=jnp.int32)[None]
@@ -144,27 +153,50 @@ def leading_aucs(z: Array, subjects: Array, counts: Array, max_views: int) -> Ar
     same = subjects[None] == subjects[partners]
     near = size if size < 2 * max_views else max_views - 1  # The shifts within one subject.
 
-    def auc_of(squares: Array) -> Array:
-        distances = jnp.where(counted, squares[rows, partners], jnp.inf)
-        own = jnp.where(same, distances, jnp.inf)[:near].ravel()
-        own = sorted_lengths(jnp.pad(own, (0, 1), constant_values=jnp.inf))
-        bins = _tally(jnp.zeros(2 * len(own), jnp.int32), own, jnp.where(same, jnp.inf, distances))
-        return _read_curve(own, bins)[0]
+    pairs = jnp.where(counted, distances[rows, partners], jnp.inf)
+    own = jnp.where(same, pairs, jnp.inf)[:near].ravel()
+    own = sorted_lengths(jnp.pad(own, (0, 1), constant_values=jnp.inf))
+    bins = _tally(jnp.zeros(2 * len(own), jnp.int32), own, jnp.where(same, jnp.inf, pairs))
+
+    others = (rows != rows.T) & (subjects[None] >= 0) & (subjects[:, None] >= 0)
+    kin = subjects[None] == subjects[:, None]
+    nearest = [distances.min(axis=1, where=others & x, initial=jnp.inf) for x in (kin, ~kin)]
+    return only_if(valid, Verification(*_read_curve(own, bins), _top1(*nearest)))
+
+
+def leading_scores(
+    z: Array, subjects: Array, counts: Array, max_views: int, names: tuple[str, ...]
+) -> Array:
+    """(len(counts), len(names)) the named `matrix_scores` of z[:, :count], for traced `counts`.
+
+    The distances of all pairs are kept and grow a column at a time.
+    """
+    order = jnp.argsort(subjects)
+    z, subjects, size = z[order].T, subjects[order], len(z)
+
+    def scored(squares: Array) -> Array:
+        scores = matrix_scores(squares, subjects, max_views)
+        return jnp.stack([getattr(scores, name) for name in names])
 
     def add(column: Array, squares: Array) -> Array:
         return squares + jnp.square(z[column][:, None] - z[column][None])
 
     def widen(state: tuple[Array, ...], count: Array) -> tuple[tuple[Array, ...], Array]:
-        squares, done, auc = state
+        squares, done, scores = state
         squares = jax.lax.fori_loop(jnp.maximum(done, 0), count, add, squares)
-        auc = jax.lax.cond(count > done, lambda: auc_of(squares), lambda: auc)
-        return (squares, count, auc), auc
+        scores = jax.lax.cond(count > done, lambda: scored(squares), lambda: scores)
+        return (squares, count, scores), scores
 
     ascending = jnp.argsort(counts)
-    squares = jnp.zeros((size, size), z.dtype)
-    start: tuple[Array, ...] = squares, jnp.full_like(counts[0], -1), jnp.zeros((), z.dtype)
-    aucs = jax.lax.scan(widen, start, counts[ascending])[1]
-    return only_if(valid, jnp.zeros_like(aucs).at[ascending].set(aucs))
+    squares, blank = jnp.zeros((size, size), z.dtype), jnp.zeros(len(names), z.dtype)
+    start: tuple[Array, ...] = squares, jnp.full_like(counts[0], -1), blank
+    scores = jax.lax.scan(widen, start, counts[ascending])[1]
+    return jnp.zeros_like(scores).at[ascending].set(scores)
+
+
+def _top1(nearest_own: Array, nearest_other: Array) -> Array:
+    hits = (nearest_own < nearest_other).astype(nearest_own.dtype)
+    return hits.mean(where=jnp.isfinite(nearest_own))
 
 
 def _tally(bins: Array, own: Array, distances: Array) -> Array:

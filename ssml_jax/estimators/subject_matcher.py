@@ -1,0 +1,317 @@
+"""Recognising subjects, as a scikit-learn estimator."""
+
+import functools
+import itertools
+import math
+import warnings
+from typing import Any, Self
+
+import jax
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from ssml_jax._base.checks import check_choice
+from ssml_jax.estimators.ids import read_subjects
+from ssml_jax.estimators.inputs import forget, key_of, unchanged_on_error
+from ssml_jax.estimators.preparation import prepare
+from ssml_jax.estimators.repeated import AUTO, RepeatedMeasures, number_or_auto
+from ssml_jax.estimators.table import Table
+from ssml_jax.estimators.units import bucket, by_rows, chunks, in_float64, padded
+from ssml_jax.matching.calibration import FEWEST_SUBJECTS, false_accept_threshold
+from ssml_jax.matching.gallery import Gallery, enroll, recognise
+from ssml_jax.matching.model import as_distances, whitened_scores
+from ssml_jax.matching.selection import FLOORS, ModelSelection
+from ssml_jax.metric.folds import MIN_SUBJECTS
+from ssml_jax.metric.selection import SHRINKAGES
+from ssml_jax.tasks.verification import Verification, verification_scores
+
+_MOST_RANKED = 2**24  # The most cells for which "auto" tries normal scores.
+
+
+class SubjectMatcher(RepeatedMeasures):
+    """Recognise subjects by the likelihood ratio of the two-covariance model (PLDA).
+
+    It wraps `select_subject_model`, which chooses the settings left at "auto" on held-out subjects.
+    Until `enroll` is called, the known subjects are those of the fit.
+
+    Args:
+        shrinkage: "auto", or from 0 to 1: how far the noise covariance is shrunk to a sphere.
+        signal_floor: "auto", or what is added to the signal in every direction, in units of noise.
+        standardize: "auto", or whether to bring the columns to unit variance first.
+        marginals: "normal" first maps each column to normal scores, and None does not. "auto" tries
+            both, given 12 subjects of two rows or more and at most 2^24 cells.
+        missing: "raise" refuses a gap. "use" gives it its conditional mean, as in `complete_rows`.
+        random_state: Draws the folds.
+
+    Attributes:
+        model_: The `SubjectModel`, for the normal scores if those are used.
+        shrinkage_, signal_floor_, standardize_, marginals_: The settings that were used.
+        validation_: A DataFrame of every candidate's scores, or None without validation.
+        held_out_: The `HeldOutScores` behind `threshold`.
+        subjects_: The names of the known subjects.
+
+    >>> x = [[0, 9], [1, 1], [4, 2], [5, 8], [9, 0], [8, 9]]
+    >>> matcher = SubjectMatcher().fit(x, groups=list("aabbcc"))
+    >>> matcher.enroll([[2, 5], [7, 5]], ["Ada", "Bo"]).predict([[8, 1]]).tolist()
+    ['Bo']
+    """
+
+    def __init__(
+        self,
+        *,
+        shrinkage: float | str = "auto",
+        signal_floor: float | str = "auto",
+        standardize: bool | str = "auto",
+        marginals: str | None = "auto",
+        missing: str = "raise",
+        random_state: Any = 0,
+    ) -> None:
+        self.shrinkage = shrinkage
+        self.signal_floor = signal_floor
+        self.standardize = standardize
+        self.marginals = marginals
+        self.missing = missing
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, *, groups: Any = None) -> Self:
+        """Learn how rows vary within and between subjects.
+
+        Args:
+            X: (rows, features), with several rows of at least some subjects.
+            y: Stands for `groups`, if that is not given.
+            groups: (rows,) each row's subject, as ids of any type.
+
+        Returns:
+            The matcher.
+        """
+        with unchanged_on_error(self):
+            forget(self)
+            x, subjects, ids = self._read_training(X, y, groups)
+            request, key, fits = self._request(), key_of(self.random_state), {}
+            for marginals in self._marginals_to_try(x, subjects):
+                preparation, rows = prepare(
+                    key, x, subjects, bool(marginals), self.missing, "expected"
+                )
+                table = Table(rows, subjects)
+                fits[marginals] = table.select_model(key, **request), preparation, table
+            self.marginals_ = max(fits, key=lambda name: fits[name][0].merit)
+            selection, self._preparation, table = fits[self.marginals_]
+            self._warn_of_doubts(table, X, True, groups is None)
+            self._keep(selection, {name: fit[0] for name, fit in fits.items()})
+            self._num_training, self._enrolled = len(ids), False
+            self._set_gallery(self._gallery_of(table.x, subjects, len(ids)), ids)
+        return self
+
+    def similarity(self, A: Any, B: Any = None) -> np.ndarray:
+        """The log likelihood ratio of "one subject" against "two", for every pair of rows.
+
+        Args:
+            A: (rows, features).
+            B: Other rows. The default is A.
+
+        Returns:
+            (len(A), len(B)) scores, of which a larger one means more alike.
+        """
+        a = self._read_new(A)
+        whitened = by_rows(self.model_.whiten, a if B is None else self._read_new(B))
+        with in_float64():
+            b = jax.device_put(padded(whitened, bucket(count := len(whitened))))
+        del whitened
+
+        def scores(rows: jax.Array) -> jax.Array:
+            return whitened_scores(self.model_, self.model_.whiten(rows), b, 1)
+
+        return by_rows(scores, a, len(b))[:, :count]
+
+    def enroll(self, X: Any, names: Any, *, reset: bool = False) -> Self:
+        """Make subjects known to `predict`. The first call replaces the subjects of the fit.
+
+        Args:
+            X: (rows, features), with one row or several for each subject.
+            names: (rows,) each row's subject. Rows of an enrolled name are added to its others.
+            reset: Whether to forget those that earlier calls enrolled.
+
+        Returns:
+            The matcher.
+        """
+        x = self._read_new(X)
+        codes, ids = read_subjects(names, X, len(x), "names")
+        adding = self._enrolled and not reset
+        known = (
+            pd.Index(self.subjects_, tupleize_cols=False).append(ids).unique() if adding else ids
+        )
+        gallery = self._gallery_of(x, known.get_indexer(ids)[codes], len(known))
+        if adding:
+            gallery = jax.tree.map(lambda a, b: a + padded(b, len(a)), gallery, self._gallery)
+        self._set_gallery(gallery, known)
+        self._enrolled = True
+        return self
+
+    def predict(
+        self,
+        X: Any,
+        *,
+        false_accept_rate: float | None = None,
+        threshold: float | None = None,
+        unknown: Any = None,
+    ) -> np.ndarray:
+        """Name each row's subject among the known ones, as `recognise` does.
+
+        Args:
+            X: (rows, features).
+            false_accept_rate: About the most often that a stranger's row may get any name. The
+                threshold is that of this rate over the number of known subjects.
+            threshold: Or the mean `similarity` to the subject's rows that a row has to exceed.
+            unknown: The answer for "none of these". With neither option, every row is named.
+
+        Returns:
+            (rows,) names.
+        """
+        x = self._read_new(X)
+        if false_accept_rate is not None:
+            if threshold is not None:
+                raise ValueError("Pass false_accept_rate or threshold, but not both")
+            threshold = self._threshold(false_accept_rate, len(self.subjects_))
+        if threshold is not None and math.isnan(threshold):
+            raise ValueError("threshold is NaN, but needs to be a number")
+        size = bucket(len(self.subjects_))
+        gallery = jax.tree.map(lambda x: padded(x, size), self._gallery)
+        least = -math.inf if threshold is None else float(threshold)
+        found = by_rows(
+            functools.partial(recognise, self.model_, gallery, threshold=least), x, size
+        )
+        if threshold is None and found.min() < 0:
+            raise ValueError(f"X's row {found.argmin()}, counting from 0, is too large to score")
+        names = self.subjects_[found]
+        return names if threshold is None else np.where(found < 0, unknown, names.astype(object))
+
+    def threshold(
+        self, false_accept_rate: float = 0.01, X: Any = None, groups: Any = None
+    ) -> float:
+        """The `similarity` that rows of two different subjects exceed at the given rate.
+
+        It is calibrated on subjects that were held out of refits at the chosen settings. The rate
+        is for one comparison, and is an estimate whose error falls with the number of subjects.
+
+        Args:
+            false_accept_rate: The rate, between 0 and 1.
+            X: Rows of subjects that the fit has not seen, to calibrate on those instead.
+            groups: The subjects of those rows.
+
+        Returns:
+            The threshold.
+        """
+        if X is None:
+            return self._threshold(false_accept_rate, 1)
+        scores = self.similarity(X)
+        subjects, ids = self._subjects(X, None, groups, len(scores))
+        return _calibrated(scores[subjects[:, None] < subjects], len(ids), false_accept_rate, 1)
+
+    def evaluate(self, X: Any, groups: Any) -> Verification:
+        """Score `similarity` over all pairs. That is honest only on subjects new to the fit.
+
+        Args:
+            X: (rows, features).
+            groups: (rows,) each row's subject.
+
+        Returns:
+            The `auc`, `equal_error_rate` and `top1` of `verification_scores`.
+        """
+        x, subjects = self._read_scored(X, None, groups, "a score")
+
+        def columns(rows: jax.Array) -> np.ndarray:
+            return np.column_stack(as_distances(self.model_, self.model_.whiten(rows)))
+
+        both = by_rows(columns, x)
+        return verification_scores(both[:, :-1], subjects, offsets=both[:, -1] - both[:, -1].min())
+
+    def score(self, X: Any, y: Any = None, *, groups: Any = None) -> float:
+        """The AUC of `evaluate`, for scikit-learn's searches.
+
+        Args:
+            X: (rows, features).
+            y: Stands for `groups`, if that is not given.
+            groups: (rows,) each row's subject.
+
+        Returns:
+            The AUC.
+        """
+        return float(self.evaluate(X, y if groups is None else groups).auc)
+
+    def _request(self) -> dict[str, Any]:
+        check_choice("marginals", self.marginals, (AUTO, None, "normal"))
+        floor = number_or_auto("signal_floor", self.signal_floor, 1e6)
+        return self._scaling_request() | {"signal_floor": floor}
+
+    def _marginals_to_try(self, x: np.ndarray, subjects: np.ndarray) -> list[str | None]:
+        if self.marginals != AUTO:
+            return [self.marginals]
+        both = (np.bincount(subjects) > 1).sum() >= MIN_SUBJECTS and x.size <= _MOST_RANKED
+        return [None, "normal"] if both else [None]
+
+    def _keep(self, selection: ModelSelection, tried: dict[Any, ModelSelection]) -> None:
+        self.model_, self.standardize_ = selection.model, bool(selection.standardize)
+        self.shrinkage_ = float(str(selection.shrinkage))
+        self.signal_floor_ = float(str(selection.model.signal_floor))
+        self.held_out_ = jax.tree.map(lambda x: np.sort(x[~np.isnan(x)]), selection.held_out)
+        grids = {"standardize": (False, True), "shrinkage": SHRINKAGES, "signal_floor": FLOORS}
+        axes: Any = [
+            x if getattr(self, k) == AUTO else [getattr(self, k)] for k, x in grids.items()
+        ]
+        frame = pd.DataFrame(
+            itertools.product(map(str, tried), *axes), columns=["marginals", *grids]
+        )
+        for name in ("auc", "top1"):
+            frame[name] = np.ravel([getattr(x, name) for x in tried.values()]).astype(float)
+        self.validation_ = None if np.isnan(selection.merit) else frame
+
+    def _gallery_of(self, x: np.ndarray, subjects: np.ndarray, count: int) -> Gallery:
+        total: Any = None
+        with in_float64():
+            for part in chunks(*x.shape):
+                size = bucket(rows := part.stop - part.start)
+                arrays = jax.device_put(
+                    [padded(x[part].astype(float), size), padded(subjects[part], size)]
+                )
+                found = enroll(
+                    self.model_, *arrays, num_groups=bucket(count), where=np.arange(size) < rows
+                )
+                found = jax.tree.map(lambda x: np.asarray(x)[:count], found)
+                total = found if total is None else jax.tree.map(np.add, total, found)
+        return total
+
+    def _set_gallery(self, gallery: Gallery, names: Any) -> None:
+        if not (finite := np.isfinite(gallery.anchors)).all():
+            raise ValueError(
+                f"The rows of subject {names[finite.argmin()]!r} are too large to score"
+            )
+        self._gallery = gallery
+        self.subjects_ = pd.Index(list(names), tupleize_cols=False).to_numpy()
+
+    def _threshold(self, rate: float, comparisons: int) -> float:
+        check_is_fitted(self)
+        if self._num_training < FEWEST_SUBJECTS or not len(self.held_out_.different):
+            raise ValueError(
+                f"The fit had {self._num_training} subjects, but a threshold needs "
+                f"{FEWEST_SUBJECTS}, most with two rows. Or call threshold(rate, X, groups) with "
+                "other subjects."
+            )
+        return _calibrated(self.held_out_.different, self._num_training, rate, comparisons)
+
+
+def _calibrated(scores: Any, subjects: int, rate: float, comparisons: int) -> float:
+    """The threshold at which any of so many comparisons is falsely accepted at about this rate."""
+    if not 0 < rate < 1:
+        raise ValueError(f"false_accept_rate is {rate!r}, but needs to be between 0 and 1")
+    each = f"A false-accept rate of {rate / comparisons:.2g} for each comparison"
+    if (len(scores) + 1) * rate < comparisons:
+        raise ValueError(f"{each} is too small to calibrate on {len(scores)} pairs of rows")
+    if math.comb(subjects, 2) * rate < comparisons:
+        warnings.warn(
+            f"{each} rests on the {math.comb(subjects, 2)} pairs of {subjects} subjects. Two new "
+            "subjects may be more alike than any of them, so the true rate may be higher.",
+            stacklevel=4,
+        )
+    with in_float64():
+        return float(false_accept_threshold(np.asarray(scores, float), rate / comparisons))

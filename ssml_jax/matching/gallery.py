@@ -1,0 +1,107 @@
+"""Enrol subjects, and name the subject of a new row."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike
+from ssml_jax._base.guards import only_if, safe_divide
+from ssml_jax._base.subjects import as_subjects
+from ssml_jax.matching.model import SubjectModel, whitened_scores
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Gallery:
+    """Enrolled subjects. Every field is a sum over their rows, so two galleries can be added.
+
+    Attributes:
+        counts: (subjects,) the numbers of rows, as floats.
+        sums: (subjects, coordinates) the sums of the whitened rows.
+        anchors: (subjects,) the sums of the rows' scores against the model's mean.
+
+    >>> from ssml_jax import subject_model
+    >>> model = subject_model([0, 2, 8, 10], [0, 0, 1, 1], num_groups=2)
+    >>> enroll(model, [0, 1, 9], [0, 0, 1], num_groups=2).counts.tolist()
+    [2.0, 1.0]
+    """
+
+    counts: Array
+    sums: Array
+    anchors: Array
+
+
+@compiled("num_groups")
+def enroll(
+    model: SubjectModel,
+    x: ArrayLike,
+    groups: ArrayLike,
+    *,
+    num_groups: int,
+    where: ArrayLike | None = None,
+) -> Gallery:
+    """Summarise the known rows of each subject, for `recognise`.
+
+    Args:
+        model: The `SubjectModel`, which need not have seen these subjects.
+        x: (N, d) rows.
+        groups: (N,) each row's subject, in 0, ..., num_groups - 1.
+        num_groups: An upper bound on the number of subjects.
+        where: (N,) booleans. Rows marked False are left out.
+
+    Returns:
+        A `Gallery`.
+
+    >>> from ssml_jax import subject_model
+    >>> model = subject_model([0, 2, 8, 10], [0, 0, 1, 1], num_groups=2)
+    >>> enroll(model, [0, 1, 9], [0, 0, 1], num_groups=2).sums.shape
+    (2, 1)
+    """
+    z = model.whiten(x)
+    subjects = as_subjects(groups, num_groups, len(z), where)
+    z = jnp.where(subjects.used[:, None], z, 0)
+    anchors = subjects.sums(jnp.where(subjects.used, _against_mean(model, z), 0))
+    gallery = Gallery(subjects.counts.astype(z.dtype), subjects.sums(z), anchors)
+    return only_if(subjects.valid, gallery)
+
+
+@compiled()
+def recognise(
+    model: SubjectModel, gallery: Gallery, x: ArrayLike, *, threshold: ArrayLike = -float("inf")
+) -> Array:
+    """Name the enrolled subject with the largest likelihood ratio, given all its rows.
+
+    The name is kept if the row's mean `match_scores` with that subject's rows is above the
+    threshold. So one threshold serves any number of enrolled rows.
+
+    Args:
+        model: The `SubjectModel`.
+        gallery: The subjects that `enroll` summarised with it.
+        x: (N, d) new rows.
+        threshold: Such as a `false_accept_threshold`. By default every row is named.
+
+    Returns:
+        (N,) subjects, with -1 for "none of these" and for a bad value.
+
+    >>> from ssml_jax import subject_model
+    >>> model = subject_model([0, 2, 8, 10], [0, 0, 1, 1], num_groups=2)
+    >>> gallery = enroll(model, [0, 1, 12], [0, 0, 1], num_groups=2)
+    >>> recognise(model, gallery, [1, 6, 11], threshold=0.0).tolist()
+    [0, -1, 1]
+    """
+    z, means = model.whiten(x), safe_divide(gallery.sums, gallery.counts[:, None])
+    ratios = whitened_scores(model, z, means, jnp.maximum(gallery.counts, 1))
+    best = jnp.where(gallery.counts[None] == 0, -jnp.inf, ratios).argmax(axis=1)
+    # A score is quadratic in the enrolled row, so the mean score needs only this correction.
+    scatter = safe_divide(gallery.anchors, gallery.counts) - _against_mean(model, means)
+    scores = whitened_scores(model, z, means, 1) + scatter[None]
+    score = jnp.take_along_axis(scores, best[:, None], axis=1)[:, 0]
+    accepted = (score > jnp.asarray(threshold, z.dtype)) & (gallery.counts[best] > 0)
+    return only_if(accepted, best.astype(jnp.int32))
+
+
+def _against_mean(model: SubjectModel, z: Array) -> Array:
+    return whitened_scores(model, jnp.zeros_like(z[:1]), z, 1)[0]

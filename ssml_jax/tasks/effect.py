@@ -1,0 +1,73 @@
+"""How much of the variation between rows the labels explain, and how sure that share is."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ssml_jax._base.guards import safe_divide, safe_sqrt
+from ssml_jax._base.products import matmul
+from ssml_jax._base.subjects import Subjects
+from ssml_jax.tasks.geometry import Geometry
+
+
+@dataclass(frozen=True)
+class Effect:
+    """The pseudo-F `statistic`, `r2` and its `interval`, as `Permanova` describes them."""
+
+    statistic: Array
+    r2: Array
+    interval: Array
+
+
+def effect_size(
+    rows: Geometry, nuisance: Array, labels: Array, subjects: Subjects, level: Array
+) -> Effect:
+    """The effect of the `labels`' basis after the `nuisance` basis, on centred rows.
+
+    The interval is Student's for the root of R^2, with a variance from each subject's influence.
+    Both its ends then lose the bias of R^2, which is the variance of the fitted effect.
+    """
+    dtype, both = labels.dtype, jnp.concatenate([nuisance, labels], axis=1)
+    residuals, image = rows.without(both), rows.times(labels)
+    inner, total = matmul(labels.T, image), rows.squares.sum()
+    explained, r2 = jnp.trace(inner), safe_divide(jnp.trace(inner), total)
+    tested, fitted = (x.any(axis=0).sum(dtype=dtype) for x in (labels, both))
+    spare = subjects.used.sum(dtype=dtype) - 1 - fitted
+    statistic = (explained / tested) / (jnp.maximum(residuals.squares.sum(), 0) / spare)
+
+    # The residuals are too small where a subject has leverage.
+    sizes = jnp.maximum(subjects.counts.astype(dtype), 1)
+    leverages = jnp.square(subjects.sums(both)).sum(axis=1) / sizes + sizes / sizes.sum()
+    inflation = 1 / jnp.maximum(1 - leverages, 0.25)
+    across = (labels * (image - matmul(both, matmul(both.T, image)))).sum(axis=1)
+    along = (labels * matmul(labels, inner)).sum(axis=1)
+    influence = subjects.sums(2 * across + along - r2 * rows.squares) * inflation
+    error = safe_divide(safe_sqrt(jnp.square(influence).sum()), 2 * total * safe_sqrt(r2))
+
+    def variance(column: Array) -> Array:
+        scores = residuals.mapped(lambda y: subjects.sums(column[:, None] * y))
+        return matmul(scores.squares, inflation)
+
+    bias = safe_divide(jnp.maximum(jax.lax.map(variance, labels.T).sum(), 0), total)
+    weights = subjects.sums(jnp.square(labels).sum(axis=1))
+    freedom = jnp.maximum(jnp.square(weights.sum()) / jnp.square(weights).sum() - 1, 1)
+    reach = _student_quantile(1 - level / 2, freedom) * error
+    low = jnp.square(jnp.maximum(safe_sqrt(r2) - reach, 0)) - bias
+    high = jnp.maximum(jnp.square(safe_sqrt(r2) + reach) - bias, r2)
+    interval = jnp.clip(jnp.stack([low, high]), 0, 1)
+    return Effect(jnp.where(total > 0, statistic, 0), r2, interval)
+
+
+def _student_quantile(probability: Array, freedom: Array) -> Array:
+    """An upper quantile of Student's t, by bisection on the angle atan(t / sqrt(freedom))."""
+
+    def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (ends[0] + ends[1]) / 2
+        tails = jax.scipy.special.betainc(freedom / 2, 0.5, jnp.square(jnp.cos(middle)))
+        short = tails > 2 * (1 - probability)
+        return jnp.where(short, middle, ends[0]), jnp.where(short, ends[1], middle)
+
+    ends = jnp.zeros_like(freedom), jnp.full_like(freedom, jnp.pi / 2)
+    return jnp.sqrt(freedom) * jnp.tan(jax.lax.fori_loop(0, 20, halve, ends)[1])
