@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import scipy.linalg
 
 KEY = jax.random.key(0)
 
@@ -51,3 +52,24 @@ def working_bytes(fn, *shapes):
     """The temporary memory of `fn` compiled for float32 arguments of these shapes."""
     arguments = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
     return jax.jit(fn).lower(*arguments).compile().memory_analysis().temp_size_in_bytes
+
+
+def repeated_rows(seed, subjects=24, views=4, dim=6, rank=3, noise=1.0):
+    """Rows of a factor model whose noise has a large common part, and each row's subject."""
+    loadings = np.random.default_rng(99).normal(size=(rank + 1, dim))
+    rng, ids = np.random.default_rng(seed), np.repeat(np.arange(subjects), views)
+    signal = (rng.normal(size=(subjects, rank)) @ loadings[1:])[ids]
+    errors = rng.normal(size=(len(ids), dim)) + 2 * rng.normal(size=(len(ids), 1)) * loadings[:1]
+    return signal + noise * errors, ids
+
+
+def two_covariances(x, ids, shrinkage, floor):
+    """The signal and noise covariances of `subject_model`, from their definition."""
+    counts, dim = np.bincount(ids), x.shape[1]
+    means = np.stack([x[ids == i].mean(axis=0) for i in range(len(counts))])
+    within = (x - means[ids]).T @ (x - means[ids]) / (len(x) - len(counts))
+    between = (means - x.mean(0))[ids].T @ (means - x.mean(0))[ids] / (len(counts) - 1)
+    r_hat = (between - within) * (len(counts) - 1) / (len(x) - counts @ counts / len(x))
+    noise = (1 - shrinkage) * within + shrinkage * np.trace(within) / dim * np.eye(dim)
+    values, vectors = scipy.linalg.eigh(r_hat, noise)
+    return noise @ vectors * (np.maximum(values, 0) + floor) @ vectors.T @ noise, noise

@@ -42,6 +42,18 @@ def metric(x):
     return sj.target_metric(model(x), weighting="anisotropic")
 
 
+def subjects(x):
+    return sj.subject_model(x, GROUPS, num_groups=8)
+
+
+def with_gaps(x):
+    return x.at[1, 2].set(np.nan)
+
+
+def gallery(x):
+    return sj.enroll(subjects(x), x, GROUPS, num_groups=8)
+
+
 def mixture(x):
     return sj.curve_mixture(GRID, x[:2], spectrum=spectrum(x), noise=0.1)
 
@@ -56,6 +68,26 @@ def used(metric, x):
 
 
 CASES = {
+    "subject_model": lambda x: subjects(x).variances,
+    "match_scores": lambda x: sj.match_scores(subjects(x), x, x[:2], counts=[1, 3]),
+    "select_subject_model": lambda x: (
+        sj.select_subject_model(
+            KEY, x, np.arange(24, dtype=np.int32) // 2, num_groups=12, shrinkage=0.5
+        ).auc
+    ),
+    "enroll": lambda x: gallery(x).anchors,
+    "recognise": lambda x: sj.recognise(subjects(x), gallery(x), x, threshold=0.0),
+    "false_accept_threshold": lambda x: sj.false_accept_threshold(x, 0.1),
+    "fill_gaps": lambda x: sj.fill_gaps(subjects(x), with_gaps(x)),
+    "complete_rows": lambda x: sj.complete_rows(KEY, with_gaps(x), GROUPS, num_groups=8).rows,
+    "normal_marginals": lambda x: sj.normal_marginals(x).transform(x + 0.1),
+    "reliability": lambda x: sj.reliability(x, GROUPS, num_groups=8),
+    "repeats_needed": lambda x: sj.repeats_needed(1 / (1 + x**2), 0.8),
+    "feature_importances": lambda x: sj.feature_importances(metric(x), x[0]),
+    "holm_adjusted": lambda x: sj.holm_adjusted(1 / (1 + x[0] ** 2)),
+    "permanova": lambda x: sj.permanova(
+        KEY, x, LABELS, num_labels=2, groups=GROUPS, num_groups=8, covariates=x[:, :1] ** 2
+    ),
     "anisotropic_factor": sj.anisotropic_factor,
     "certified_gap": lambda x: sj.certified_gap(KEY, x, LABELS, num_clusters=2, group_size=12),
     "certify": lambda x: sj.certify(x, LABELS, num_clusters=2),

@@ -29,6 +29,8 @@ WORKLOADS: dict[str, tuple] = {
     "energy": ("routines", "energy", 500),
     "energy512": ("routines", "energy", 512),
     "energy777": ("routines", "energy", 777),
+    "permanova": ("routines", "permanova", "precomputed"),
+    "permanova_points": ("routines", "permanova", "euclidean"),
     "knn": ("routines", "knn", 10),
     "knn_d100": ("routines", "knn", 100),
     "fit": ("routines", "fit"),
@@ -56,7 +58,17 @@ COLUMNS = [
     "work_at_10x",
     "peak_mb_at_10x",
 ]
-PACKAGES = ("jax", "numpy", "scikit-learn", "dcor", "faiss-cpu", "cvxpy", "scs", "torch")
+PACKAGES = (
+    "jax",
+    "numpy",
+    "scikit-learn",
+    "dcor",
+    "faiss-cpu",
+    "cvxpy",
+    "scs",
+    "scikit-bio",
+    "torch",
+)
 
 
 def build(name: str) -> Workload:

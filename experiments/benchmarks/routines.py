@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
+from scipy.spatial.distance import pdist, squareform
 from sklearn.cluster import KMeans
 from sklearn.neighbors import KNeighborsClassifier
 
@@ -15,6 +16,7 @@ import ssml_jax as sj
 from experiments.benchmarks import experts, loops
 from experiments.benchmarks.harness import Contender, Workload
 from experiments.benchmarks.sweeps import KEY, against_loops
+from ssml_jax.estimators import compare_groups
 
 
 def labelled(size: int, dim: int, r: float = 0.8, seed: int = 0) -> tuple[Any, Any]:
@@ -78,6 +80,24 @@ def energy(size: int) -> Workload:
     larger = _ours(call, *labelled(5000, 10, r=0.1)) if size == 500 else None
     peers = {"dcor": Contender(peer)}
     return Workload(f"Energy test, s = {size}", _ours(call, x, y), peers, agree, larger, 100)
+
+
+def permanova(distance: str) -> Workload:
+    """2000 rows of 50 features in three arms, and 999 permutations. The peer is given distances."""
+    skbio, x = importlib.import_module("skbio.stats.distance"), labelled(2000, 50, r=0.0)[0]
+    matrix, labels = squareform(pdist(x)), np.arange(2000) % 3
+    given, table = skbio.DistanceMatrix(matrix), matrix if distance == "precomputed" else x
+
+    def agree(ours: Any, theirs: Any) -> bool:
+        close = abs(ours.pvalue - theirs["p-value"]) <= 4.5 * np.sqrt(0.5 / 999)
+        return bool(close and abs(ours.statistic / theirs["test statistic"] - 1) < 1e-6)
+
+    return Workload(
+        f"PERMANOVA, {distance}",
+        Contender(lambda: compare_groups(table, labels, distance=distance, pairwise=False)),
+        {"scikit-bio": Contender(lambda: skbio.permanova(given, labels, seed=0))},
+        agree,
+    )
 
 
 def knn(dim: int) -> Workload:

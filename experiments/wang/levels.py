@@ -8,6 +8,7 @@ from jax import Array
 
 import ssml_jax as sj
 from experiments.report import Run, show
+from experiments.wang import arms
 
 # Each subject's number of rows, and the degrees of freedom of the noise's t law.
 ARMS = {
@@ -59,10 +60,14 @@ def one_factor(key: Array, design: str, effect: Array) -> dict[str, Array]:
 
 
 def main(run: Run) -> pd.DataFrame:
-    """The size and the power of energy_test(groups=) and choose_rank (1000 replicates)."""
+    """The size and the power of energy_test, choose_rank and permanova (1000 replicates)."""
     frame = pd.concat(
         run.sweep(fn, 1000, grid={"design": designs, "effect": [0.0, 1.0]}).to_frame()
-        for fn, designs in [(two_arms, [*ARMS]), (one_factor, [*TABLES])]
+        for fn, designs in [
+            (two_arms, [*ARMS]),
+            (one_factor, [*TABLES]),
+            (arms.replicate, [*arms.DESIGNS]),
+        ]
     )
     show("Rejections at the level 0.05", frame, ["output", "design"], "effect")
     run.save("levels", frame)

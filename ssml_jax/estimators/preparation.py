@@ -37,7 +37,7 @@ class Preparation:
     def complete(
         self, key: jax.Array, x: np.ndarray, subjects: np.ndarray, field: str
     ) -> tuple["Preparation", np.ndarray]:
-        """With a model for gaps from these rows, and the rows as a `Completion`'s field has them."""
+        """With a model for gaps from these rows, and this field of their `Completion`."""
         x = self._scores(x)
         gaps = np.isnan(x)
         table = Table(np.where(gaps, np.nanmean(x, axis=0, dtype=float), x), subjects)

@@ -48,5 +48,5 @@ def detection_errors(scores: Any, *, ax: Axes | None = None) -> Axes:
     ax.set(xlim=(low, high), ylim=(low, high))
     ax.set(xlabel="false-accept rate", ylabel="false-rejection rate")
     if isinstance(scores, Mapping):
-        ax.legend(fontsize="small")
+        ax.legend(loc="upper right", fontsize="small")
     return ax

@@ -91,9 +91,11 @@ def permanova(
     permuted. Otherwise labels are permuted within each subject. With covariates, what is permuted
     are the residuals of the model without the labels (Freedman and Lane, 1983).
 
-    Permutations are ranked by tr(HG) / sum_i H_ii r_i / (1 - h_i), for a unit's squared residual r
-    and its leverage h. That is the pseudo-F in a balanced design, and it keeps the level close to
-    the stated one when arms differ in size and spread (Anderson et al., 2017).
+    Permutations are ranked by a studentised statistic, which keeps the level close to the stated
+    one when arms differ in size and spread. With V the diagonal matrix of the units' squared
+    residuals, each over 1 - h for its leverage h, that statistic is
+
+        (tr HG - tr HV) / sqrt(tr HVHV + sum_i (H_ii V_ii)^2 / (1 - h_i))
 
     Args:
         key: Draws the permutations.
@@ -206,26 +208,29 @@ def _count_extreme(
     """
     design, squares = jnp.concatenate([nuisance, tested], axis=1), residuals.squares[:, None]
     (size, width), dtype = design.shape, design.dtype
-    shares = safe_divide(1, blocks.counts.astype(dtype))[blocks.of_row]
-    slack, weights = 1 - shares - jnp.square(design).sum(axis=1), jnp.square(tested).sum(axis=1)
+    own = safe_divide(1, blocks.counts.astype(dtype))[blocks.of_row]
+    slack, weights = 1 - own - jnp.square(design).sum(axis=1), jnp.square(tested).sum(axis=1)
     # A unit that is fitted exactly has no residual, so the one without the labels stands in.
     exact = slack < 1e-4
-    loads = jnp.stack([jnp.where(exact, 0, weights / slack), jnp.where(exact, weights, 0)])
+    inflation = jnp.where(exact, 0, 1 / slack)
 
     def ratio(places: Array) -> tuple[Array, Array]:
+        """The excess, and its size plus its scale. Their ratio ranks alike, and is finite."""
         moved = design[places].swapaxes(1, 2)
         image = residuals.times(moved.reshape(size, -1)).reshape(moved.shape)
-        explained = (moved * image)[:, nuisance.shape[1] :].sum(axis=(0, 1))
-        left = squares - 2 * (moved * image).sum(axis=1)
-        free = loads[0][places]
-        inner = einsum("nkp,nlp->pkl", moved, image)
-        spread = (inner * einsum("nkp,nlp->pkl", moved * free[:, None], moved)).sum(axis=(1, 2))
-        spread += (free * left + loads[1][places] * squares).sum(axis=0)
-        return explained, jnp.maximum(spread, 0) + jnp.abs(explained)
+        inner = einsum("nkp,nlp->klp", moved, image)
+        fitted = einsum("nkp,klp->nlp", moved, inner)
+        left = squares + (moved * (fitted - 2 * image)).sum(axis=1)
+        variances = jnp.where(exact[places], squares, inflation[places] * left)
+        labels, shares = moved[:, nuisance.shape[1] :], weights[places] * variances
+        excess = jnp.diagonal(inner)[:, nuisance.shape[1] :].sum(axis=1) - shares.sum(axis=0)
+        spread = jnp.square(einsum("nkp,nlp->klp", labels * variances[:, None], labels)).sum((0, 1))
+        spread += (inflation[places] * jnp.square(shares)).sum(axis=0)
+        return excess, jnp.sqrt(spread) + jnp.abs(excess)
 
     batches = -(-count * size * width // _ENTRIES)
     batch = -(-count // batches)
-    explained, scale = ratio(jnp.arange(size, dtype=jnp.int32)[:, None])
+    excess, scale = ratio(jnp.arange(size, dtype=jnp.int32)[:, None])
 
     def scores(key: Array) -> Array:
         return safe_divide(*ratio(_shuffles(key, blocks, batch)))
@@ -233,7 +238,7 @@ def _count_extreme(
     permuted = untile(jax.lax.map(scores, jax.random.split(key, batches)), count)
     terms = scale + jnp.abs(squares).sum() / blocks.used.sum(dtype=dtype)
     rounding = 8 * math.sqrt(size) * epsilon(design) * safe_divide(terms, scale)
-    return ((permuted >= safe_divide(explained, scale) - rounding) | (scale == 0)).sum()
+    return ((permuted >= safe_divide(excess, scale) - rounding) | (scale == 0)).sum()
 
 
 def _shuffles(key: Array, blocks: Subjects, count: int) -> Array:

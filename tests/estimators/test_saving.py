@@ -46,9 +46,9 @@ def test_any_damage_is_refused_or_harmless(metric, tmp_path):
 
 def test_newer_and_foreign_files_are_refused(metric, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(saving, "_VERSION", 2)
+        patch.setattr(saving, "_VERSION", 3)
         save_metric(tmp_path / "new.npz", metric)
-    with pytest.raises(ValueError, match="version 2.*up to 1"):
+    with pytest.raises(ValueError, match="version 3.*up to 2"):
         load_metric(tmp_path / "new.npz")
     np.savez(tmp_path / "other.npz", header=np.array([{}]))
     with pytest.raises(ValueError, match="no ssml_jax metric file"):

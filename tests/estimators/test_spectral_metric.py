@@ -159,7 +159,7 @@ def test_a_missing_id_is_refused(study, missing):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda x: x.assign(c=x.c.mask(x.index == 4)), "NaN at row 4, column 'c'.*SimpleImputer"),
+        (lambda x: x.assign(c=x.c.mask(x.index == 4)), "NaN at row 4, column 'c'.*missing=.use"),
         (lambda x: x.assign(c=x.c.mask(x.index == 4, np.inf)), "infinity at row 4"),
         (lambda x: x.astype("Float64").mask(x == x.c[4]), "NaN at row 4, column 'c'"),
         (lambda x: np.ma.masked_equal(x.to_numpy(), x.c[4]), "NaN at row 4, column 2"),

@@ -31,8 +31,8 @@ def whitened(x, shrinkage, rank):
 
 def test_every_score_and_the_metric_match_their_definitions():
     result = jax.device_get(select(X, SUBJECTS))
-    for standardize, shrinkage, rank, auc, error, _ in zip(
-        *vars(result.scores).values(), strict=True
+    for standardize, shrinkage, rank, auc, error in zip(
+        *jax.tree.leaves(result.scores)[:5], strict=True
     ):
         x, aucs = X / X.std(axis=0) if standardize else X, []
         for rows in SCORED:

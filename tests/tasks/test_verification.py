@@ -7,7 +7,7 @@ from scipy.spatial.distance import pdist, squareform
 from sklearn.metrics import roc_auc_score, roc_curve
 
 import ssml_jax as sj
-from ssml_jax.tasks.verification import leading_aucs
+from ssml_jax.tasks.verification import leading_scores
 from tests.helpers import make_views
 
 
@@ -69,10 +69,11 @@ def test_the_aucs_of_leading_columns_match_scikit_learn(size):
         rng.integers(3, size=(size, 4)).astype(np.float32),
         rng.permutation(size) // 5 - (size > 8),
     )
-    aucs = jax.jit(leading_aucs, static_argnums=3)(z, subjects, np.int32([3, 1, 3, 4]), 5)
-    expected = [
-        by_definition(z[subjects >= 0, :k], subjects[subjects >= 0])[0] for k in (3, 1, 3, 4)
-    ]
+    names = "auc", "equal_error_rate", "top1"
+    aucs = jax.jit(leading_scores, static_argnums=(3, 4))(
+        z, subjects, np.int32([3, 1, 3, 4]), 5, names
+    )
+    expected = [by_definition(z[subjects >= 0, :k], subjects[subjects >= 0]) for k in (3, 1, 3, 4)]
     np.testing.assert_allclose(aucs, expected, atol=1e-6)
 
 

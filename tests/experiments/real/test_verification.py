@@ -26,4 +26,4 @@ def test_the_default_wins_under_correlated_noise_with_missing_cells(
     auc = (
         verification.main(make_run(2), tmp_path).query("score == 'auc'").set_index("method")["mean"]
     )
-    assert auc[verification.OURS] > 0.95 > 0.75 > auc["Euclidean"]
+    assert min(auc[verification.OURS], auc["SpectralMetric()"]) > 0.95 > 0.75 > auc["Euclidean"]

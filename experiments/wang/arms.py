@@ -1,0 +1,60 @@
+"""Designs with several arms, for the size and the power of `permanova`."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+import ssml_jax as sj
+
+DIM = 10
+
+
+def _between(sizes: list[int], visits: list[int]) -> dict[str, Any]:
+    arms = np.repeat(np.arange(len(sizes)), sizes)
+    groups = np.repeat(np.arange(len(arms)), np.array(visits)[arms])
+    return {"groups": groups, "labels": arms[groups]}
+
+
+def _within(visits: list[int]) -> dict[str, Any]:
+    labels = np.repeat(np.arange(len(visits)), visits)
+    return {"groups": np.repeat(np.arange(15), len(labels)), "labels": np.tile(labels, 15)}
+
+
+def _with_covariate(design: dict[str, Any]) -> dict[str, Any]:
+    """A covariate that goes with the labels, and varies both between and within subjects."""
+    rng, groups = np.random.default_rng(0), design["groups"]
+    values = rng.normal(size=len(groups))[groups] + rng.normal(size=len(groups)) + design["labels"]
+    return design | {"covariates": values.astype(np.float32)}
+
+
+def _with_strata(design: dict[str, Any]) -> dict[str, Any]:
+    chances = np.random.default_rng(0).random(len(design["groups"]))[design["groups"]]
+    return design | {"strata": (chances < 0.3 + 0.2 * design["labels"]).astype(np.int32)}
+
+
+DESIGNS = {
+    "10 and 30 subjects, of 1 and 10 rows": _between([10, 30], [1, 10]),
+    "10 and 30 subjects, of 12 and 3 rows": _between([10, 30], [12, 3]),
+    "6, 12 and 30 subjects, of 1, 4 and 10 rows": _between([6, 12, 30], [1, 4, 10]),
+    "Three unequal arms, and a covariate": _with_covariate(_between([8, 12, 24], [1, 4, 8])),
+    "Three unequal arms, and strata": _with_strata(_between([8, 12, 24], [1, 4, 8])),
+    "15 subjects, paired, with 1 and 7 rows": _within([1, 7]),
+    "15 subjects, three labels of 1, 2 and 5 rows": _within([1, 2, 5]),
+    "The same, and a covariate": _with_covariate(_within([1, 2, 5])),
+}
+
+
+def replicate(key: Array, design: str, effect: Any) -> dict[str, Array]:
+    """One test, in which each arm's mean is moved by `effect` along an axis of its own."""
+    given, keys = DESIGNS[design], jax.random.split(key, 3)
+    groups, labels = given["groups"], given["labels"]
+    sizes = {"num_groups": int(groups.max()) + 1, "num_labels": int(labels.max()) + 1}
+    x = 0.7 * jax.random.normal(keys[0], (sizes["num_groups"], DIM))[groups]
+    x += jax.random.normal(keys[1], x.shape) + effect * jnp.eye(3, DIM)[labels]
+    for name in {"covariates", "strata"} & set(given):
+        x += 2 * jnp.asarray(given[name], x.dtype)[:, None]
+    test = sj.permanova(keys[2], x, **given, **sizes, num_permutations=199)
+    return {"permanova": sj.EnergyTest(test.statistic, test.pvalue).rejects(0.05)}
