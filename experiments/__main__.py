@@ -16,6 +16,7 @@ except ModuleNotFoundError as error:
 
 from experiments import benchmarks, checks
 from experiments.benchmarks import accelerator
+from experiments.chen_yang import choices
 from experiments.real import curves, verification
 from experiments.report import InputError, Run
 from experiments.wang import (
@@ -67,6 +68,7 @@ add("figure3", figure3.main)
 add("figure1", figure1.main)
 add("losses", losses.main)
 add("levels", levels.main)
+add("choices", choices.main)
 
 
 @app.command("theory", help=checks.main.__doc__)

@@ -5,11 +5,13 @@ Every routine is a pure function for one replicate, and `sweep` is that function
 
 from ssml_jax import laws, studies, theory
 from ssml_jax.hilbert.certificate import Certificate, certify
+from ssml_jax.hilbert.curve_gaps import CurveModel, curve_model
 from ssml_jax.hilbert.curves import l2_gram, l2_points, sobolev_gram, sobolev_points
 from ssml_jax.hilbert.features import KernelFeatures, nystrom_features
 from ssml_jax.hilbert.gram import linear_gram, polynomial_gram, rbf_gram
 from ssml_jax.hilbert.rounding import Rounding, round_membership
-from ssml_jax.hilbert.sdp import SDPClustering, sdp_kmeans
+from ssml_jax.hilbert.sdp import sdp_kmeans
+from ssml_jax.hilbert.solution import SDPClustering
 from ssml_jax.hilbert.subsets import CertifiedGap, certified_gap
 from ssml_jax.learning.encoder import EncoderFit, fit_encoder, view_correlations
 from ssml_jax.learning.fit import MetricFit, fit_metric
@@ -63,6 +65,7 @@ from ssml_jax.simulate.views import (
     sample_subjects,
     sample_views,
 )
+from ssml_jax.tasks.cluster_count import ClusterPath, choose_num_clusters
 from ssml_jax.tasks.energy import EnergyTest, energy_statistic, energy_test
 from ssml_jax.tasks.identification import identification_threshold, identify
 from ssml_jax.tasks.kmeans import Clustering, kmeans, lloyd, misclustering_rate
@@ -73,9 +76,11 @@ from ssml_jax.tasks.verification import Verification, verification_scores
 __all__ = [
     "Certificate",
     "CertifiedGap",
+    "ClusterPath",
     "Clustering",
     "Completion",
     "CurveMixture",
+    "CurveModel",
     "EncoderFit",
     "EnergyTest",
     "FactorModel",
@@ -100,10 +105,12 @@ __all__ = [
     "anisotropic_factor",
     "certified_gap",
     "certify",
+    "choose_num_clusters",
     "choose_rank",
     "complete_rows",
     "contrastive_loss",
     "curve_mixture",
+    "curve_model",
     "energy_statistic",
     "energy_test",
     "enroll",

@@ -58,8 +58,8 @@ def mixture(x):
     return sj.curve_mixture(GRID, x[:2], spectrum=spectrum(x), noise=0.1)
 
 
-def solved(x):
-    result = sj.sdp_kmeans(KEY, sj.linear_gram(x), num_clusters=2)
+def solved(x, cuts=False):
+    result = sj.sdp_kmeans(KEY, sj.linear_gram(x), num_clusters=2, cuts=cuts)
     return result.inertia, result.lower_bound, result.labels == result.labels[0]
 
 
@@ -68,6 +68,9 @@ def used(metric, x):
 
 
 CASES = {
+    "choose_num_clusters": lambda x: sj.choose_num_clusters(KEY, x, max_clusters=3, num_starts=4),
+    "curve_model": lambda x: sj.curve_model(with_gaps(x), GRID).complete(with_gaps(x)),
+    "cuts": lambda x: solved(x, cuts=True),
     "subject_model": lambda x: subjects(x).variances,
     "match_scores": lambda x: sj.match_scores(subjects(x), x, x[:2], counts=[1, 3]),
     "select_subject_model": lambda x: (
@@ -251,7 +254,7 @@ def test_exports_for_accelerators_in_full_float32(name, x64):
 
 
 @pytest.mark.parametrize(
-    "name", ["certified_gap", "certify", "choose_rank", "kmeans", "lloyd", "sdp_kmeans"]
+    "name", ["certified_gap", "certify", "choose_rank", "cuts", "kmeans", "lloyd", "sdp_kmeans"]
 )
 def test_an_iterative_routine_has_a_reverse_gradient(name):
     def total(x):

@@ -40,6 +40,7 @@ WORKLOADS: dict[str, tuple] = {
     "sdp400_apart": ("relaxation", "solver", 400, 8),
     "sdp400_overlapping": ("relaxation", "solver", 400, 3),
     "sdp400_own_tolerance": ("relaxation", "own_tolerance"),
+    "sdp_cuts": ("relaxation", "cuts"),
     "sdp_digits": ("relaxation", "digits"),
     "certify": ("relaxation", "certificate"),
     "certified_gap": ("relaxation", "gap"),

@@ -6,7 +6,8 @@ from typing import Any
 import cvxpy as cp
 import jax
 import numpy as np
-from sklearn.datasets import load_digits
+from sklearn.cluster import KMeans
+from sklearn.datasets import load_digits, load_iris
 
 import ssml_jax as sj
 from experiments.benchmarks.harness import Contender, Workload
@@ -51,6 +52,31 @@ def solver(size: int, separation: float) -> Workload:
     ours = Contender(lambda: call(max_iterations=limit, tol=0.0))
     title = f"SDP, n = {size}, means {separation:g} apart"
     return Workload(title, ours, {"CVXPY + SCS": Contender(scs)}, agree)
+
+
+def cvxpy_rounds(gram: np.ndarray, num_clusters: int, goal: float) -> float:
+    """Add the 40 n most violated triangles, and keep the active ones, until the value is `goal`."""
+    base, n, cuts = cvxpy_problem(gram, num_clusters), len(gram), np.zeros((3, 0), int)
+    (z,), problem = base.variables(), base
+    while (value := problem.solve("SCS", eps=1e-4)) < goal:
+        if cuts.size:
+            cuts = cuts[:, problem.constraints[-1].dual_value > 0]
+        x = z.value
+        violations = x[:, :, None] + x[:, None] - np.diag(x)[:, None, None] - x[None]
+        worst = np.argpartition(-np.triu(violations, 1), 40 * n, axis=None)[: 40 * n]
+        i, j, h = cuts = np.hstack([cuts, np.unravel_index(worst, violations.shape)])
+        triangles = z[i, j] + z[i, h] <= z[i, i] + z[j, h]
+        problem = cp.Problem(base.objective, [*base.constraints, triangles])
+    return value
+
+
+def cuts() -> Workload:
+    """Iris with K = 3. The peer stops at a gap of 0.05%, and we run to our default tolerance."""
+    x = load_iris().data
+    gram, best = np.asarray(sj.linear_gram(x)), KMeans(3, n_init=20, random_state=0).fit(x).inertia_
+    ours = Contender(lambda: sj.sdp_kmeans(KEY, gram, num_clusters=3, cuts=True))
+    peer = Contender(lambda: cvxpy_rounds(gram.astype(float), 3, best * (1 - 5e-4)))
+    return Workload("Cuts, Iris", ours, {"CVXPY + SCS": peer}, lambda found, _: found.gap < 5e-4)
 
 
 def _alone(title: str, call: Any, usual: Any, larger: Any, holds: Any) -> Workload:

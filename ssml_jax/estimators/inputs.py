@@ -77,7 +77,7 @@ def read_table(estimator: Any, table: Any, *, reset: bool, min_rows: int = 1) ->
 
     finite = np.isfinite(x)
     if missing == "use" and not np.isinf(x).any():
-        _check_observed(finite, frame, reset)
+        _check_observed(finite, frame, reset and getattr(estimator, "grid", None) is None)
     elif not finite.all():
         finite |= np.isnan(x) & (missing == "use")
         row, column = map(int, np.unravel_index(finite.argmin(), x.shape))

@@ -7,12 +7,15 @@ import jax
 import numpy as np
 from jax import Array
 
+from ssml_jax.estimators.solver import Solver
 from ssml_jax.hilbert.centroids import Centroids, feature_centroids, gram_centroids
 from ssml_jax.hilbert.certificate import certificate, certify, certify_gram
 from ssml_jax.hilbert.features import nystrom_features
 from ssml_jax.hilbert.gram import Kernel, blurred_gram, capped_gram, cast_error, linear_gram
-from ssml_jax.hilbert.sdp import MAX_POINTS, SDPClustering, room_for, sdp_kmeans
+from ssml_jax.hilbert.problem import MAX_POINTS, room_for
+from ssml_jax.hilbert.solution import SDPClustering
 from ssml_jax.hilbert.subsets import certified_gap
+from ssml_jax.tasks.cluster_count import ClusterPath, choose_num_clusters
 from ssml_jax.tasks.kmeans import Clustering, kmeans
 
 OVERFLOW = (
@@ -49,25 +52,25 @@ class Outcome:
 
 
 def whole(
-    key: Array, z: Array, kernel: Kernel | None, k: int, blur: float, **options: Any
+    key: Array, z: Array, kernel: Kernel | None, k: int, blur: float, solve: Solver
 ) -> Outcome:
     """Solve the relaxation for all the rows. A kernel of None is linear."""
     if kernel is None:
-        run = sdp_kmeans(key, linear_gram(z), num_clusters=k, **options)
+        run = solve(key, linear_gram(z), k)
         return _certified(z, run.labels, run, k)
     gram, cast = blurred_gram(kernel, z, k)
     blur += float(cast)
-    run = sdp_kmeans(key, gram, num_clusters=k, **options)
+    run = solve(key, gram, k)
     outcome = Outcome.of(
         run.labels, run, run.inertia, run, blur, certify_gram(gram, run.labels, k, blur)
     )
     return replace(outcome, centroids=gram_centroids(z, gram, run.labels, k))
 
 
-def capped(key: Array, z: Array, kernel: None, k: int, blur: float, **options: Any) -> Outcome:
+def capped(key: Array, z: Array, kernel: None, k: int, blur: float, solve: Solver) -> Outcome:
     """`whole` for points with far rows, which have a say in neither the bound nor the rounding."""
     start = kmeans(key, z, num_clusters=k)
-    run = sdp_kmeans(key, capped_gram(z, 4 * float(start.inertia)), num_clusters=k, **options)
+    run = solve(key, capped_gram(z, 4 * float(start.inertia)), k)
     outcomes = [_certified(z, labels, run, k) for labels in (run.labels, start.labels)]
     return min(outcomes, key=lambda outcome: outcome.inertia)
 
@@ -77,6 +80,18 @@ def _certified(z: Array, labels: Array, run: SDPClustering, k: int) -> Outcome:
     squares = np.square(points, dtype=float).sum()
     blur = cast_error(float(proof.inertia), squares, float(np.finfo(points.dtype).eps))
     return Outcome.of(labels, run, proof.inertia, run, blur, proof.optimal)
+
+
+def cluster_path(key: Array, z: Array, kernel: Kernel | None, most: int) -> ClusterPath:
+    """The path over K, on Nystrom features for a kernel."""
+    start_key, landmark_key = jax.random.split(key)
+    if kernel is not None:
+        count = max(_FEATURES, 2 * most)
+        z = nystrom_features(landmark_key, z, kernel=kernel, num_features=count).points
+    path = jax.device_get(choose_num_clusters(start_key, z, max_clusters=most))
+    if path.num_clusters < 0:
+        raise ValueError(OVERFLOW)
+    return path
 
 
 def large(

@@ -2,14 +2,22 @@
 
 import contextlib
 import dataclasses
+import math
+import time
 import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
 import jax
 import numpy as np
+import pandas as pd
 from jax import Array
-from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    ClusterMixin,
+    TransformerMixin,
+)
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
@@ -17,16 +25,26 @@ from ssml_jax._base.checks import check_count
 from ssml_jax._base.programs import brief_work
 from ssml_jax._base.shifts import median_row
 from ssml_jax.estimators import routes
+from ssml_jax.estimators.curves import CurveFiller
 from ssml_jax.estimators.inputs import forget, key_of, read_table, unchanged_on_error
+from ssml_jax.estimators.solver import Solver
 from ssml_jax.estimators.spaces import fit_space
 from ssml_jax.estimators.units import in_float64
-from ssml_jax.hilbert.centroids import cluster_summary, nearest_centroid
-from ssml_jax.hilbert.sdp import MAX_POINTS, SDPClustering, is_resolved, room_for
+from ssml_jax.hilbert.centroids import (
+    cluster_summary,
+    kernel_distances,
+    nearest_centroid,
+    point_distances,
+)
+from ssml_jax.hilbert.problem import MAX_POINTS, room_for
+from ssml_jax.hilbert.rounds import MAX_CUT_POINTS, too_many_points
+from ssml_jax.hilbert.solution import SDPClustering, is_resolved
 from ssml_jax.hilbert.subsets import kernel_inertia
+from ssml_jax.tasks.cluster_count import THRESHOLD
 from ssml_jax.tasks.knn import knn_predict
 
 
-class SDPKMeans(ClusterMixin, BaseEstimator):
+class SDPKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
     """K-means with a proof of how close it is to the best partition (Chen and Yang, Section 3).
 
     Up to `max_points` rows it solves the relaxation. Beyond, it runs `kmeans`, on Nystrom features
@@ -35,7 +53,8 @@ class SDPKMeans(ClusterMixin, BaseEstimator):
     done again in float64.
 
     Args:
-        n_clusters: K.
+        n_clusters: K, or "auto" for that of `choose_num_clusters`. If no K stands out, "auto" gives
+            one cluster and a warning.
         kernel: "linear"; "l2" or "sobolev" for curves; "rbf", exp(-|a - b|^2 / (2 h^2));
             "polynomial", (<a, b> / h^2 + 1)^degree; "precomputed"; or a JAX function of two sets of
             rows that returns their Gram matrix.
@@ -48,6 +67,14 @@ class SDPKMeans(ClusterMixin, BaseEstimator):
         max_iter: The most iterations.
         max_points: The most rows for which to solve the whole relaxation, at most 5000.
         random_state: Draws the starts.
+        cuts: Tighten the bound by cutting planes, for at most 2000 rows.
+        time_limit: The seconds after which no further round of cuts is begun. The bound holds.
+        verbose: Whether rounds of cuts that take long show their progress.
+        max_clusters: The largest K that "auto" considers, and at most a third of the rows.
+        missing: "raise" refuses a gap. "use" completes curves by `curve_model`. The inertia, the
+            bound and the proof are then those of the completed curves.
+        derivative_weights: For "sobolev", the weights of the values and of each derivative. None is
+            [1, 1], which depends on the unit of time, and "auto" rescales time to [0, 1].
 
     Attributes:
         labels_: (rows,) the partition.
@@ -59,6 +86,10 @@ class SDPKMeans(ClusterMixin, BaseEstimator):
         membership_: (rows, rows) the relaxation's solution, or None beyond `max_points`.
         converged_: Whether the iterations ended by their test. The bound is valid either way.
         n_iter_: How many there were.
+        n_clusters_: The K that was used.
+        path_: With "auto", a DataFrame of the `ClusterPath`. Otherwise None.
+        firmness_: (rows,) how firmly the relaxation places each row in its cluster, from 0 to 1. It
+            is None beyond `max_points`.
 
     >>> model = SDPKMeans(n_clusters=2).fit([[0], [1], [9], [10]])
     >>> round(model.inertia_, 4), model.optimal_
@@ -66,10 +97,15 @@ class SDPKMeans(ClusterMixin, BaseEstimator):
     """
 
     _in_float64 = False
+    # For pickles that predate these parameters.
+    cuts, verbose, max_clusters, missing = False, True, 8, "raise"
+    time_limit: float | None = None
+    derivative_weights: Any = None
+    _filler: CurveFiller | None = None
 
     def __init__(
         self,
-        n_clusters: int = 8,
+        n_clusters: int | str = 8,
         *,
         kernel: str | Callable[..., Array] = "linear",
         bandwidth: float | None = None,
@@ -80,6 +116,12 @@ class SDPKMeans(ClusterMixin, BaseEstimator):
         max_iter: int = 10_000,
         max_points: int = 2000,
         random_state: Any = 0,
+        cuts: bool = False,
+        time_limit: float | None = None,
+        verbose: bool = True,
+        max_clusters: int = 8,
+        missing: str = "raise",
+        derivative_weights: Any = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.kernel = kernel
@@ -91,29 +133,63 @@ class SDPKMeans(ClusterMixin, BaseEstimator):
         self.max_iter = max_iter
         self.max_points = max_points
         self.random_state = random_state
+        self.cuts = cuts
+        self.time_limit = time_limit
+        self.verbose = verbose
+        self.max_clusters = max_clusters
+        self.missing = missing
+        self.derivative_weights = derivative_weights
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Cluster the rows of X: points, curves, or those of a precomputed Gram matrix."""
+        """Cluster the rows of X.
+
+        Args:
+            X: (rows, features) points or curves, or a (rows, rows) precomputed Gram matrix.
+            y: Ignored.
+
+        Returns:
+            The estimator.
+        """
+        start = time.monotonic()
         with unchanged_on_error(self):
             forget(self)
             self._in_float64 = False
-            x = read_table(self, X, reset=True, min_rows=2)
-            self._check_parameters(len(x))
-            self._space = fit_space(x, self.kernel, self.bandwidth, self.degree, self.grid)
-            with brief_work(len(x) <= 256):
-                outcome = self._cluster(x)
-                if not outcome.proved and outcome.rounding > outcome.inertia / 100:
+            given = read_table(self, X, reset=True, min_rows=2)
+            self._check_parameters(len(given))
+            self._filler = CurveFiller.of(given, self.grid) if self.missing == "use" else None
+            x = self._filler(given, X) if self._filler else given
+            options = self.bandwidth, self.degree, self.grid, self.derivative_weights
+            self._space = fit_space(x, self.kernel, *options)
+            solver = Solver(
+                self.tol,
+                self.max_iter,
+                bool(self.debias),
+                bool(self.cuts),
+                start + (math.inf if self.time_limit is None else self.time_limit),
+                self.verbose,
+                self._filler.correction(np.isnan(given), self._space) if self._filler else None,
+            )
+            with brief_work(len(x) <= 256 and not self.cuts):
+                self._choose_clusters(x)
+                outcome = self._cluster(x, solver)
+                coarse = outcome.rounding > outcome.inertia / (2000 if self.cuts else 100)
+                if coarse and not outcome.proved:
                     self._in_float64 = True
-                    outcome = self._cluster(x)
+                    outcome = self._cluster(x, solver)
                 self._keep(outcome, x)
-        if not self.optimal_:
-            self._warn(outcome, x)
+        self._warn(outcome, x, solver)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """Each row's nearest centroid. If precomputed, X holds products with the fitted rows."""
-        check_is_fitted(self)
-        x = read_table(self, X, reset=False)
+        """Assign rows to clusters.
+
+        Args:
+            X: (rows, features). If the kernel is precomputed, the products with the fitted rows.
+
+        Returns:
+            (rows,) each row's nearest centroid.
+        """
+        x = self._read_new(X)
         with self._precision():
             z, kernel = self._space.read(x)
             if kernel is None:
@@ -127,36 +203,127 @@ class SDPKMeans(ClusterMixin, BaseEstimator):
             raise ValueError(f"The kernel overflows at row {labels.argmin()} of X")
         return labels
 
+    def transform(self, X: Any) -> np.ndarray:
+        """Map rows to their distances from the centroids, in the kernel's space.
+
+        Args:
+            X: (rows, features). A precomputed kernel does not give these distances.
+
+        Returns:
+            (rows, K) distances, which are infinite for a cluster that is empty.
+        """
+        if self.kernel == "precomputed":
+            raise ValueError("transform needs each row's k(x, x), which a precomputed X lacks")
+        return np.sqrt(self._squared_distances(X))
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Score the centroids on rows, as scikit-learn's `KMeans` does.
+
+        The score rises with K, and scores under different kernels cannot be compared.
+
+        Args:
+            X: As in `predict`.
+            y: Ignored.
+
+        Returns:
+            Minus the sum of squared distances to the nearest centroid. Under a precomputed kernel
+            it lacks a term that does not depend on the clusters.
+        """
+        return -float(self._squared_distances(X).min(axis=1).sum())
+
+    def complete(self, X: Any) -> np.ndarray:
+        """Fill the gaps of curves, as `fit` and `predict` do with missing="use".
+
+        Args:
+            X: (rows, grid points) curves, with NaN for the gaps.
+
+        Returns:
+            The completed curves. Those of the fit are what its inertia and its bound refer to.
+        """
+        return self._read_new(X).copy()
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_clusters_
+
+    def _read_new(self, table: Any) -> np.ndarray:
+        check_is_fitted(self)
+        x = read_table(self, table, reset=False)
+        return self._filler(x, table) if self._filler else x
+
+    def _squared_distances(self, table: Any) -> np.ndarray:
+        x = self._read_new(table)
+        with in_float64():
+            z, kernel = self._space.read(x)
+            if kernel is None:
+                squares = point_distances(z, self._space.read(self.cluster_centers_)[0])
+            else:
+                centroids = jax.tree.map(lambda x: np.asarray(x, float), self._centroids)
+                squares = kernel_distances(kernel, z, centroids, self.kernel != "precomputed")
+        found = np.asarray(squares) * self._space.unit
+        if (failed := np.isnan(found).any(axis=1)).any():
+            raise ValueError(f"The kernel overflows at row {failed.argmax()} of X")
+        return np.where(np.isin(np.arange(found.shape[1]), self.labels_), found, np.inf)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.kernel == "precomputed"
+        tags.input_tags.allow_nan = self.missing == "use"
         return tags
 
     def _check_parameters(self, rows: int) -> None:
-        check_count("n_clusters", self.n_clusters, high=rows, of="the number of rows")
+        if self.n_clusters == "auto":
+            check_count("max_clusters", self.max_clusters, low=2)
+            check_count('the number of rows, for "auto",', rows, low=3)
+        else:
+            check_count("n_clusters", self.n_clusters, high=rows, of="the number of rows")
+        if self.cuts and rows > MAX_CUT_POINTS:
+            raise ValueError(too_many_points("X", rows))
+        if self.time_limit is not None and not (self.cuts and self.time_limit >= 0):
+            raise ValueError(f"time_limit is {self.time_limit!r}, but needs seconds and cuts=True")
+        if self.missing == "use" and (self.kernel not in ("l2", "sobolev") or self.grid is None):
+            raise ValueError(
+                'missing="use" is for curves, with the kernel "l2" or "sobolev" and a grid. Fill '
+                "the gaps of other rows first, as with sklearn.impute.IterativeImputer."
+            )
         check_count("max_iter", self.max_iter)
         check_count("max_points", self.max_points, 1, MAX_POINTS, of="the SDP's limit")
         if not self.tol >= 0:
             raise ValueError(f"tol is {self.tol!r}, but needs to be at least 0")
-        if self.debias and rows > self.max_points:
-            raise ValueError(f"X has {rows} rows, but debias takes max_points, {self.max_points}")
+        if (self.debias or self.cuts) and rows > self.max_points:
+            name = "debias" if self.debias else "cuts=True"
+            raise ValueError(f"X has {rows} rows, but {name} takes max_points, {self.max_points}")
 
-    def _cluster(self, x: np.ndarray) -> routes.Outcome:
+    def _choose_clusters(self, x: np.ndarray) -> None:
+        self.n_clusters_: Any = self.n_clusters
+        self.path_: Any = None
+        if self.n_clusters == "auto":
+            # With a point or two in a cluster, any K would stand out by chance.
+            most = min(self.max_clusters, max(len(x) // 3, 2))
+            with in_float64():
+                path = routes.cluster_path(key_of(self.random_state), *self._space.read(x), most)
+            self.n_clusters_ = int(path.num_clusters)
+            columns = ("inertias", "lowest_penalty", "highest_penalty")
+            frame = {name: getattr(path, name) * self._space.unit for name in columns}
+            index = pd.RangeIndex(1, most + 1, name="n_clusters")
+            self.path_ = pd.DataFrame(frame | {"prominence": path.prominence}, index)
+
+    def _cluster(self, x: np.ndarray, solver: Solver) -> routes.Outcome:
         """One attempt, in the precision that `_in_float64` asks for."""
         options: dict[str, Any] = {"max_iterations": self.max_iter}
         route: Callable[..., routes.Outcome] = routes.large
         if len(x) <= self.max_points:
-            options |= {"tol": self.tol, "debias": bool(self.debias)}
+            options = {"solve": solver}
             capped = self._in_float64 and self._space.explicit and not self.debias
             route = routes.capped if capped else routes.whole
         with self._precision():
-            arguments = *self._space.read(x), self.n_clusters, self._space.blur
+            arguments = *self._space.read(x), self.n_clusters_, self._space.blur
             outcome = route(key_of(self.random_state), *arguments, **options)
         firsts = np.unique(outcome.labels, return_index=True, return_inverse=True)
         copies = np.array_equal(x, x[firsts[1][firsts[2]]])  # Every cluster repeats one row.
         if copies:
             return dataclasses.replace(outcome, inertia=0.0, rounding=0.0, proved=True)
-        return dataclasses.replace(outcome, proved=outcome.proved or self.n_clusters == 1)
+        return dataclasses.replace(outcome, proved=outcome.proved or self.n_clusters_ == 1)
 
     def _precision(self) -> contextlib.AbstractContextManager[None]:
         return in_float64() if self._in_float64 else contextlib.nullcontext()
@@ -169,33 +336,51 @@ class SDPKMeans(ClusterMixin, BaseEstimator):
         self.membership_ = np.array(run.membership) if isinstance(run, SDPClustering) else None
         self._centroids: Any = jax.device_get(outcome.centroids)
         self.inertia_ = outcome.inertia * space.unit
-        labels, room = jax.device_put(self.labels_), room_for(self.n_clusters)
+        labels, room = jax.device_put(self.labels_), room_for(self.n_clusters_)
         with in_float64():
+            placed = dataclasses.replace(run, labels=labels)
+            self.firmness_ = (
+                np.array(placed.firmness) if isinstance(placed, SDPClustering) else None
+            )
             if space.explicit:
                 inertia, centres = cluster_summary(jax.device_put(x.astype(float)), labels, room)
                 if space.grid is not None:
                     inertia = cluster_summary(space.read(x)[0], labels, room)[0] * space.unit
                 self.inertia_ = float(inertia)
-                self.cluster_centers_ = np.array(centres)[: self.n_clusters]
+                self.cluster_centers_ = np.array(centres)[: self.n_clusters_]
             elif self.optimal_ and outcome.rounding and len(x) <= self.max_points:
                 z, kernel = space.read(x)
                 self.inertia_ = float(kernel_inertia(kernel, z, labels, room)) * space.unit
         self.lower_bound_ = self.inertia_ if self.optimal_ else outcome.lower_bound * space.unit
         self.gap_ = 0.0 if self.optimal_ else 1 - self.lower_bound_ / (self.inertia_ or 1)
 
-    def _warn(self, outcome: routes.Outcome, x: np.ndarray) -> None:
+    def _warn(self, outcome: routes.Outcome, x: np.ndarray, solver: Solver) -> None:
+        if self.path_ is not None and self.n_clusters_ == 1:
+            scores = self.path_.prominence
+            warnings.warn(
+                f"No number of clusters from 2 to {len(scores)} stands out, so all the rows are "
+                f"left in one. The nearest is {scores.idxmax()}, with a prominence of "
+                f"{scores.max():.2g} where {THRESHOLD:g} is needed. See path_, or set n_clusters.",
+                stacklevel=3,
+            )
+        gap, late = f"gap of {self.gap_:.2%}", time.monotonic() >= solver.deadline
+        if self.optimal_:
+            return
         if not is_resolved(outcome.inertia, outcome.rounding):
             row = np.abs(x - median_row(x)).max(axis=1).argmax()
             message = (
                 "The distances within clusters are lost in the rounding of those between them, "
-                f"even in float64, so the gap of {self.gap_:.2%} is wide. Row {row} of X is the "
-                "farthest: cluster such rows apart from the others."
+                f"even in float64, so the {gap} is wide. Row {row} of X is the farthest: cluster "
+                "such rows apart from the others."
             )
-        elif not self.converged_:
-            message = (
-                f"SDPKMeans did not converge in {self.n_iter_} iterations. The gap of "
-                f"{self.gap_:.2%} is valid, and a larger max_iter may narrow it."
-            )
-        else:
+        elif self.converged_:
             return
+        elif self.cuts and self.n_iter_ < self.max_iter:
+            cause = "reached the time_limit" if late else "no longer narrowed the gap"
+            message = f"The cuts {cause} after {self.n_iter_} iterations. The {gap} is valid."
+        else:
+            message = (
+                f"SDPKMeans did not converge in {self.n_iter_} iterations. The {gap} is valid, and "
+                "a larger max_iter may narrow it."
+            )
         warnings.warn(message, ConvergenceWarning, stacklevel=3)

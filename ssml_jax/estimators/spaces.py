@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 
 from ssml_jax._base.checks import check_choice
 from ssml_jax._base.shifts import median_row
-from ssml_jax.estimators.units import Scaling, in_float64, scaled
+from ssml_jax.estimators.units import Scaling, chunks, in_float64, scaled
 from ssml_jax.hilbert.curves import l2_points, sobolev_points
 from ssml_jax.hilbert.gram import (
     implies_distances,
@@ -31,6 +31,7 @@ class Space:
     """Rows become (x - origin) / length, and `kernel` gives their inner products.
 
     `blur` is what centring a precomputed matrix in float64 may do to an inertia of those rows.
+    `weights` are those of the Sobolev product.
     """
 
     kernel: str | Callable[..., Array]
@@ -39,6 +40,7 @@ class Space:
     degree: int
     grid: np.ndarray | None = None
     blur: float = 0.0
+    weights: Any = None
 
     @property
     def explicit(self) -> bool:
@@ -57,10 +59,7 @@ class Space:
         if self.kernel == "precomputed":  # Its points are row numbers, and it is centred first.
             x = x - (x.mean(axis=1, keepdims=True, dtype=float) - self.origin.mean())
         if self.grid is not None:  # float32 would round the steps of a long grid by too much.
-            with in_float64():
-                curves = jax.device_put(scaled(x, self.origin, 1 / self.length))
-                points = np.asarray(_CURVES[str(self.kernel)](curves, self.grid))
-            return jax.device_put(points), None
+            return jax.device_put(self._curve_points(x, self.origin)), None
         z = jax.device_put(scaled(x, self.origin, 1 / self.length))
         if self.kernel == "precomputed":
             return jax.device_put(np.arange(len(z), dtype=z.dtype)[:, None]), Partial(_entries, z)
@@ -69,6 +68,22 @@ class Space:
         if self.kernel == "rbf":
             return z, Partial(rbf_gram, bandwidth=1.0)
         return z, Partial(_Polynomial(self.degree)) if self.kernel == "polynomial" else None
+
+    def point_lengths(self) -> np.ndarray:
+        """For each grid point, the squared length of the scaled curve that is 1 there alone."""
+        size = len(self.origin)
+        spikes = (np.eye(part.stop - part.start, size, part.start) for part in chunks(size, size))
+        points = (self._curve_points(x, np.zeros(size)) for x in spikes)
+        return np.concatenate([np.square(z).sum(axis=1) for z in points])
+
+    def _curve_points(self, x: np.ndarray, origin: np.ndarray) -> np.ndarray:
+        options = {}
+        if self.weights is not None:
+            order = 1 if isinstance(self.weights, str) else len(self.weights) - 1
+            options = {"weights": self.weights, "order": order}
+        with in_float64():
+            curves = jax.device_put(scaled(x, origin, 1 / self.length))
+            return np.asarray(_CURVES[str(self.kernel)](curves, self.grid, **options))
 
 
 def _entries(gram: Array, rows: Array, columns: Array) -> Array:
@@ -86,8 +101,11 @@ class _Polynomial:
         return polynomial_gram(a, b, degree=self.degree)
 
 
-def fit_space(x: np.ndarray, kernel: Any, bandwidth: Any, degree: int, grid: Any) -> Space:
+def fit_space(
+    x: np.ndarray, kernel: Any, bandwidth: Any, degree: int, grid: Any, weights: Any
+) -> Space:
     """The space that `SDPKMeans`' parameters describe, for this table."""
+    weights = _read_weights(weights, kernel)
     if callable(kernel):
         return Space(kernel, np.zeros(x.shape[1]), 1.0, degree)
     check_choice("kernel", kernel, _KERNELS)
@@ -110,9 +128,23 @@ def fit_space(x: np.ndarray, kernel: Any, bandwidth: Any, degree: int, grid: Any
         return Space(kernel, np.zeros(x.shape[1]), float(bandwidth or length or 1), degree)
     if kernel == "rbf":
         return Space(kernel, origin, float(bandwidth or _bandwidth(x, origin, length)), degree)
-    return Space(
-        kernel, origin, length, degree, None if grid is None else _read_grid(grid, x.shape[1])
-    )
+    grid = None if grid is None else read_grid(grid, x.shape[1])
+    return Space(kernel, origin, length, degree, grid, weights=weights)
+
+
+def _read_weights(weights: Any, kernel: Any) -> Any:
+    if weights is not None and kernel != "sobolev":
+        raise ValueError(f"derivative_weights needs the kernel 'sobolev', but that is {kernel!r}")
+    if weights is None or isinstance(weights, str):
+        check_choice("derivative_weights", weights, (None, "auto"))
+        return weights
+    values = np.asarray(weights, float)
+    if values.ndim != 1 or not (values.any() and ((values >= 0) & (values < np.inf)).all()):
+        raise ValueError(
+            f"derivative_weights is {weights!r}, but needs a weight of 0 or more for the values "
+            "and for each derivative, as in [1, 10]"
+        )
+    return values
 
 
 def _bandwidth(x: np.ndarray, origin: np.ndarray, length: float) -> float:
@@ -133,7 +165,8 @@ def _check_gram(x: Any) -> None:
         )
 
 
-def _read_grid(grid: Any, columns: int) -> np.ndarray:
+def read_grid(grid: Any, columns: int) -> np.ndarray:
+    """The columns' positions, from the first."""
     if pd.Index(np.ravel(grid).tolist()).dtype.kind in "mM" or np.asarray(grid).dtype.kind in "mM":
         raise ValueError("grid holds times, but needs numbers: convert them to days or seconds")
     grid = np.asarray(grid, float)

@@ -7,6 +7,7 @@ docs/clustering.md gives the iteration and the bound. K is a traced float throug
 import dataclasses
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from jax.nn import relu
 from ssml_jax._base.factorisations import eigenpairs, eigenvalue_bounds, orthonormal
 from ssml_jax._base.guards import epsilon, if_needed, safe_divide
 from ssml_jax._base.products import einsum, matmul
+from ssml_jax.hilbert.cuts import Pool, exact_combination, projected
 from ssml_jax.hilbert.gram import double_centre
 
 _RELAXATION = 1.6
@@ -35,6 +37,7 @@ class Iterate:
     bound: Array
     residual: Array
     converged: Array
+    pool: Pool | None = None
 
     @property
     def membership(self) -> Array:
@@ -43,8 +46,12 @@ class Iterate:
 
     @property
     def dual(self) -> Array:
-        """B, which is symmetric and non-negative."""
-        return self.rho * relu(-(self.w + self.w.T) / 2)
+        """B, which is symmetric and non-negative, less the cuts' sum y_c G_c if there are any."""
+        w = (self.w + self.w.T) / 2
+        if self.pool is None:
+            return self.rho * relu(-w)
+        cuts = exact_combination(self.pool, self.rho, len(w))
+        return relu(cuts - self.rho * w) - cuts
 
 
 def _membership(vectors: Array, weights: Array) -> Array:
@@ -72,7 +79,7 @@ def _bound(a: Array, dual: Array, compressed: Array, num_clusters: Array) -> Arr
 
 
 def dual_bound(a: Array, dual: Array, num_clusters: Array) -> Array:
-    """A lower bound on every partition's inertia, for any symmetric `dual` >= 0.
+    """A lower bound on every partition's inertia, for any `dual` of an `Iterate`.
 
     It is tr A - 1'(A + B)1/n, less the K - 1 largest eigenvalues of A + B on the complement of 1.
     """
@@ -107,27 +114,48 @@ def _on_simplex(values: Array, total: Array) -> Array:
     return relu(values - ((jnp.cumsum(values) - total) / counts).max())
 
 
+def _or_relu(kept: Array | None, w: Array) -> Array:
+    """W's projection. Without cuts it is cheaper to compute again than to keep."""
+    return relu(w) if kept is None else kept
+
+
 def _period(a: Array, state: Iterate, num_clusters: Array, tol: Array, limit: Array) -> Iterate:
     """Iterate, test for convergence, and balance the two residuals."""
     target = a / state.rho
 
-    def advance(w: Array, vectors: Array, weights: Array) -> Array:
-        return w + _RELAXATION * (_membership(vectors, weights) - relu(w))
+    def split(w: Array, pool: Pool | None) -> tuple[Pool | None, Array]:
+        """The pool, and W's projection on the constraints that do not concern eigenvalues."""
+        pool, shifted = (None, w) if pool is None else projected(pool, w)
+        return pool, relu(shifted)
 
-    def iterate(index: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def advance(w: Array, primal: Array, vectors: Array, weights: Array) -> Array:
+        return w + _RELAXATION * (_membership(vectors, weights) - primal)
+
+    def iterate(index: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         """Finish the previous iteration and begin the next, so that the loop ends on an old W."""
-        w = jnp.where(index > state.iteration, advance(*carry), carry[0])
-        values, vectors = _leading_pairs(jnp.abs(w) + target, carry[1])
-        return w, vectors, _on_simplex(values, num_clusters - 1)
+        w, pool, kept, *pairs = carry
+        w = jnp.where(index > state.iteration, advance(w, _or_relu(kept, w), *pairs), w)
+        pool, primal = split(w, pool)
+        values, vectors = _leading_pairs(2 * primal - w + target, pairs[0])
+        kept = None if pool is None else primal
+        return w, pool, kept, vectors, _on_simplex(values, num_clusters - 1)
 
     stop = jnp.minimum(state.iteration + _PERIOD, limit)
-    start = state.w, state.vectors, state.weights
-    before, vectors, weights = jax.lax.fori_loop(state.iteration, stop, iterate, start)
-    w = advance(before, vectors, weights)
-    state = dataclasses.replace(state, w=w, vectors=vectors, weights=weights, iteration=stop)
+    start = state.w, state.pool, state.pool and state.w, state.vectors, state.weights
+    before, pool, kept, vectors, weights = jax.lax.fori_loop(state.iteration, stop, iterate, start)
+    primal_before = _or_relu(kept, before)
+    w = advance(before, primal_before, vectors, weights)
+    pool, primal = split(w, pool)
+    state = dataclasses.replace(
+        state, w=w, vectors=vectors, weights=weights, iteration=stop, pool=pool
+    )
     z, dual = state.membership, state.dual
 
     value, infeasibility = jnp.trace(a) - (a * z).sum(), (dual * relu(-z)).sum()
+    if pool is not None:
+        signs = relu(pool.combination(pool.multipliers, len(w)) - w)
+        cut = (pool.multipliers * relu(pool.violations(z))).sum()
+        infeasibility = state.rho * ((signs * relu(-z)).sum() + cut)
     floor = 8 * epsilon(a) * num_clusters * jnp.linalg.norm(a + dual)
 
     def error(bound: Array) -> Array:
@@ -142,14 +170,15 @@ def _period(a: Array, state: Iterate, num_clusters: Array, tol: Array, limit: Ar
     exact &= (infeasibility <= tol * jnp.abs(guess) + floor) | (stop >= limit)
     bound = if_needed(exact, lambda _: dual_bound(a, dual, num_clusters), guess)
 
-    primal_change = jnp.linalg.norm(relu(-w) - relu(-before)) / jnp.linalg.norm(z)
-    dual_change = safe_divide(jnp.linalg.norm(relu(w) - relu(before)), jnp.linalg.norm(relu(-w)))
+    primal_change = jnp.linalg.norm(primal - w - (primal_before - before)) / jnp.linalg.norm(z)
+    dual_change = safe_divide(jnp.linalg.norm(primal - primal_before), jnp.linalg.norm(primal - w))
     factor = jnp.clip(jnp.sqrt(2 * safe_divide(primal_change, dual_change)), 0.5, 2)
     due = (stop <= 200) | (stop % 100 == 0)
     factor = jnp.where(due & (dual_change > 0) & (jnp.abs(jnp.log(factor)) > 0.26), factor, 1)
     return dataclasses.replace(
         state,
-        w=jnp.where(w < 0, w / factor, w),
+        w=primal + (w - primal) / factor,
+        pool=pool and dataclasses.replace(pool, multipliers=pool.multipliers / factor),
         rho=state.rho * factor,
         bound=bound,
         residual=error(bound) / jnp.maximum(jnp.abs(bound), floor + epsilon(a) ** 2),
@@ -166,40 +195,52 @@ def rank_ladder(n: int, most_clusters: int) -> list[int]:
     return [*ranks, n - 1]
 
 
-def solve(
-    key: Array, a: Array, num_clusters: Array, most_clusters: int, tol: Array, limit: Array
-) -> Iterate:
-    """Iterate on a centred matrix of unit norm until the gap is below `tol`, or `limit` times.
-
-    The result's `bound` is a `dual_bound` if `limit` is at least 1.
-    """
-    n, zero = len(a), jnp.zeros((), a.dtype)
-    state = Iterate(
-        w=jnp.zeros_like(a),
-        rho=zero + 1,
-        vectors=jnp.zeros((n, 0), a.dtype),
-        weights=jnp.zeros(0, a.dtype),
-        iteration=jnp.int32(0),
-        bound=zero,
-        residual=zero,
-        converged=jnp.asarray(False),
+def first_iterate(a: Array, pool: Pool | None = None) -> Iterate:
+    """The state from which the solver starts."""
+    zero, empty = jnp.zeros((), a.dtype), jnp.zeros((len(a), 0), a.dtype)
+    return Iterate(
+        jnp.zeros_like(a), zero + 1, empty, empty[0], jnp.int32(0), zero, zero, zero > 0, pool
     )
-    for rank in rank_ladder(n, most_clusters):
-        extra = rank - len(state.weights)
-        fresh = jnp.zeros((n, extra), a.dtype)
-        if rank < n - 1:
-            fresh = jax.random.normal(jax.random.fold_in(key, rank), (n, extra), a.dtype)
-        vectors = jnp.concatenate([state.vectors, fresh], axis=1)
-        state = dataclasses.replace(
-            state, vectors=vectors, weights=jnp.pad(state.weights, (0, extra))
-        )
 
-        def running(state: Iterate, last: bool = rank == n - 1) -> Array:
+
+def solve(
+    key: Array,
+    a: Array,
+    num_clusters: Array,
+    most_clusters: int,
+    tol: Array,
+    limit: Array,
+    state: Iterate,
+) -> Iterate:
+    """Iterate on a centred matrix of unit norm until the gap is below `tol`, or up to `limit`.
+
+    The result has n - 1 vectors, and its `bound` is a `dual_bound` if an iteration was made.
+    """
+    n = len(a)
+    for rank in rank_ladder(n, most_clusters):
+        whole, last = state, rank == n - 1
+        extra = max(rank - len(state.weights), 0)
+        vectors = jnp.pad(state.vectors[:, :rank], [(0, 0), (0, extra)])
+        if not last:
+            shape = n, extra or rank
+            fresh = jax.random.normal(jax.random.fold_in(key, rank), shape, a.dtype)
+            fresh = jnp.pad(fresh, [(0, 0), (rank - shape[1], 0)])
+            vectors = jnp.where(vectors.any(axis=0, keepdims=True), vectors, fresh)
+        weights = jnp.pad(state.weights[:rank], (0, extra))
+
+        def running(state: Iterate, last: bool = last) -> Array:
             # With weight on the last eigenpair the projection is cut short, and the solver stalls.
             saturated = (state.weights[-1] > 0) & (not last)
             return ~state.converged & (state.iteration < limit) & ~saturated
 
         state = jax.lax.while_loop(
-            running, lambda x: _period(a, x, num_clusters, tol, limit), state
+            running,
+            lambda x: _period(a, x, num_clusters, tol, limit),
+            dataclasses.replace(state, vectors=vectors, weights=weights),
         )
+        if (spare := len(whole.weights) - rank) > 0:  # A warm start may have skipped this rank.
+            pairs = jnp.pad(state.vectors, [(0, 0), (0, spare)]), jnp.pad(state.weights, (0, spare))
+            ran, old = state.iteration > whole.iteration, (whole.vectors, whole.weights)
+            vectors, weights = (jnp.where(ran, x, y) for x, y in zip(pairs, old, strict=True))
+            state = dataclasses.replace(state, vectors=vectors, weights=weights)
     return state

@@ -8,7 +8,8 @@ from jax import Array
 
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.guards import only_if
-from ssml_jax._base.products import matmul
+from ssml_jax._base.products import matmul, squared_distances
+from ssml_jax._base.tiles import tiles, untile
 from ssml_jax.hilbert.features import KernelFeatures
 from ssml_jax.hilbert.gram import Kernel, kernel_times, mean_weights
 from ssml_jax.tasks.partition import cluster_residuals
@@ -44,6 +45,23 @@ def feature_centroids(features: KernelFeatures, centroids: Array) -> Centroids:
     """(K, F) centroids of Nystrom features, as combinations of their landmarks."""
     weights = matmul(features.basis, centroids.T)
     return Centroids(features.landmarks, weights, jnp.square(centroids).sum(axis=1))
+
+
+@compiled()
+def point_distances(z: Array, centroids: Array) -> Array:
+    """(N, K) the squared distances from points to centroids."""
+    return squared_distances(z, centroids)
+
+
+@compiled("whole")
+def kernel_distances(kernel: Kernel, x: Array, centroids: Centroids, whole: bool) -> Array:
+    """(N, K) the squared distances under a kernel. Unless `whole`, less each row's k(x, x)."""
+    products = kernel_times(kernel, x, centroids.landmarks, centroids.weights)
+    squares = centroids.norms[None] - 2 * products
+    if not whole:
+        return squares
+    own = jax.lax.map(lambda rows: jnp.diag(kernel(rows, rows)), tiles(x, 64))
+    return jnp.maximum(squares + untile(own, len(x))[:, None], 0)
 
 
 @compiled()

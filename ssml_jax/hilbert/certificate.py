@@ -15,7 +15,7 @@ from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_divide, saf
 from ssml_jax._base.products import einsum, scatter, squared_distances
 from ssml_jax._base.shifts import Shift, exact_origin
 from ssml_jax.hilbert.gram import double_centre, gram_points
-from ssml_jax.hilbert.sdp import MAX_POINTS
+from ssml_jax.hilbert.problem import MAX_POINTS
 from ssml_jax.tasks.partition import Count, cluster_residuals, distinct_pairs
 
 

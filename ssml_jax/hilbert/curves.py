@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +12,12 @@ from jax import Array
 
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_floats
-from ssml_jax._base.checks import check_count, check_shape
-from ssml_jax._base.guards import all_finite, only_if, safe_divide
+from ssml_jax._base.checks import check_choice, check_count, check_shape
+from ssml_jax._base.guards import all_finite, only_if
 from ssml_jax._base.products import centre, matmul
 from ssml_jax._base.shifts import Shift
 from ssml_jax.hilbert.gram import is_centred, linear_gram
+from ssml_jax.hilbert.splines import spline_edges, splines
 
 _GRID, _CURVES = Shift(("grid",)), Shift(("curves",), when=is_centred)
 
@@ -50,14 +52,28 @@ def l2_points(curves: ArrayLike, grid: ArrayLike) -> Array:
     return curves * roots[None]
 
 
-@compiled("order", "num_basis", shifts=[_GRID])
+def _read_weights(given: dict[str, Any]) -> None:
+    """Replace weights of "auto" by their values."""
+    if isinstance(given.get("weights"), str):
+        check_choice("weights", given["weights"], ("auto",))
+        given["weights"] = _unit_free_weights(given["grid"], given.get("order", 1))
+
+
+@compiled("order", shifts=[_GRID])
+def _unit_free_weights(grid: ArrayLike, order: int) -> Array:
+    (grid,) = as_floats(grid)
+    check_count("order", order, low=0)
+    return jnp.ptp(grid) ** (2 * jnp.arange(order + 1, dtype=grid.dtype) - 1)
+
+
+@compiled("order", "num_basis", shifts=[_GRID], read=_read_weights)
 def sobolev_points(
     curves: ArrayLike,
     grid: ArrayLike,
     *,
     order: int = 1,
     num_basis: int | None = None,
-    weights: ArrayLike | None = None,
+    weights: ArrayLike | str | None = None,
 ) -> Array:
     """(n, num_basis) points whose inner products are sum_j w_j <f^(j), g^(j)> in L2, j <= order.
 
@@ -70,7 +86,8 @@ def sobolev_points(
         order: The highest derivative.
         num_basis: The number of splines, from `order` + 3 to p. Fewer smooth more. The default is
             2 sqrt(p).
-        weights: (order + 1,) w. The default is ones.
+        weights: (order + 1,) w. The default is ones. "auto" takes w_j = T^(2j - 1) for a grid of
+            length T. That is the product with time rescaled to [0, 1], whatever its unit.
     """
     curves, grid, roots = _sorted(curves, grid)
     check_count("order", order, low=0)
@@ -84,12 +101,9 @@ def sobolev_points(
     )
     check_shape("weights", weights, order + 1)
 
-    # Knots that average `degree` neighbouring quantiles keep the fit well posed up to p splines.
     grid = grid - grid[0]
-    sites = jnp.quantile(grid, jnp.linspace(0, 1, num_basis, dtype=grid.dtype))
-    inner = sum(sites[1 + i : num_basis - degree + i] for i in range(degree)) / degree
-    edges = jnp.concatenate([grid[:1], inner, grid[-1:]])
-    basis: Callable[[Array], Array] = functools.partial(_splines, edges=edges, degree=degree)
+    edges = spline_edges(grid, num_basis, degree)
+    basis: Callable[[Array], Array] = functools.partial(splines, edges=edges, degree=degree)
     q, r = jnp.linalg.qr(roots[:, None] * basis(grid))
     fit = jax.scipy.linalg.solve_triangular(r, q.T * roots[None])
 
@@ -110,17 +124,6 @@ def _derivative(fn: Callable[[Array], Array], t: Array) -> Array:
     return jax.jvp(fn, (t,), (jnp.ones_like(t),))[1]
 
 
-def _splines(t: Array, edges: Array, degree: int) -> Array:
-    """Every B-spline at every t, by the Cox-de Boor recursion."""
-    knots = jnp.pad(edges, degree, mode="edge")[None]
-    piece = degree + (t[:, None] >= edges[None, 1:-1]).sum(axis=1)
-    values = jax.nn.one_hot(piece, knots.size - 1, dtype=t.dtype)
-    for k in range(1, degree + 1):
-        ramps = safe_divide(t[:, None] - knots[:, :-k], knots[:, k:] - knots[:, :-k])
-        values = (ramps * values)[:, :-1] + ((1 - ramps) * values)[:, 1:]
-    return values
-
-
 def _centred(curves: ArrayLike, center: bool) -> Array:
     (curves,) = as_floats(curves)
     check_shape("curves", curves, "curves", "points")
@@ -133,14 +136,16 @@ def l2_gram(curves: ArrayLike, grid: ArrayLike, *, center: bool = True) -> Array
     return linear_gram(l2_points(_centred(curves, center), grid), center=False)
 
 
-@compiled("order", "num_basis", "center", shifts=[_GRID, _CURVES], squared="curves")
+@compiled(
+    "order", "num_basis", "center", shifts=[_GRID, _CURVES], squared="curves", read=_read_weights
+)
 def sobolev_gram(
     curves: ArrayLike,
     grid: ArrayLike,
     *,
     order: int = 1,
     num_basis: int | None = None,
-    weights: ArrayLike | None = None,
+    weights: ArrayLike | str | None = None,
     center: bool = True,
 ) -> Array:
     """The (n, n) `linear_gram` of `sobolev_points` (Chen and Yang, Example 3.1)."""

@@ -168,3 +168,6 @@ def gram_inertia(gram: Array, labels: Array, num_clusters: int) -> Array:
     """tr A - <A, Z> for the partition's membership matrix Z (Chen and Yang, equation 3.1)."""
     weights = mean_weights(labels, num_clusters, gram.dtype)
     return (weights * matmul(jnp.diag(gram)[:, None] - gram, jnp.sign(weights))).sum()
+
+
+partition_inertia = compiled("num_clusters")(gram_inertia)

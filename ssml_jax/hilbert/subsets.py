@@ -13,7 +13,8 @@ from ssml_jax._base.guards import all_finite, epsilon, only_if
 from ssml_jax._base.shifts import Shift
 from ssml_jax._base.tiles import tiles, untile
 from ssml_jax.hilbert.gram import TILE_ENTRIES, Kernel, blurred_gram, cast_error, linear_gram
-from ssml_jax.hilbert.sdp import MAX_POINTS, pose, relative_gap
+from ssml_jax.hilbert.problem import MAX_POINTS, pose
+from ssml_jax.hilbert.solution import relative_gap
 from ssml_jax.tasks.partition import cluster_residuals
 
 

@@ -1,6 +1,7 @@
 """Pictures. Each function draws on `ax`, or on new axes, and returns them."""
 
 try:
+    from ssml_jax.plot.clusters import cluster_path, curves
     from ssml_jax.plot.errors import detection_errors
     from ssml_jax.plot.fits import convergence, distances, embedding, membership, spectrum
     from ssml_jax.plot.sweeps import sweep, zip_plot
@@ -10,7 +11,9 @@ except ModuleNotFoundError as error:
     ) from error
 
 __all__ = [
+    "cluster_path",
     "convergence",
+    "curves",
     "detection_errors",
     "distances",
     "embedding",

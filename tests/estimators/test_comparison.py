@@ -117,12 +117,10 @@ def test_a_weak_design_gives_a_warning(options, message):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", arms.DESIGNS)
 def test_the_level_is_kept_and_an_effect_is_found(name):
-    def run(effect):
-        return jax.lax.map(lambda key: arms.replicate(key, name, effect), keys(1000), batch_size=50)
-
-    run = jax.jit(run)
-    assert_rate(np.asarray(run(0.0)["permanova"]), 0.05, standard_errors=3)
-    assert run(1.5)["permanova"].mean() > 0.3
+    run = jax.jit(jax.vmap(lambda key, x: arms.replicate(key, name, x)["permanova"], (0, None)))
+    batches = keys(1000).reshape(20, 50)
+    assert_rate(np.concatenate([run(batch, 0.0) for batch in batches]), 0.05, standard_errors=3)
+    assert run(batches[0], 1.5).mean() > 0.3
 
 
 @pytest.mark.slow

@@ -1,0 +1,60 @@
+"""How `SDPKMeans` runs the relaxation: with a progress bar, a clock, and a corrected diagonal."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from jax import Array
+from tqdm import tqdm
+
+from ssml_jax.hilbert.gram import partition_inertia
+from ssml_jax.hilbert.problem import room_for
+from ssml_jax.hilbert.rounds import before_rounds, next_round
+from ssml_jax.hilbert.sdp import sdp_kmeans
+from ssml_jax.hilbert.solution import SDPClustering
+
+
+@dataclass(frozen=True)
+class Solver:
+    """The options of `sdp_kmeans`, a `deadline` for the cuts, and whether to show `progress`.
+
+    `corrected` maps the Gram matrix to one that is better for finding the labels.
+    """
+
+    tol: float
+    max_iterations: int
+    debias: bool
+    cuts: bool
+    deadline: float
+    progress: bool
+    corrected: Callable[[Array], Array] | None
+
+    def __call__(self, key: Array, gram: Array, count: int) -> SDPClustering:
+        """The labels, and the bound for this Gram matrix."""
+        run = self._with_cuts(key, gram, count) if self.cuts else self._plain(key, gram, count)
+        if self.corrected is None or self.debias:  # Debiasing leaves no diagonal to correct.
+            return run
+        better, room = self.corrected(gram), room_for(count)
+        candidates = [run.labels, self._plain(key, better, count).labels]
+        labels = min(candidates, key=lambda x: float(partition_inertia(better, x, room)))
+        return replace(run, labels=labels, inertia=partition_inertia(gram, labels, room))
+
+    def _plain(self, key: Array, gram: Array, count: int) -> SDPClustering:
+        limits = {"tol": self.tol, "max_iterations": self.max_iterations}
+        return sdp_kmeans(key, gram, num_clusters=count, debias=self.debias, **limits)
+
+    def _with_cuts(self, key: Array, gram: Array, count: int) -> SDPClustering:
+        """The rounds of `sdp_kmeans(cuts=True)`, one call at a time."""
+        choices = room_for(count), self.debias
+        state = before_rounds(gram, count, *choices)
+        with tqdm(
+            desc="Cuts", unit=" rounds", delay=2, leave=False, disable=not self.progress
+        ) as bar:
+            while not np.asarray(state.done):
+                state = next_round(key, gram, count, self.tol, self.max_iterations, state, *choices)
+                bar.set_postfix_str(f"gap {float(state.best.gap):.3%}", refresh=False)
+                bar.update()
+                if time.monotonic() >= self.deadline:
+                    break
+        return state.best

@@ -1,0 +1,92 @@
+"""Choose the number of clusters from the path of K-means under a penalty on K."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ssml_jax._base.boundary import compiled
+from ssml_jax._base.casts import ArrayLike, as_points
+from ssml_jax._base.checks import check_count
+from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_divide
+from ssml_jax._base.shifts import Shift, exact_origin
+from ssml_jax.tasks.iterations import best_run
+from ssml_jax.tasks.kmeans import draw_starts
+
+THRESHOLD = 6.0
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ClusterPath:
+    """The result of `choose_num_clusters`. Entry i of each vector is for K = i + 1.
+
+    Attributes:
+        num_clusters: The chosen K, or 1 if none stands out.
+        inertias: The least inertia that was found.
+        lowest_penalty: The least penalty t at which this K minimises inertia + t K.
+        highest_penalty: The largest. It is below the least for a K that is never the best.
+        prominence: The largest over the least, and 0 for K = 1.
+
+    >>> x = [0, 1, 2, 30, 31, 32, 60, 61, 62]
+    >>> choose_num_clusters(jax.random.key(0), x, max_clusters=3).inertias.tolist()
+    [5406.0, 1356.0, 6.0]
+    """
+
+    num_clusters: Array
+    inertias: Array
+    lowest_penalty: Array
+    highest_penalty: Array
+    prominence: Array
+
+
+@compiled("max_clusters", "num_starts", shifts=[Shift(("z",))])
+def choose_num_clusters(
+    key: Array,
+    z: ArrayLike,
+    *,
+    max_clusters: int,
+    num_starts: int = 32,
+    threshold: ArrayLike = THRESHOLD,
+) -> ClusterPath:
+    """The largest K that minimises inertia + t K over a wide range of penalties t.
+
+    A partition's membership matrix has the trace K, so this is the trace-penalised path (Chen and
+    Yang, Diffusion K-means, 2021), over partitions. The range's ends are what the K-th cluster
+    gains and what one more would. Their ratio is at most 5.4 for a large uniform or Gaussian cloud.
+
+    Args:
+        key: Draws the starts of K-means.
+        z: (n, d) points. For a kernel, pass its `nystrom_features`.
+        max_clusters: The largest K to consider, from 2 to n - 1.
+        num_starts: How many runs of K-means to make for each K.
+        threshold: The ratio from which a K stands out.
+
+    Returns:
+        A `ClusterPath`.
+
+    >>> x = [0, 1, 2, 30, 31, 32, 60, 61, 62]
+    >>> int(choose_num_clusters(jax.random.key(0), x, max_clusters=4).num_clusters)
+    3
+    """
+    z = as_points("z", z)
+    check_count("max_clusters", max_clusters, 2, len(z) - 1, of="the number of points less 1")
+    check_count("num_starts", num_starts)
+    z, size = z - exact_origin(z)[None], max_clusters + 1
+
+    def inertia(count: Array) -> Array:
+        starts = draw_starts(key, z, num_starts, size, count, "k-means++")
+        return best_run(z, jnp.zeros_like(z[0]), starts, count, 300).inertia
+
+    counts = jnp.arange(1, size + 1, dtype=jnp.int32)
+    inertias = jax.lax.map(inertia, counts)
+    steps = (counts[None] - counts[:-1, None]).astype(z.dtype)
+    slopes = safe_divide(inertias[:-1, None] - inertias[None], steps)
+    floor = jnp.square(epsilon(z)) * inertias[0]
+    lowest = jnp.maximum(slopes.max(axis=1, where=steps > 0, initial=0), floor)
+    highest = slopes.min(axis=1, where=steps < 0, initial=jnp.inf)
+    prominence = safe_divide(jnp.maximum(highest, 0), lowest).at[0].set(0)
+    chosen = jnp.where(prominence >= jnp.asarray(threshold, z.dtype), counts[:-1], 1).max()
+    path = ClusterPath(chosen, inertias[:-1], lowest, highest, prominence)
+    return only_if(all_finite(inertias), path)
