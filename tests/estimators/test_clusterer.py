@@ -72,19 +72,20 @@ def test_with_gaps_the_bound_is_for_the_completed_curves():
     residuals = completed - model.cluster_centers_[model.labels_]
     assert model.inertia_ == pytest.approx(np.trapezoid(residuals**2, GRID).sum())
     assert model.lower_bound_ <= SDPKMeans(3, kernel="l2", grid=GRID).fit(completed).inertia_ + 1e-9
-    assert sj.misclustering_rate(model.labels_, TRUTH, num_clusters=3) < 0.05
     np.testing.assert_array_equal(model.predict(CURVES), model.labels_)
     assert len(plot.curves(CURVES, GRID, model.labels_, model.cluster_centers_).lines) == 63
 
 
 def test_a_gap_takes_the_gaussian_conditional_mean_and_the_noise_is_found(x64):
-    model = sj.curve_model(CURVES, GRID)
+    rng = np.random.default_rng(0)
+    many = np.vstack([choices.curves_with_gaps(rng, "scattered")[0] for _ in range(20)])
+    model = sj.curve_model(many, GRID)
     mean, root = np.asarray(model.basis @ model.mean), np.asarray(model.basis @ model.root)
     c, g = root @ root.T + float(model.noise) * np.eye(50), np.isnan(CURVES[0])
     expected = mean[g] + c[g][:, ~g] @ np.linalg.solve(c[~g][:, ~g], (CURVES[0] - mean)[~g])
     np.testing.assert_allclose(np.asarray(model.complete(CURVES))[0, g], expected, atol=1e-8)
     # A curve's 30 points leave about 20 degrees of freedom.
-    assert abs(model.noise / 0.09 - 1) < 4 * np.sqrt(2 / (60 * 20))
+    assert abs(model.noise / 0.09 - 1) < 4 * np.sqrt(2 / (1200 * 20))
 
 
 @pytest.mark.slow

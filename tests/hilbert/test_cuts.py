@@ -49,7 +49,7 @@ def test_no_bound_is_above_the_optimum_or_below_the_plain_one(cases):
 
 def test_every_cut_holds_for_every_partition_and_the_worst_is_found():
     z = np.random.default_rng(0).random((SIZE, SIZE), np.float32)
-    z = (z + z.T) / 2
+    z = jax.device_put((z + z.T) / 2)
     pool, worst = cuts.refilled(KEY, cuts.empty_pool(z), z, 0.0)
     partitions = np.einsum(
         "pik,pjk->pij", MEMBERS / np.maximum(MEMBERS.sum(1), 1)[:, None], MEMBERS

@@ -102,9 +102,9 @@ def test_a_name_is_the_likeliest_and_is_kept_by_the_mean_score():
     best = np.asarray(sj.match_scores(model, x, means, counts=counts)).argmax(axis=1)
     singles = np.asarray(sj.match_scores(model, x, known))
     mean_scores = np.mean(singles, axis=1, where=best[:, None] == names)
-    expected = np.where(mean_scores > -0.5, best, -1)
+    expected = np.where(mean_scores > (threshold := float(mean_scores.mean())), best, -1)
     assert 10 < (expected < 0).sum() < 86
-    np.testing.assert_array_equal(sj.recognise(model, gallery, x, threshold=-0.5), expected)
+    np.testing.assert_array_equal(sj.recognise(model, gallery, x, threshold=threshold), expected)
 
 
 def test_thresholds_are_order_statistics():
