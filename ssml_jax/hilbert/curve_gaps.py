@@ -114,8 +114,8 @@ def curve_model(curves: ArrayLike, grid: ArrayLike, *, num_basis: int | None = N
         root = unstacked(jnp.linalg.cholesky, (spread + prior) / (len(means) + _PRIOR_CURVES))
         return CurveModel(basis, means.mean(axis=0), root, jnp.maximum(noise, floor))
 
-    root = unstacked(jnp.linalg.cholesky, bridge)
-    start = CurveModel(basis, jnp.zeros_like(sites), root, jnp.full_like(scale, 0.01))
+    root = unstacked(jnp.linalg.cholesky, bridge / 10)
+    start = CurveModel(basis, jnp.zeros_like(sites), root, jnp.ones_like(scale))
     model = jax.lax.fori_loop(0, _ITERATIONS, step, start)
     mean, root = level + scale * model.mean, scale * model.root
     valid = all_finite(mean, root) & (jnp.diff(jnp.sort(grid)) > 0).all()
