@@ -8,6 +8,8 @@ import matplotlib
 import pytest
 from hypothesis import settings
 
+_IMPORTS = "import jax, jax.numpy as jnp, numpy as np, pandas as pd, ssml_jax as sj; "
+
 matplotlib.use("agg")
 settings.register_profile("quick", max_examples=12, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -47,7 +49,13 @@ def standard_promotion() -> Iterator[None]:
 
 
 @pytest.fixture(autouse=True)
-def doctest_folder(request: pytest.FixtureRequest) -> None:
-    """Run each doctest in a folder of its own, since some write files."""
-    if isinstance(request.node, pytest.DoctestItem):
-        request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
+def doctest_setting(request: pytest.FixtureRequest) -> None:
+    """Run a doctest in a folder of its own, with only the imports that docs/api.md states."""
+    if not isinstance(request.node, pytest.DoctestItem):
+        return
+    request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
+    test = request.node.dtest
+    test.globs.clear()
+    part = test.name.removeprefix("ssml_jax.").removeprefix("simulate.").split(".")[0]
+    part = f".{part}" if part in ("laws", "studies", "theory", "estimators", "plot") else ""
+    exec(_IMPORTS + f"from ssml_jax import *; from ssml_jax{part} import *", test.globs)

@@ -1,7 +1,9 @@
-"""Run outside the checkout: the installed core fits and sweeps, and the rest names its extra."""
+"""Run outside the checkout: the core runs the README's examples, and the rest names its extra."""
 
 import importlib
+import importlib.metadata
 import importlib.resources
+import re
 import sys
 from pathlib import Path
 
@@ -12,18 +14,13 @@ import ssml_jax as sj
 assert Path(sj.__file__).is_relative_to(sys.prefix), sj.__file__
 assert (importlib.resources.files(sj) / "py.typed").is_file()
 
-model = sj.factor_model(jax.random.key(0), dim=8, eigenvalues=[4.0, 2.0])
+assert importlib.metadata.version("ssml_jax") == sj.__version__
 
-
-def replicate(key: jax.Array) -> dict[str, jax.Array]:
-    views = sj.sample_views(key, model, num_samples=500, num_views=4)
-    metric = sj.spectral_metric(sj.view_moments(views), rank=2)
-    return {"error": ((metric.matrix - sj.target_metric(model).matrix) ** 2).sum()}
-
-
-result = sj.sweep(replicate, jax.random.key(1), num_replicates=50, store="store")
-predicted = sj.theory.estimation_error([4.0, 2.0], dim=8, noise=1.0, num_samples=500, num_views=4)
-assert abs(result.mean("error") - predicted) < 4 * result.standard_error("error")
+readme, names = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8"), {}
+for block in re.findall(r"(?s)```python\n(.*?)```", readme):
+    exec(block, names)
+result = names["result"]
+assert result.mean("learnt")[1] > result.mean("Euclidean")[1]
 
 for needs_extra in [
     result.to_frame,

@@ -20,6 +20,7 @@ from experiments.chen_yang import choices
 from experiments.real import curves, verification
 from experiments.report import InputError, Run
 from experiments.wang import (
+    concepts,
     figure1,
     figure2,
     figure3,
@@ -68,6 +69,7 @@ add("figure3", figure3.main)
 add("figure1", figure1.main)
 add("losses", losses.main)
 add("levels", levels.main)
+add("concepts", concepts.main)
 add("choices", choices.main)
 
 

@@ -70,8 +70,11 @@ from ssml_jax.tasks.energy import EnergyTest, energy_statistic, energy_test
 from ssml_jax.tasks.identification import identification_threshold, identify
 from ssml_jax.tasks.kmeans import Clustering, kmeans, lloyd, misclustering_rate
 from ssml_jax.tasks.knn import knn_predict
-from ssml_jax.tasks.permanova import Permanova, holm_adjusted, permanova
+from ssml_jax.tasks.permanova import Permanova, permanova
+from ssml_jax.tasks.permutations import holm_adjusted
 from ssml_jax.tasks.verification import Verification, verification_scores
+
+__version__ = "0.2.0"
 
 __all__ = [
     "Certificate",

@@ -1,5 +1,7 @@
 """The manual's examples run, its commands parse, and its links and names exist."""
 
+import dataclasses
+import inspect
 import re
 import shlex
 from pathlib import Path
@@ -15,6 +17,7 @@ from experiments.__main__ import app
 from ssml_jax import estimators, plot
 
 ROOT = Path(__file__).parents[1]
+MODULES = sj, sj.laws, sj.studies, sj.theory, estimators, plot
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 
 
@@ -43,14 +46,41 @@ def test_commands_parse_and_links_lead_somewhere(page):
         target = PAGES[page].parent / file
         assert target.exists()
         if heading:
-            assert heading.replace("-", " ") in [h.lower() for h in found("# (.*?)\n", target.stem)]
+            assert heading in [h.lower().replace(" ", "-") for h in found("# (.*?)\n", target.stem)]
 
 
 def test_the_api_page_lists_every_public_name():
-    modules = sj, sj.studies, sj.theory, estimators, plot
-    public = {name for module in modules for name in module.__all__}
-    assert public <= set(found(r"`(\w+)`", "api"))
+    public = {name for module in MODULES for name in module.__all__}
+    rows = "".join(found(r"\n\|[^\n]*", "api"))
+    assert public - {"laws", "studies", "theory"} == set(re.findall(r"`(\w+)`", rows))
 
 
 def test_the_theory_page_lists_every_check():
     assert set(checks.CHECKS) <= set(found(r"`(\w+)`", "theory"))
+
+
+def lacks(value):
+    """What a public function's or class's docstring leaves out."""
+    text = inspect.getdoc(value) or ""
+    names = [name for name in inspect.signature(value).parameters if name != "self"]
+    missing = [name for name in names if not re.search(rf"(?m)^    (\w+, )*{name}[:,]", text)]
+    needed = [">>>"] if inspect.isclass(value) else [">>>", "\nReturns:\n"]
+    if dataclasses.is_dataclass(result := inspect.signature(value).return_annotation):
+        needed += [f"`{field.name}`" for field in dataclasses.fields(result)]
+    return missing + [part for part in needed if part not in text]
+
+
+def test_every_public_function_has_args_returns_and_an_example():
+    public = [getattr(module, name) for module in MODULES for name in module.__all__]
+    public += [
+        member
+        for owner in filter(inspect.isclass, public)
+        for name, member in vars(owner).items()
+        if inspect.isfunction(member) and not name.startswith(("_", "set_"))
+    ]
+    assert not {x.__qualname__: lacks(x) for x in public if callable(x) and lacks(x)}
+    assert lacks(found) == ["pattern", "page", ">>>", "\nReturns:\n"]
+
+
+def test_the_changelog_starts_with_this_version():
+    assert found(r"\n## (\S+)", "changelog")[0] == sj.__version__

@@ -61,7 +61,7 @@ def cvxpy_rounds(gram: np.ndarray, num_clusters: int, goal: float) -> float:
     while (value := problem.solve("SCS", eps=1e-4)) < goal:
         if cuts.size:
             cuts = cuts[:, problem.constraints[-1].dual_value > 0]
-        x = z.value
+        x = np.asarray(z.value)
         violations = x[:, :, None] + x[:, None] - np.diag(x)[:, None, None] - x[None]
         worst = np.argpartition(-np.triu(violations, 1), 40 * n, axis=None)[: 40 * n]
         i, j, h = cuts = np.hstack([cuts, np.unravel_index(worst, violations.shape)])

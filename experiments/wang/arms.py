@@ -51,7 +51,7 @@ def replicate(key: Array, design: str, effect: Any) -> dict[str, Array]:
     """One test, in which each arm's mean is moved by `effect` along an axis of its own."""
     given, keys = DESIGNS[design], jax.random.split(key, 3)
     groups, labels = given["groups"], given["labels"]
-    sizes = {"num_groups": int(groups.max()) + 1, "num_labels": int(labels.max()) + 1}
+    sizes: Any = {"num_groups": int(groups.max()) + 1, "num_labels": int(labels.max()) + 1}
     x = 0.7 * jax.random.normal(keys[0], (sizes["num_groups"], DIM))[groups]
     x += jax.random.normal(keys[1], x.shape) + effect * jnp.eye(3, DIM)[labels]
     for name in {"covariates", "strata"} & set(given):

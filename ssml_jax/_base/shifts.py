@@ -49,7 +49,7 @@ class Shift:
     def apply(self, given: dict[str, Any]) -> np.ndarray | None:
         """Move the columns that lie far from zero, in float64. Returns the origin, if any did."""
         arrays = {name: given[name] for name in self.names if given.get(name) is not None}
-        first = given.get(self.names[0])
+        first: Any = given.get(self.names[0])
         on_host = all(isinstance(x, np.ndarray) for x in arrays.values())
         if not (on_host and is_cast(first) and self.when(given)):
             return None

@@ -14,7 +14,8 @@ from ssml_jax.estimators.distances import read_distance
 from ssml_jax.estimators.ids import aligned, read_subjects
 from ssml_jax.estimators.inputs import key_of
 from ssml_jax.estimators.units import bucket, in_float64, padded
-from ssml_jax.tasks.permanova import Permanova, holm_adjusted, permanova
+from ssml_jax.tasks.permanova import Permanova, permanova
+from ssml_jax.tasks.permutations import holm_adjusted
 
 _MAX_ARMS = 100
 
@@ -80,7 +81,8 @@ def compare_groups(
         pairwise: Whether to test each pair of arms too, on its own rows.
 
     Returns:
-        A `GroupComparison`.
+        A `GroupComparison`, with the fields `pvalue`, `statistic`, `r2`, `interval`, `permuted`,
+        `num_subjects` and `pairwise`.
 
     >>> result = compare_groups(np.arange(12.0)[:, None], list("aaaaaabbbbbb"))
     >>> round(result.r2, 3), result.pvalue < 0.01
@@ -106,8 +108,12 @@ def compare_groups(
         part = z if len(rows) == len(z) else z[np.ix_(rows, rows)] if precomputed else z[rows]
         part = np.pad(part, (0, size - len(rows))) if precomputed else padded(part, size)
         arguments |= {"groups": padded(codes, size), "labels": padded(arms[rows], size), "z": part}
-        sizes = {"num_labels": int(arms[rows].max()) + 1, "num_groups": count}
-        options = {"precomputed": precomputed, "num_permutations": n_permutations, "level": level}
+        sizes: dict[str, Any] = {"num_labels": int(arms[rows].max()) + 1, "num_groups": count}
+        options: Any = {
+            "precomputed": precomputed,
+            "num_permutations": n_permutations,
+            "level": level,
+        }
         with in_float64():
             arguments = jax.device_put(arguments | {"where": np.arange(size) < len(rows)})
             return jax.device_get(permanova(key, **arguments, **sizes, **options))
@@ -125,7 +131,9 @@ def compare_groups(
         ]
         frame = _pairwise([(names[a], names[b]) for a, b in pairs], tests, level)
     return GroupComparison(
-        *map(float, (whole.pvalue, whole.statistic, whole.r2)),
+        pvalue=float(whole.pvalue),
+        statistic=float(whole.statistic),
+        r2=float(whole.r2),
         interval=(float(whole.interval[0]), float(whole.interval[1])),
         permuted="within subjects" if whole.within else "between subjects",
         num_subjects=int(whole.num_subjects),

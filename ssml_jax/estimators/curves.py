@@ -48,5 +48,8 @@ class CurveFiller:
         """What corrects the diagonal of the completed curves' Gram matrix in this space."""
         if not gaps.any():
             return None
-        variances = space.point_lengths() * self.model.noise
-        return functools.partial(with_missing_noise, gaps=gaps, variances=variances)
+        arrays: dict[str, Any] = {
+            "gaps": gaps,
+            "variances": space.point_lengths() * self.model.noise,
+        }
+        return functools.partial(with_missing_noise, **arrays)

@@ -101,7 +101,7 @@ def _check_observed(seen: np.ndarray, frame: pd.DataFrame | None, columns_too: b
             )
 
 
-def place_of(table: Any, row: int, column: int) -> str:
+def place_of(table: Any, row: Any, column: Any) -> str:
     """A cell's place in words, by its labels if the table has any."""
     if isinstance(table, pd.DataFrame):
         return f"row {table.index[row]}, column {table.columns.tolist()[column]!r}"

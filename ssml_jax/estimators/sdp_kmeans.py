@@ -149,6 +149,9 @@ class SDPKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
 
         Returns:
             The estimator.
+
+        >>> SDPKMeans(n_clusters=2).fit([[0], [1], [9], [10]]).gap_
+        0.0
         """
         start = time.monotonic()
         with unchanged_on_error(self):
@@ -172,10 +175,7 @@ class SDPKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
             with brief_work(len(x) <= 256 and not self.cuts):
                 self._choose_clusters(x)
                 outcome = self._cluster(x, solver)
-                coarse = outcome.rounding > outcome.inertia / (2000 if self.cuts else 100)
-                if coarse and not outcome.proved:
-                    self._in_float64 = True
-                    outcome = self._cluster(x, solver)
+                outcome = self._refined(outcome, x, solver)
                 self._keep(outcome, x)
         self._warn(outcome, x, solver)
         return self
@@ -188,6 +188,10 @@ class SDPKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
 
         Returns:
             (rows,) each row's nearest centroid.
+
+        >>> model = SDPKMeans(n_clusters=2).fit([[0], [1], [9], [10]])
+        >>> bool(model.predict([[8]])[0] == model.labels_[3])
+        True
         """
         x = self._read_new(X)
         with self._precision():
@@ -211,6 +215,10 @@ class SDPKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
 
         Returns:
             (rows, K) distances, which are infinite for a cluster that is empty.
+
+        >>> model = SDPKMeans(n_clusters=2).fit([[0], [1], [9], [10]])
+        >>> sorted(model.transform([[8]])[0].tolist())
+        [1.5, 7.5]
         """
         if self.kernel == "precomputed":
             raise ValueError("transform needs each row's k(x, x), which a precomputed X lacks")
@@ -228,6 +236,10 @@ class SDPKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         Returns:
             Minus the sum of squared distances to the nearest centroid. Under a precomputed kernel
             it lacks a term that does not depend on the clusters.
+
+        >>> model = SDPKMeans(n_clusters=2).fit([[0], [1], [9], [10]])
+        >>> model.score([[8]])
+        -2.25
         """
         return -float(self._squared_distances(X).min(axis=1).sum())
 
@@ -239,6 +251,11 @@ class SDPKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
 
         Returns:
             The completed curves. Those of the fit are what its inertia and its bound refer to.
+
+        >>> x = [[0, 1, 2, 3], [1, np.nan, 3, 4], [4, 5, 6, 7]]
+        >>> model = SDPKMeans(n_clusters=2, kernel="l2", grid=[0, 1, 2, 3], missing="use")
+        >>> model.fit(x).complete(x)[1].round().tolist()
+        [1.0, 2.0, 3.0, 4.0]
         """
         return self._read_new(X).copy()
 
@@ -324,6 +341,18 @@ class SDPKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         if copies:
             return dataclasses.replace(outcome, inertia=0.0, rounding=0.0, proved=True)
         return dataclasses.replace(outcome, proved=outcome.proved or self.n_clusters_ == 1)
+
+    def _refined(self, outcome: routes.Outcome, x: np.ndarray, solver: Solver) -> routes.Outcome:
+        """Another attempt in float64, if the rounding of float32 is much of the gap."""
+        useless = outcome.rounding > outcome.inertia / 100
+        coarse = self.cuts and outcome.rounding > outcome.inertia / 2000
+        if outcome.proved or not (useless or (coarse and time.monotonic() < solver.deadline)):
+            return outcome
+        self._in_float64 = True
+        second = self._cluster(x, solver)
+        # The time limit may have cut the second attempt short.
+        self._in_float64 = useless or second.proved or second.lower_bound >= outcome.lower_bound
+        return second if self._in_float64 else outcome
 
     def _precision(self) -> contextlib.AbstractContextManager[None]:
         return in_float64() if self._in_float64 else contextlib.nullcontext()

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from jax import Array
@@ -41,7 +42,7 @@ class Solver:
         return replace(run, labels=labels, inertia=partition_inertia(gram, labels, room))
 
     def _plain(self, key: Array, gram: Array, count: int) -> SDPClustering:
-        limits = {"tol": self.tol, "max_iterations": self.max_iterations}
+        limits: dict[str, Any] = {"tol": self.tol, "max_iterations": self.max_iterations}
         return sdp_kmeans(key, gram, num_clusters=count, debias=self.debias, **limits)
 
     def _with_cuts(self, key: Array, gram: Array, count: int) -> SDPClustering:

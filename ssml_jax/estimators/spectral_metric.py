@@ -95,7 +95,20 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Repeated
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None, *, groups: Any = None) -> Self:
-        """Learn from X, with one view a row. `groups`, or else `y`, holds each row's subject."""
+        """Learn from X, with one view a row. `groups`, or else `y`, holds each row's subject.
+
+        Args:
+            X: (rows, features), with one view a row.
+            y: Stands for `groups`, if that is not given.
+            groups: (rows,) each row's subject, as ids of any type.
+
+        Returns:
+            The estimator.
+
+        >>> x, ids = [[0, 9], [1, 1], [4, 2], [5, 8], [9, 0], [8, 9]], list("aabbcc")
+        >>> SpectralMetric().fit(x, groups=ids).rank_
+        1
+        """
         with unchanged_on_error(self):
             forget(self)
             x, subjects, _ = self._read_training(X, y, groups)
@@ -117,6 +130,19 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Repeated
         "auto" scaling and shrinkage are validated on the first call's subjects, which also fix the
         normal scores and the model for gaps. Later gaps take their conditional mean. Unless
         `n_components` is an integer, every positive eigenvalue is kept.
+
+        Args:
+            X: (rows, features), with one view a row.
+            y: Stands for `groups`, if that is not given.
+            groups: (rows,) each row's subject, as ids of any type.
+
+        Returns:
+            The estimator.
+
+        >>> x, ids = [[0, 9], [1, 1], [4, 2], [5, 8], [9, 0], [8, 9]], list("aabbcc")
+        >>> metric = SpectralMetric().partial_fit(x[:4], groups=ids[:4])
+        >>> metric.partial_fit(x[4:], groups=ids[4:]).mean_.round(1).tolist()
+        [4.5, 4.8]
         """
         with unchanged_on_error(self):
             first = not hasattr(self, "n_features_in_")
@@ -147,6 +173,10 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Repeated
 
         Returns:
             (rows, n_components_) points.
+
+        >>> x, ids = [[0, 9], [1, 1], [4, 2], [5, 8], [9, 0], [8, 9]], list("aabbcc")
+        >>> SpectralMetric().fit(x, groups=ids).transform([[2, 2]]).shape
+        (1, 1)
         """
         return self._points(self._read_new(X))
 
@@ -160,6 +190,10 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Repeated
 
         Returns:
             The AUC of `verification_scores`, or its top-1 rate if that is the `scoring`.
+
+        >>> x, ids = [[0, 9], [1, 1], [4, 2], [5, 8], [9, 0], [8, 9]], list("aabbcc")
+        >>> SpectralMetric().fit(x, groups=ids).score(x, groups=ids)
+        1.0
         """
         x, subjects = self._read_scored(X, y, groups, "score")
         z = self._points(x)
@@ -216,7 +250,15 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Repeated
         return shares.sort_values(ascending=False, kind="stable")
 
     def get_mahalanobis_matrix(self) -> np.ndarray:
-        """M, (n_features_in_, n_features_in_), in the units of X."""
+        """M, (n_features_in_, n_features_in_), in the units of X.
+
+        Returns:
+            M, for which the squared distance is (a - b)' M (a - b).
+
+        >>> x, ids = [[0, 9], [1, 1], [4, 2], [5, 8], [9, 0], [8, 9]], list("aabbcc")
+        >>> SpectralMetric().fit(x, groups=ids).get_mahalanobis_matrix().shape
+        (2, 2)
+        """
         check_is_fitted(self)
         return self.components_.T @ self.components_
 

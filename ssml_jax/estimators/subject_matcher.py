@@ -84,6 +84,10 @@ class SubjectMatcher(RepeatedMeasures):
 
         Returns:
             The matcher.
+
+        >>> matcher = SubjectMatcher().fit([[0], [1], [8], [9]], groups=list("aabb"))
+        >>> matcher.subjects_.tolist()
+        ['a', 'b']
         """
         with unchanged_on_error(self):
             forget(self)
@@ -112,6 +116,10 @@ class SubjectMatcher(RepeatedMeasures):
 
         Returns:
             (len(A), len(B)) scores, of which a larger one means more alike.
+
+        >>> matcher = SubjectMatcher().fit([[0], [1], [8], [9]], groups=list("aabb"))
+        >>> (matcher.similarity([[2]], [[3], [9]]) > 0).tolist()
+        [[True, False]]
         """
         a = self._read_new(A)
         whitened = by_rows(self.model_.whiten, a if B is None else self._read_new(B))
@@ -134,6 +142,10 @@ class SubjectMatcher(RepeatedMeasures):
 
         Returns:
             The matcher.
+
+        >>> matcher = SubjectMatcher().fit([[0], [1], [8], [9]], groups=list("aabb"))
+        >>> matcher.enroll([[3], [6]], ["c", "d"]).subjects_.tolist()
+        ['c', 'd']
         """
         x = self._read_new(X)
         codes, ids = read_subjects(names, X, len(x), "names")
@@ -167,6 +179,10 @@ class SubjectMatcher(RepeatedMeasures):
 
         Returns:
             (rows,) names.
+
+        >>> matcher = SubjectMatcher().fit([[0], [1], [8], [9]], groups=list("aabb"))
+        >>> matcher.predict([[1], [5], [8]], threshold=0).tolist()
+        ['a', None, 'b']
         """
         x = self._read_new(X)
         if false_accept_rate is not None:
@@ -201,6 +217,11 @@ class SubjectMatcher(RepeatedMeasures):
 
         Returns:
             The threshold.
+
+        >>> matcher = SubjectMatcher().fit([[0], [1], [8], [9]], groups=list("aabb"))
+        >>> others = np.arange(40.0)[:, None] % 20
+        >>> bool(matcher.threshold(0.2, others, np.arange(40) % 20) < 0)
+        True
         """
         if X is None:
             return self._threshold(false_accept_rate, 1)
@@ -217,6 +238,10 @@ class SubjectMatcher(RepeatedMeasures):
 
         Returns:
             The `auc`, `equal_error_rate` and `top1` of `verification_scores`.
+
+        >>> matcher = SubjectMatcher().fit([[0], [1], [8], [9]], groups=list("aabb"))
+        >>> float(matcher.evaluate([[2], [3], [6], [7]], list("ccdd")).top1)
+        1.0
         """
         x, subjects = self._read_scored(X, None, groups, "a score")
 
@@ -236,6 +261,10 @@ class SubjectMatcher(RepeatedMeasures):
 
         Returns:
             The AUC.
+
+        >>> matcher = SubjectMatcher().fit([[0], [1], [8], [9]], groups=list("aabb"))
+        >>> matcher.score([[2], [3], [6], [7]], groups=list("ccdd"))
+        1.0
         """
         return float(self.evaluate(X, y if groups is None else groups).auc)
 

@@ -30,6 +30,9 @@ class Certificate:
         inertia: The partition's sum of squared distances to its centroids.
         slack: lambda less the top eigenvalue and the margins for rounding, in the units of the
             inertia. The proof holds if it is positive.
+
+    >>> bool(certify([0, 1, 9, 10], [0, 0, 1, 1], num_clusters=2).optimal)
+    True
     """
 
     optimal: Array
@@ -54,6 +57,9 @@ def certify(z: ArrayLike, labels: ArrayLike, *, num_clusters: int) -> Certificat
         z: (n, p) points. The smaller of n and Kp can be at most 5000.
         labels: (n,) in 0, ..., K - 1. An empty cluster is never certified.
         num_clusters: K.
+
+    Returns:
+        A `Certificate`, with the fields `optimal`, `inertia` and `slack`.
 
     >>> bool(certify([0, 1, 9, 10], [0, 0, 1, 1], num_clusters=2).optimal)
     True

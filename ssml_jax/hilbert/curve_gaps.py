@@ -77,7 +77,8 @@ def curve_model(curves: ArrayLike, grid: ArrayLike, *, num_basis: int | None = N
         num_basis: The number of cubic splines. The default is 3 sqrt(p), and at most 40.
 
     Returns:
-        A `CurveModel`, whose method `complete` fills the gaps.
+        A `CurveModel`, whose method `complete` fills the gaps. The fields are `basis`, `mean`,
+        `root` and `noise`.
 
     >>> model = curve_model([[0, 1, 2, 3], [1, jnp.nan, 3, 4]], [0, 1, 2, 3])
     >>> bool(model.noise < 0.1)

@@ -45,6 +45,9 @@ def l2_points(curves: ArrayLike, grid: ArrayLike) -> Array:
         curves: (n, p) values. A gap (NaN) makes that curve's point NaN.
         grid: (p,) where they were taken, at any spacing and in any order. A repeat gives NaN.
 
+    Returns:
+        (n, p) points.
+
     >>> round(float(jnp.linalg.norm(l2_points([[3, 3, 3, 3]], [0, 0.1, 0.2, 4]))), 4)
     6.0
     """
@@ -88,6 +91,13 @@ def sobolev_points(
             2 sqrt(p).
         weights: (order + 1,) w. The default is ones. "auto" takes w_j = T^(2j - 1) for a grid of
             length T. That is the product with time rescaled to [0, 1], whatever its unit.
+
+    Returns:
+        (n, num_basis) points.
+
+    >>> t = jnp.linspace(0, 1, 9)
+    >>> round(float(jnp.linalg.norm(sobolev_points(2 * t[None], t, weights=[0, 1]))), 3)
+    2.0
     """
     curves, grid, roots = _sorted(curves, grid)
     check_count("order", order, low=0)
@@ -132,7 +142,19 @@ def _centred(curves: ArrayLike, center: bool) -> Array:
 
 @compiled("center", shifts=[_GRID, _CURVES], squared="curves")
 def l2_gram(curves: ArrayLike, grid: ArrayLike, *, center: bool = True) -> Array:
-    """The (n, n) `linear_gram` of `l2_points` (Chen and Yang, Example 3.1)."""
+    """The (n, n) `linear_gram` of `l2_points` (Chen and Yang, Example 3.1).
+
+    Args:
+        curves: (n, p) values, as in `l2_points`.
+        grid: (p,) where they were taken.
+        center: Whether to subtract the mean curve first, which changes no distance.
+
+    Returns:
+        (n, n) inner products.
+
+    >>> round(float(l2_gram([[3, 3, 3]], [0, 1, 4], center=False)[0, 0]), 3)
+    36.0
+    """
     return linear_gram(l2_points(_centred(curves, center), grid), center=False)
 
 
@@ -148,7 +170,23 @@ def sobolev_gram(
     weights: ArrayLike | str | None = None,
     center: bool = True,
 ) -> Array:
-    """The (n, n) `linear_gram` of `sobolev_points` (Chen and Yang, Example 3.1)."""
+    """The (n, n) `linear_gram` of `sobolev_points` (Chen and Yang, Example 3.1).
+
+    Args:
+        curves: (n, p) values, as in `l2_points`.
+        grid: (p,) where they were taken.
+        order: As in `sobolev_points`.
+        num_basis: As in `sobolev_points`.
+        weights: As in `sobolev_points`.
+        center: Whether to subtract the mean curve first, which changes no distance.
+
+    Returns:
+        (n, n) inner products.
+
+    >>> t = jnp.linspace(0, 1, 9)  # The curve t has the squared norm 1/3 + 1.
+    >>> round(float(sobolev_gram(t[None], t, center=False)[0, 0]), 3)
+    1.333
+    """
     curves = _centred(curves, center)
     points = sobolev_points(curves, grid, order=order, num_basis=num_basis, weights=weights)
     return linear_gram(points, center=False)

@@ -23,6 +23,11 @@ class KernelFeatures:
         points: (n, F) the features of the given rows.
         landmarks: (L, p) the rows that were drawn.
         basis: (L, F). A column is zero if its eigenvalue is below 1e-5 of the largest.
+
+    >>> x = [[0.0], [1.0], [2.0]]
+    >>> kernel = lambda a, b: rbf_gram(a, b, bandwidth=1.0)
+    >>> len(nystrom_features(jax.random.key(0), x, kernel=kernel, num_features=2).points)
+    3
     """
 
     points: Array
@@ -47,7 +52,8 @@ def nystrom_features(
         num_features: F. It is cut to L.
 
     Returns:
-        `KernelFeatures`, which are NaN if the kernel is not finite on the rows.
+        `KernelFeatures`, which are NaN if the kernel is not finite on the rows. The fields are
+        `points`, `landmarks` and `basis`.
 
     >>> features = nystrom_features(jax.random.key(0), [1.0, 2.0], kernel=lambda a, b: a * b.T)
     >>> (features.points @ features.points.T).round(3).tolist()

@@ -44,6 +44,9 @@ def linear_gram(x: ArrayLike, other: ArrayLike | None = None, *, center: bool = 
         center: Take the mean of `x` from both. That changes no distance and so no clustering, and
             keeps an offset from costing precision.
 
+    Returns:
+        (n, q) inner products.
+
     >>> linear_gram([[1.0], [3.0]]).tolist()
     [[1.0, -1.0], [-1.0, 1.0]]
     """
@@ -59,6 +62,17 @@ def rbf_gram(x: ArrayLike, other: ArrayLike | None = None, *, bandwidth: ArrayLi
     """exp(-|a - b|^2 / (2 bandwidth^2)), (n, q), for the rows of (n, p) `x` and (q, p) `other`.
 
     `other` defaults to `x` (Chen and Yang, Example 3.2).
+
+    Args:
+        x: (n, p) points.
+        other: (q, p) points. The default is `x`.
+        bandwidth: A positive length.
+
+    Returns:
+        (n, q) the kernel's values.
+
+    >>> round(float(rbf_gram([0, 1], bandwidth=1.0)[0, 1]), 3)
+    0.607
     """
     x, other = _pair(x, other)
     bandwidth = jnp.asarray(bandwidth, x.dtype)
@@ -80,6 +94,19 @@ def polynomial_gram(
 
     `other` defaults to `x` (Chen and Yang, Example 3.2). If an entry overflows, `sdp_kmeans` gives
     NaN without iterating: choose a `scale` near 1 / |a|^2.
+
+    Args:
+        x: (n, p) points.
+        other: (q, p) points. The default is `x`.
+        degree: The degree, at least 1.
+        offset: What is added to the scaled product.
+        scale: What multiplies the product.
+
+    Returns:
+        (n, q) the kernel's values.
+
+    >>> polynomial_gram([[1, 2]], degree=2).tolist()
+    [[36.0]]
     """
     check_count("degree", degree)
     products = linear_gram(x, other, center=False)

@@ -20,7 +20,15 @@ from ssml_jax.tasks.partition import Count
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Rounding:
-    """(n,) `labels`, numbered in order of appearance, and `num_clusters`, the paper's K-hat."""
+    """The result of `round_membership`.
+
+    Attributes:
+        labels: (n,) the clusters, numbered in order of appearance.
+        num_clusters: The paper's K-hat.
+
+    >>> int(round_membership(jnp.eye(3)).num_clusters)
+    3
+    """
 
     labels: Array
     num_clusters: Array
@@ -33,6 +41,12 @@ def round_membership(membership: ArrayLike) -> Rounding:
     The first unassigned point j takes every unassigned i with Z_ji >= Z_jj / 2. The paper does not
     exclude assigned points, so its sets can overlap. Unless Z is near a partition's, the result
     depends on the order of the points.
+
+    Args:
+        membership: (n, n) Z, such as `sdp_kmeans` returns.
+
+    Returns:
+        A `Rounding`, with the fields `labels` and `num_clusters`.
 
     >>> round_membership([[0.5, 0, 0.5], [0, 1, 0], [0.5, 0, 0.5]]).labels.tolist()
     [0, 1, 0]

@@ -41,9 +41,11 @@ def before_rounds(gram: ArrayLike, count: ArrayLike, room: int, debias: bool) ->
     iterate = admm.first_iterate(a, cuts.empty_pool(a))
     iterate = dataclasses.replace(iterate, vectors=iterate.w[:, 1:], weights=iterate.w[0, 1:])
     zero, none, no = iterate.bound, iterate.iteration, iterate.converged
-    changed = [zero if debias else None] * 2
+    changed = zero if debias else None
     labels = jnp.zeros(n, jnp.int32)
-    blank = SDPClustering(labels, iterate.w, zero, zero, no, none, zero, none, *changed, zero)
+    blank = SDPClustering(
+        labels, iterate.w, zero, zero, no, none, zero, none, changed, changed, zero
+    )
     return Rounds(iterate, only_if(no, blank), jnp.full(_PATIENCE, jnp.inf, a.dtype), ~plain.valid)
 
 

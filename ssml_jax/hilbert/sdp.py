@@ -45,8 +45,10 @@ def sdp_kmeans(
 
     Returns:
         An `SDPClustering`, with the `labels`, their `inertia`, and a `lower_bound` on any inertia.
+        The fields are `labels`, `membership`, `inertia`, `lower_bound`, `converged`,
+        `num_iterations`, `residual`, `rank`, `debiased_objective`, `debiased_lower_bound` and
+        `rounding`.
 
-    >>> from ssml_jax import linear_gram
     >>> result = sdp_kmeans(jax.random.key(0), linear_gram([0, 1, 9, 10]), num_clusters=2)
     >>> round(float(result.inertia), 2), round(float(result.lower_bound), 2)
     (1.0, 1.0)

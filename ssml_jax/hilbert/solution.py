@@ -37,7 +37,6 @@ class SDPClustering:
     `converged` then says that the gap is within the tolerance, or that the relaxation is solved and
     violates no cut.
 
-    >>> from ssml_jax import linear_gram, sdp_kmeans
     >>> result = sdp_kmeans(jax.random.key(0), linear_gram([0, 1, 9, 10]), num_clusters=2)
     >>> bool(result.gap < 0.01), round(float(result.firmness[0]), 2)
     (True, 1.0)

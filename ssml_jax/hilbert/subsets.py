@@ -21,9 +21,15 @@ from ssml_jax.tasks.partition import cluster_residuals
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class CertifiedGap:
-    """A partition's `inertia`, and a `lower_bound` on that of every partition into K clusters.
+    """The result of `certified_gap`.
 
-    `rounding` has been taken from the bound. It allows for a cast of the points to float32 too.
+    Attributes:
+        inertia: The partition's sum of squared distances to its centroids.
+        lower_bound: No partition into K clusters has less.
+        rounding: What has been taken from the bound. It allows for a cast to float32 too.
+
+    >>> bool(CertifiedGap(jnp.array(8.0), jnp.array(6.0), jnp.array(0.0)).gap == 0.25)
+    True
     """
 
     inertia: Array
@@ -66,6 +72,14 @@ def certified_gap(
             of `rbf_gram` does. The default is linear. A kernel's inertia takes time quadratic in n.
         group_size: The most points in a subset. The default is 400, or 40 K if that is more.
         max_iterations: Of the solver, on each subset. Larger subsets gain more than more of these.
+
+    Returns:
+        A `CertifiedGap`, whose property `gap` is (inertia - lower_bound) / inertia. The fields are
+        `inertia`, `lower_bound` and `rounding`.
+
+    >>> x, labels = jnp.arange(12) % 2 * 20 + jnp.arange(12) / 12, jnp.arange(12) % 2
+    >>> bool(certified_gap(jax.random.key(0), x, labels, num_clusters=2).gap < 0.05)
+    True
     """
     z = as_points("z", z)
     check_count("num_clusters", num_clusters, high=len(z), of="the number of points")

@@ -34,6 +34,12 @@ class EncoderFit:
         residual: As in `MetricFit`.
         converged: As in `MetricFit`. A network may have come to rest at a local minimum.
         errors: (num_steps,) the value of `error` after each step, or None if none was given.
+
+    >>> key = jax.random.key(0)
+    >>> views = jax.random.normal(key, (16, 2, 3))
+    >>> fit = fit_encoder(key, views, lambda w, x: x @ w, jnp.eye(3, 2), num_steps=5)
+    >>> fit.params.shape, fit.losses.shape
+    ((3, 2), (5,))
     """
 
     params: Any
@@ -84,9 +90,9 @@ def fit_encoder(
         error: `error(params)` is a number to record after each step.
 
     Returns:
-        An `EncoderFit`. A view that is not finite gives NaN throughout.
+        An `EncoderFit`, with the fields `params`, `losses`, `num_iterations`, `residual`,
+        `converged` and `errors`. A view that is not finite gives NaN throughout.
 
-    >>> from ssml_jax import factor_model, sample_views
     >>> key = jax.random.key(0)
     >>> model = factor_model(key, dim=3, eigenvalues=[4.0])
     >>> views = sample_views(key, model, num_samples=20_000, num_views=2)

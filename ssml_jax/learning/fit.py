@@ -72,6 +72,11 @@ class MetricFit:
         path: (num_steps, d, K) the factor after each step, or None unless it was asked for.
         norm: ||M||_F before the scaling. The loss saw `norm` times the metric's distances.
         errors: (num_steps,) the `metric_error` from `target` after each step, or None without one.
+
+    >>> key = jax.random.key(0)
+    >>> fit = fit_metric(key, jax.random.normal(key, (16, 2, 3)), rank=2, num_steps=5)
+    >>> fit.metric.factor.shape, fit.losses.shape
+    ((3, 2), (5,))
     """
 
     metric: Metric
@@ -148,9 +153,9 @@ def fit_metric(
         target: A metric from which to record the error after each step.
 
     Returns:
-        A `MetricFit`.
+        A `MetricFit`, with the fields `metric`, `losses`, `margin`, `num_iterations`, `residual`,
+        `converged`, `path`, `norm` and `errors`.
 
-    >>> from ssml_jax import factor_model, sample_views, target_metric
     >>> key = jax.random.key(0)
     >>> model = factor_model(key, dim=3, eigenvalues=[4.0])
     >>> views = sample_views(key, model, num_samples=2000, num_views=2)

@@ -17,7 +17,18 @@ from ssml_jax._base.products import matmul, scatter
 
 @compiled()
 def linear_loss(similar: ArrayLike, dissimilar: ArrayLike) -> Array:
-    """mean(similar) - mean(dissimilar), for any shapes (Wang, objective 3, negated)."""
+    """mean(similar) - mean(dissimilar), for any shapes (Wang, objective 3, negated).
+
+    Args:
+        similar: Squared distances between views of one subject.
+        dissimilar: Squared distances between views of different subjects.
+
+    Returns:
+        The loss, a scalar.
+
+    >>> float(linear_loss([1.0, 3.0], [5.0]))
+    -3.0
+    """
     similar, dissimilar = as_floats(similar, dissimilar)
     return similar.mean() - dissimilar.mean()
 
@@ -35,6 +46,15 @@ def contrastive_loss(
     The distances have any shapes. The paper's raw sums amount to a `similar_weight` of the number
     of similar pairs over the number of dissimilar ones, which vanishes as m grows.
 
+    Args:
+        similar: Squared distances between views of one subject.
+        dissimilar: Squared distances between views of different subjects.
+        margin: The margin, in the units of a squared distance.
+        similar_weight: The weight of the first term.
+
+    Returns:
+        The loss, a scalar.
+
     >>> float(contrastive_loss([1.0, 3.0], [2.0, 9.0], margin=4.0))
     3.0
     """
@@ -47,6 +67,17 @@ def triplet_loss(similar: ArrayLike, dissimilar: ArrayLike, *, margin: ArrayLike
     """mean(max(0, similar - dissimilar + margin)) (Wang, Section 3.1).
 
     The two arrays have one shape, and hold each anchor's distance to its positive and negative.
+
+    Args:
+        similar: Squared distances between views of one subject.
+        dissimilar: Squared distances between views of different subjects.
+        margin: The margin, in the units of a squared distance.
+
+    Returns:
+        The loss, a scalar.
+
+    >>> float(triplet_loss([1.0, 1.0], [1.5, 9.0]))
+    0.25
     """
     similar, dissimilar, margin = as_floats(similar, dissimilar, margin)
     check_shape("dissimilar", dissimilar, *similar.shape)
@@ -58,6 +89,17 @@ def n_pair_loss(similar: ArrayLike, dissimilar: ArrayLike, *, margin: ArrayLike 
     """mean(log(1 + sum_i exp((similar - dissimilar_i) / margin))) (Wang, Section 3.1).
 
     `similar` is (...) and `dissimilar` is (..., N - 1). `margin` is a temperature, 1 in the paper.
+
+    Args:
+        similar: Squared distances between views of one subject.
+        dissimilar: Squared distances between views of different subjects.
+        margin: The temperature.
+
+    Returns:
+        The loss, a scalar.
+
+    >>> round(float(n_pair_loss([1.0], [[1.0, 1.0]])), 3)
+    1.099
     """
     similar, dissimilar, margin = as_floats(similar, dissimilar, margin)
     check_shape("dissimilar", dissimilar, *similar.shape, "negatives")
@@ -124,6 +166,15 @@ def anisotropic_factor(parameters: ArrayLike) -> Array:
 
     A larger matrix is scaled down, so its size has no gradient. In a loop of your own, apply this
     to the parameters after each step, and differentiate the loss at the result.
+
+    Args:
+        parameters: (d, K) any real matrix.
+
+    Returns:
+        (d, K) L.
+
+    >>> round(float(anisotropic_factor([[3.0], [4.0]])[0, 0]), 3)
+    0.6
     """
     parameters = as_float(parameters)
     check_shape("parameters", parameters, "features", "rank")
@@ -135,6 +186,15 @@ def isotropic_factor(parameters: ArrayLike) -> Array:
     """Map a (d, K) matrix of full rank to L with LL' = UU' / sqrt(K), where U'U = I.
 
     This is the set M' of Wang's Section 3.2, scaled to unit norm.
+
+    Args:
+        parameters: (d, K) a matrix of full rank.
+
+    Returns:
+        (d, K) L.
+
+    >>> round(float(jnp.linalg.norm(isotropic_factor([[3.0], [4.0]]))), 3)
+    1.0
     """
     parameters = as_float(parameters)
     check_shape("parameters", parameters, "features", "rank")

@@ -23,7 +23,6 @@ class Gallery:
         sums: (subjects, coordinates) the sums of the whitened rows.
         anchors: (subjects,) the sums of the rows' scores against the model's mean.
 
-    >>> from ssml_jax import subject_model
     >>> model = subject_model([0, 2, 8, 10], [0, 0, 1, 1], num_groups=2)
     >>> enroll(model, [0, 1, 9], [0, 0, 1], num_groups=2).counts.tolist()
     [2.0, 1.0]
@@ -53,9 +52,8 @@ def enroll(
         where: (N,) booleans. Rows marked False are left out.
 
     Returns:
-        A `Gallery`.
+        A `Gallery`, with the fields `counts`, `sums` and `anchors`.
 
-    >>> from ssml_jax import subject_model
     >>> model = subject_model([0, 2, 8, 10], [0, 0, 1, 1], num_groups=2)
     >>> enroll(model, [0, 1, 9], [0, 0, 1], num_groups=2).sums.shape
     (2, 1)
@@ -86,7 +84,6 @@ def recognise(
     Returns:
         (N,) subjects, with -1 for "none of these" and for a bad value.
 
-    >>> from ssml_jax import subject_model
     >>> model = subject_model([0, 2, 8, 10], [0, 0, 1, 1], num_groups=2)
     >>> gallery = enroll(model, [0, 1, 12], [0, 0, 1], num_groups=2)
     >>> recognise(model, gallery, [1, 6, 11], threshold=0.0).tolist()

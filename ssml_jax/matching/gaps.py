@@ -70,7 +70,6 @@ def fill_gaps(
         (N, d) rows, whose observed cells are unchanged. A gap stays NaN if its subject has an
         infinite cell, or if the equations could not be solved.
 
-    >>> from ssml_jax import subject_model
     >>> model = subject_model([[0, 0], [1, 1], [8, 8], [9, 9]], [0, 0, 1, 1], num_groups=2)
     >>> round(float(fill_gaps(model, [[7, jnp.nan]])[0, 1]))
     7
@@ -128,10 +127,11 @@ def _filled(
     residual = downhill(misfit)
     size = dot(residual, residual)
     goal = tol**2 * size
+    first: tuple[Array, ...] = start, residual, residual, size, jnp.int32(0)
     centred, *_, size, _ = jax.lax.while_loop(
         lambda state: (state[3] > goal).any() & (state[4] < _MOST_STEPS),
         step,
-        (start, residual, residual, size, jnp.int32(0)),
+        first,
     )
     return jnp.where(gaps, only_if((size <= goal) & jnp.isfinite(size), centred + mean), x)
 
@@ -161,7 +161,8 @@ def complete_rows(
         where: (N,) booleans. Rows marked False are left out.
 
     Returns:
-        A `Completion`. It is NaN if a column has no observed cell, or a cell is infinite.
+        A `Completion`, with the fields `rows`, `expected` and `model`. It is NaN if a column has no
+        observed cell, or a cell is infinite.
 
     >>> x = [[0, 1], [1, jnp.nan], [8, 9], [9, 7]]
     >>> done = complete_rows(jax.random.key(0), x, [0, 0, 1, 1], num_groups=2)

@@ -65,7 +65,7 @@ def normal_marginals(
         where: (N,) booleans. Rows marked False are left out.
 
     Returns:
-        The `Marginals`. A column with no value is NaN.
+        The `Marginals`, with the fields `knots` and `scores`. A column with no value is NaN.
 
     >>> normal_marginals([1, 10, 1000]).scores.round(2).tolist()[0][1]
     0.0

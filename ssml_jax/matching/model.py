@@ -118,7 +118,8 @@ def subject_model(
         where: (N,) booleans. Rows marked False are left out.
 
     Returns:
-        A `SubjectModel`. It is NaN unless there are two subjects, and one with two rows.
+        A `SubjectModel`, with the fields `mean`, `gains`, `span`, `basis`, `signal`, `signal_floor`
+        and `outside`. It is NaN unless there are two subjects, and one with two rows.
 
     >>> subject_model([0, 2, 8, 10], [0, 0, 1, 1], num_groups=2).mean.tolist()
     [5.0]

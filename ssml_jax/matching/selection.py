@@ -93,7 +93,8 @@ def select_subject_model(
         where: (N,) booleans. Rows marked False are left out.
 
     Returns:
-        A `ModelSelection`, which is NaN for a bad value.
+        A `ModelSelection`, which is NaN for a bad value. The fields are `model`, `standardize`,
+        `shrinkage`, `merit`, `auc`, `top1` and `held_out`.
 
     >>> x, groups = [0, 2, 8, 10], [0, 0, 1, 1]
     >>> float(select_subject_model(jax.random.key(0), x, groups, num_groups=2).model.signal_floor)

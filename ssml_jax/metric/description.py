@@ -51,7 +51,8 @@ def reliability(
         where: (N,) booleans. Rows marked False are left out.
 
     Returns:
-        A `Reliability`. It is NaN unless there are two subjects, and one with two rows.
+        A `Reliability`, with the fields `columns` and `overall`. It is NaN unless there are two
+        subjects, and one with two rows.
 
     >>> reliability([[0, 1], [0, 2], [4, 2], [4, 1]], [0, 0, 1, 1], num_groups=2).columns.tolist()
     [1.0, -1.0]

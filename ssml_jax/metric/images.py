@@ -18,6 +18,9 @@ def shifted_views(images: ArrayLike, *, pixels: int = 2) -> Array:
 
     Returns:
         (m, 5, d), ready for `view_moments`.
+
+    >>> shifted_views(jnp.ones((3, 8, 8))).shape
+    (3, 5, 64)
     """
     images = as_float(images)
     if images.ndim not in (3, 4):

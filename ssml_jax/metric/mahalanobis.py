@@ -24,6 +24,9 @@ class Metric:
         factor: (d, K) L. A direction with no weight is a column of zeros.
         eigenvalues: (K,) descending, of the matrix that chose the directions: R-hat, BB', their
             whitened forms, or M itself for an optimised metric.
+
+    >>> Metric(jnp.array([[1.0], [0.0]]), jnp.ones(1)).matrix.tolist()
+    [[1.0, 0.0], [0.0, 0.0]]
     """
 
     factor: Array
@@ -48,12 +51,32 @@ class Metric:
         """Map points (..., d) to xL (..., K), whose squared Euclidean distances are D_M.
 
         A table's columns go by position, in the order of the fit, whatever their names.
+
+        Args:
+            x: (..., d) points.
+
+        Returns:
+            (..., K) points.
+
+        >>> Metric(jnp.array([[1.0], [0.0]]), jnp.ones(1)).transform([3, 4]).tolist()
+        [3.0]
         """
         return matmul(*as_floats(self._checked("x", x), self.factor))
 
     @compiled(shifts=[Shift(("a", "b"))])
     def distance(self, a: ArrayLike, b: ArrayLike) -> Array:
-        """D_M, a squared distance, between points (..., d) whose leading axes broadcast."""
+        """D_M, a squared distance, between points (..., d) whose leading axes broadcast.
+
+        Args:
+            a: (..., d) points.
+            b: (..., d) points.
+
+        Returns:
+            (...) squared distances.
+
+        >>> float(Metric(jnp.array([[1.0], [0.0]]), jnp.ones(1)).distance([0, 0], [3, 4]))
+        9.0
+        """
         a, b, _ = as_floats(self._checked("a", a), self._checked("b", b), self.factor)
         a, b = jnp.broadcast_arrays(a, b)
         return jnp.square(self.transform(a - b)).sum(axis=-1)

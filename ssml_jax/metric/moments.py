@@ -34,6 +34,9 @@ class Moments:
         mean: (d,) the mean of all views.
         between: (d, d) SSB = sum n_i (mean_i - mean)(mean_i - mean)'.
         within: (d, d) SSW = sum (x_ij - mean_i)(x_ij - mean_i)'.
+
+    >>> float(view_moments([[[0.0], [2.0]], [[4.0], [6.0]]]).within[0, 0])
+    4.0
     """
 
     num_samples: Array
@@ -58,6 +61,10 @@ def view_moments(views: ArrayLike) -> Moments:
 
     Args:
         views: (m, n, d), with n >= 2.
+
+    Returns:
+        The `Moments`, with the fields `num_samples`, `total_views`, `sum_squared_views`, `mean`,
+        `between` and `within`.
 
     >>> float(view_moments([[[0.0], [2.0]], [[4.0], [6.0]]]).between[0, 0])
     16.0
@@ -108,6 +115,13 @@ def group_moments(
         groups: (N,) each row's subject, in 0, ..., num_groups - 1. Any other value gives NaN.
         num_groups: An upper bound on m. A subject with no rows does not count.
         where: (N,) booleans. Rows marked False are left out, whatever they hold.
+
+    Returns:
+        The `Moments`, with the fields `num_samples`, `total_views`, `sum_squared_views`, `mean`,
+        `between` and `within`.
+
+    >>> float(group_moments([0, 2, 7], [0, 0, 1], num_groups=2).between[0, 0])
+    24.0
     """
     x = as_points("x", x)
     subjects = as_subjects(groups, num_groups, len(x), where)
@@ -133,6 +147,18 @@ def merge_moments(a: Moments, b: Moments) -> Moments:
     """The `Moments` of the union of two disjoint sets of samples.
 
     Everything adds, and SSB gains (N_a N_b / N) (mean_b - mean_a)(mean_b - mean_a)'.
+
+    Args:
+        a: The `Moments` of some subjects.
+        b: Those of other subjects, with the same features.
+
+    Returns:
+        The `Moments` of all. The fields are `num_samples`, `total_views`, `sum_squared_views`,
+        `mean`, `between` and `within`.
+
+    >>> a, b = view_moments([[[0.0], [2.0]]]), view_moments([[[4.0], [6.0]]])
+    >>> float(merge_moments(a, b).between[0, 0])
+    16.0
     """
     check_shape("b.mean", b.mean, len(a.mean))
     total = a.total_views + b.total_views
@@ -177,6 +203,12 @@ def signal_covariance(moments: Moments) -> Array:
 
     For equal n_i this is the paper's linear-time form, without its cancellation. It is NaN if
     there are fewer than two samples or no sample has two views.
+
+    Args:
+        moments: The `Moments` of d features.
+
+    Returns:
+        (d, d) R-hat, which is symmetric and may have negative eigenvalues.
 
     >>> float(signal_covariance(view_moments([[[0.0], [2.0]], [[4.0], [6.0]]]))[0, 0])
     7.0

@@ -28,6 +28,10 @@ class RankChoice:
         eigenvalues: (min(N, d, num_groups),) descending: each direction's share of scatter that is
             between samples.
         threshold: The largest such share in any sign flip, allowing for the flip's centring.
+
+    >>> x = jax.random.normal(key := jax.random.key(0), (40, 3))
+    >>> choose_rank(key, x, jnp.arange(40) // 4, num_groups=10).eigenvalues.shape
+    (3,)
     """
 
     rank: Array
@@ -64,6 +68,14 @@ def choose_rank(
         shrinkage: Of SSB + SSW towards a multiple of I. The default is 0, which is free of the
             features' units, if N - m > 2d, and otherwise 0.9.
         where: (N,) booleans. Rows marked False are left out.
+
+    Returns:
+        A `RankChoice`, with the fields `rank`, `eigenvalues` and `threshold`.
+
+    >>> model = factor_model(jax.random.key(0), dim=5, eigenvalues=[4.0, 1.0])
+    >>> x = sample_views(jax.random.key(1), model, num_samples=200, num_views=4).reshape(800, 5)
+    >>> int(choose_rank(jax.random.key(2), x, jnp.arange(800) // 4, num_groups=200).rank)
+    2
     """
     x = as_points("x", x)
     check_count("num_flips", num_flips)

@@ -49,6 +49,9 @@ class MetricSelection:
         rank: How many directions have weight. The factor's later columns are zero.
         eigenvalues: The spectrum, descending, including what was left out.
         scores: Every candidate's validation score, or None if the call leaves nothing to validate.
+
+    >>> int(select_metric(jax.random.key(0), [0, 2, 8, 10], [0, 0, 1, 1], num_groups=2).rank)
+    1
     """
 
     metric: Metric
@@ -105,10 +108,11 @@ def select_metric(
         scoring: "auc", or "top1" to tune for naming the nearest subject.
 
     Returns:
-        A `MetricSelection`. Its factor has `rank` columns if that is an integer, and otherwise the
-        smaller of d and num_groups - 1. A bad value, or a fold with no pairs to score, gives NaN.
+        A `MetricSelection`, with the fields `metric`, `standardize`, `shrinkage`, `rank`,
+        `eigenvalues` and `scores`. Its factor has `rank` columns if that is an integer, and
+        otherwise the smaller of d and num_groups - 1. A bad value, or a fold with no pairs to
+        score, gives NaN.
 
-    >>> from ssml_jax import factor_model, sample_views
     >>> key = jax.random.key(0)
     >>> model = factor_model(key, dim=6, eigenvalues=[9.0, 4.0])
     >>> x = sample_views(key, model, num_samples=60, num_views=4).reshape(240, 6)

@@ -41,7 +41,9 @@ def spectral_metric(
             eigenpairs of R-hat against S = (1 - g) S_w + g tr(S_w) I / d, with u'Su = 1.
         shrinkage: g, from 0 to 1. Only "whitened" uses it.
 
-    >>> from ssml_jax import view_moments
+    Returns:
+        A `Metric` with a (d, K) factor. The fields are `factor` and `eigenvalues`.
+
     >>> views = [[[0.0, 1.0], [0.0, -1.0]], [[4.0, -1.0], [4.0, 1.0]]]
     >>> float(spectral_metric(view_moments(views), rank=1).distance([0, 0], [3, 5]))
     9.0

@@ -52,6 +52,13 @@ def wide_spectral_metric(
         weighting: As in `spectral_metric`.
         shrinkage: As in `spectral_metric`. With d >= N - m, "whitened" needs some.
         where: (N,) booleans. Rows marked False are left out.
+
+    Returns:
+        A `Metric` with a (d, K) factor. The fields are `factor` and `eigenvalues`.
+
+    >>> x = jax.random.normal(jax.random.key(0), (8, 1000))
+    >>> wide_spectral_metric(x, jnp.arange(8) // 2, num_groups=4, rank=2).factor.shape
+    (1000, 2)
     """
     x = as_points("x", x)
     check_count("rank", rank, high=x.shape[1], of="the dimension")

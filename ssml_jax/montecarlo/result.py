@@ -29,6 +29,12 @@ class SweepResult:
         grid: The values along each axis. A list of points is the axis "point".
         reached_target: Whether the sweep stopped because it met its `target_error`, or None if it
             had none. `num_replicates` says where it stopped.
+
+    >>> def replicate(key, scale):
+    ...     return {"x": scale * jax.random.normal(key)}
+    >>> result = sweep(replicate, jax.random.key(0), num_replicates=400, grid={"scale": [1, 2]})
+    >>> result.values["x"].shape
+    (2, 400)
     """
 
     values: dict[str, np.ndarray]
@@ -41,11 +47,37 @@ class SweepResult:
         return next(iter(self.values.values())).shape[len(self.grid)]
 
     def mean(self, output: str) -> np.ndarray:
-        """The mean over replicates, in float64. One NaN replicate makes it NaN."""
+        """The mean over replicates, in float64. One NaN replicate makes it NaN.
+
+        Args:
+            output: The output's name.
+
+        Returns:
+            An array over the grid, and over the output's own axes.
+
+        >>> def replicate(key, scale):
+        ...     return {"x": scale * jax.random.normal(key)}
+        >>> result = sweep(replicate, jax.random.key(0), num_replicates=400, grid={"scale": [1, 2]})
+        >>> (abs(result.mean("x")) < 0.4).tolist()
+        [True, True]
+        """
         return self._draws(output).mean(axis=len(self.grid), dtype=np.float64)
 
     def standard_error(self, output: str) -> np.ndarray:
-        """The Monte Carlo standard error of `mean`: sd / sqrt(replicates), or NaN for one."""
+        """The Monte Carlo standard error of `mean`: sd / sqrt(replicates), or NaN for one.
+
+        Args:
+            output: The output's name.
+
+        Returns:
+            An array of the shape of `mean`.
+
+        >>> def replicate(key, scale):
+        ...     return {"x": scale * jax.random.normal(key)}
+        >>> result = sweep(replicate, jax.random.key(0), num_replicates=400, grid={"scale": [1, 2]})
+        >>> result.standard_error("x").round(2).tolist()
+        [0.05, 0.1]
+        """
         if self.num_replicates == 1:
             return np.full_like(self.mean(output), np.nan)
         spread = self._draws(output).std(axis=len(self.grid), ddof=1, dtype=np.float64)
@@ -61,6 +93,15 @@ class SweepResult:
 
         The columns are the grid's axes, `output`, `mean`, `standard_error` and `num_replicates`.
         If an output is an array it has a row for each entry, whose flat position is in `index`.
+
+        Returns:
+            The table, as a pandas DataFrame.
+
+        >>> def replicate(key, scale):
+        ...     return {"x": scale * jax.random.normal(key)}
+        >>> result = sweep(replicate, jax.random.key(0), num_replicates=400, grid={"scale": [1, 2]})
+        >>> result.to_frame().shape
+        (2, 5)
         """
         parts = [
             {

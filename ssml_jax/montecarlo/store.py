@@ -81,6 +81,20 @@ def load_sweep(
 
     The result has as many leading replicates as are done at every grid point. `grid` and `points`
     narrow the axes, which otherwise have every stored value.
+
+    Args:
+        store: The store's folder.
+        grid: The values to keep on some of the axes.
+        points: The points to keep, for a sweep over a list of them.
+
+    Returns:
+        A `SweepResult`, with the fields `values`, `grid` and `reached_target`.
+
+    >>> def replicate(key):
+    ...     return {"x": jax.random.normal(key)}
+    >>> result = sweep(replicate, jax.random.key(0), num_replicates=4, store="s")
+    >>> load_sweep("s").num_replicates
+    4
     """
     batches = list(_read(Path(store), []))
     if not batches:

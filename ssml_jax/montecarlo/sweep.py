@@ -71,7 +71,7 @@ def sweep(
             replicates do not count towards it. A warning says if `num_replicates` came first.
 
     Returns:
-        A `SweepResult`.
+        A `SweepResult`, with the fields `values`, `grid` and `reached_target`.
 
     >>> draw = lambda key, scale: {"x": scale * jax.random.normal(key)}
     >>> result = sweep(draw, jax.random.key(0), num_replicates=100, grid={"scale": [1.0, 2.0]})

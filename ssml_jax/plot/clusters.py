@@ -23,7 +23,6 @@ def cluster_path(path: Any, *, ax: Axes | None = None) -> Axes:
     Returns:
         The axes.
 
-    >>> import jax, ssml_jax as sj
     >>> path = sj.choose_num_clusters(jax.random.key(0), [0, 1, 2, 30, 31, 32], max_clusters=3)
     >>> cluster_path(path).get_ylabel()
     'number of clusters'

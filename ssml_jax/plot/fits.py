@@ -21,7 +21,20 @@ def spectrum(
     threshold: float | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Descending eigenvalues, with the first `rank` filled in, and `choose_rank`'s threshold."""
+    """Descending eigenvalues, with the first `rank` filled in, and `choose_rank`'s threshold.
+
+    Args:
+        eigenvalues: A descending vector, such as `SpectralMetric.eigenvalues_`.
+        rank: How many were kept. The default is all.
+        threshold: Where to draw a dashed line.
+        ax: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+
+    >>> spectrum([4.0, 1.0, 0.1], rank=2).get_ylabel()
+    'eigenvalue'
+    """
     if (values := np.asarray(eigenvalues)).ndim != 1:
         raise ValueError("eigenvalues needs to be a vector, such as a fitted metric's eigenvalues_")
     ax = axes_of(ax)
@@ -74,7 +87,19 @@ def _points_and_subjects(z: Any, groups: Any) -> tuple[np.ndarray, np.ndarray, A
 
 
 def embedding(z: Any, groups: Any, *, ax: Axes | None = None) -> Axes:
-    """The first two columns of the points `z`, coloured by subject. Up to ten get a legend."""
+    """The first two columns of the points `z`, coloured by subject. Up to ten get a legend.
+
+    Args:
+        z: (rows, features) points.
+        groups: (rows,) each row's subject, as ids of any type.
+        ax: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+
+    >>> embedding([[0, 1], [1, 1], [5, 0]], list("aab")).get_xlabel()
+    'component 1'
+    """
     points, subjects, ids = _points_and_subjects(z, groups)
     ax, flat = axes_of(ax), points.shape[1] == 1
     heights = subjects if flat else points[:, 1]
@@ -96,7 +121,19 @@ def embedding(z: Any, groups: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def distances(z: Any, groups: Any, *, ax: Axes | None = None) -> Axes:
-    """Histograms of the distances within and between subjects, among at most 2000 rows of `z`."""
+    """Histograms of the distances within and between subjects, among at most 2000 rows of `z`.
+
+    Args:
+        z: (rows, features) points.
+        groups: (rows,) each row's subject, as ids of any type.
+        ax: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+
+    >>> distances([0, 1, 5, 6], list("aabb")).get_xlabel()
+    'distance'
+    """
     points, subjects, ids = _points_and_subjects(z, groups)
     if len(points) > _MAX_ROWS:  # Whole subjects, in a random order, and at most 200 rows of each.
         order = np.argsort(np.random.default_rng(0).permutation(len(ids))[subjects], kind="stable")
@@ -120,7 +157,19 @@ def distances(z: Any, groups: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def membership(matrix: Any, labels: Any = None, *, ax: Axes | None = None) -> Axes:
-    """The relaxation's (n, n) solution Z, sorted by the points' labels. A tight one is blocks."""
+    """The relaxation's (n, n) solution Z, sorted by the points' labels. A tight one is blocks.
+
+    Args:
+        matrix: (n, n) Z, such as `SDPKMeans.membership_`.
+        labels: (n,) the clusters by which to sort it.
+        ax: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+
+    >>> membership(np.eye(3), [0, 1, 0]).get_xlabel()
+    'points, by cluster'
+    """
     z = np.asarray(matrix)
     if z.ndim != 2 or z.shape[0] != z.shape[1]:
         raise ValueError(f"matrix has shape {z.shape}, but needs (points, points)")

@@ -38,6 +38,15 @@ def sweep(
         outputs: The scalar outputs to draw, by default all. A dict gives each its line's keywords.
         at: Values at which to hold other axes. Any axis left gets a line for each of its values.
         ax: Where to draw.
+
+    Returns:
+        The axes.
+
+    >>> def replicate(key, scale):
+    ...     return {"x": scale * jax.random.normal(key)}
+    >>> result = sj.sweep(replicate, jax.random.key(0), num_replicates=4, grid={"scale": [1, 2]})
+    >>> sweep(result, "scale").get_xlabel()
+    'scale'
     """
     grid, at = result.grid, at or {}
     x = x or next(iter(grid), "")

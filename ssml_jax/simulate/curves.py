@@ -27,6 +27,10 @@ class CurveMixture:
         root: (J, p) a factor of the process's covariance on the grid, root'root.
         scales: (K,) each cluster's multiple of the process.
         noise: The variance of the white noise at each grid point.
+
+    >>> mixture = curve_mixture([0, 0.5, 1], [[0, 0, 0], [1, 1, 1]], spectrum=[0.1])
+    >>> mixture.means.shape
+    (2, 3)
     """
 
     grid: Array
@@ -58,6 +62,14 @@ def curve_mixture(
         covariance: Sigma(s, t) as a function of two scalars, or as a (p, p) matrix.
         scales: A scalar, or (K,).
         noise: The variance of white noise added to each value.
+
+    Returns:
+        A `CurveMixture`, for `sample_curves`. The fields are `grid`, `means`, `root`, `scales` and
+        `noise`.
+
+    >>> mixture = curve_mixture([0, 0.5, 1], [[0, 0, 0], [1, 1, 1]], spectrum=[0.1])
+    >>> mixture.grid.tolist()
+    [0.0, 0.5, 1.0]
     """
     if (spectrum is None) == (covariance is None):
         raise ValueError("curve_mixture needs one of spectrum and covariance, and not both")
@@ -94,6 +106,21 @@ def sample_curves(
 
     `cluster_sizes` holds K Python integers, whose sum is n. `factor_law` draws the process's
     coefficients g and `noise_law` the white noise, as in `sample_views`.
+
+    Args:
+        key: Draws the random numbers.
+        mixture: A `CurveMixture` of K clusters.
+        cluster_sizes: The number of curves in each cluster.
+        noise_law: As in `sample_views`.
+        factor_law: As in `sample_views`.
+
+    Returns:
+        The (n, p) curves, and their (n,) labels.
+
+    >>> mixture = curve_mixture([0, 0.5, 1], [[0, 0, 0], [1, 1, 1]], spectrum=[0.1])
+    >>> curves, labels = sample_curves(jax.random.key(0), mixture, cluster_sizes=(2, 1))
+    >>> curves.shape, labels.tolist()
+    ((3, 3), [0, 0, 1])
     """
     if np.shape(cluster_sizes) != mixture.scales.shape:
         raise ValueError(f"cluster_sizes is {cluster_sizes}, but needs {len(mixture.means)} sizes")

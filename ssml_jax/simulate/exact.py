@@ -40,6 +40,24 @@ def sample_moments(
     Both counts are traced, so a grid of them compiles once. The moments are NaN unless they are
     whole numbers with m >= 2 and n >= 1. This law holds only for Gaussian, independent views in
     equal numbers, so the last three arguments of `sample_views` are refused.
+
+    Args:
+        key: Draws the random numbers.
+        model: A `FactorModel`.
+        num_samples: m, the number of subjects.
+        num_views: n, the number of views of each.
+        noise_law: Refused, unless it is None.
+        factor_law: Refused, unless it is None.
+        view_correlation: Refused, unless it is None.
+
+    Returns:
+        The `Moments`, with the fields `num_samples`, `total_views`, `sum_squared_views`, `mean`,
+        `between` and `within`.
+
+    >>> model = factor_model(jax.random.key(0), dim=5, eigenvalues=[4.0, 1.0])
+    >>> moments = sample_moments(jax.random.key(1), model, num_samples=10**6, num_views=4)
+    >>> round(float(jnp.trace(signal_covariance(moments))), 1)
+    5.0
     """
     unequal = jnp.asarray(num_views).ndim
     if unequal or any(x is not None for x in (noise_law, factor_law, view_correlation)):

@@ -27,6 +27,10 @@ class FactorModel:
         loadings: (d, K) B, with orthogonal columns.
         noise_root: The symmetric root of the noise covariance: a scalar, (d,) or (d, d).
         shift: (K,) alpha, for Z ~ N(+-alpha, I - alpha alpha'), or None for Z ~ N(0, I).
+
+    >>> model = factor_model(jax.random.key(0), dim=5, eigenvalues=[4.0, 1.0])
+    >>> model.loadings.shape
+    (5, 2)
     """
 
     loadings: Array
@@ -79,6 +83,9 @@ def factor_model(
         shift: (K,) the paper's alpha, with norm at most 1, or None for Gaussian factors.
         directions: (d, K) in place of a random U. The columns are orthonormalised in order.
 
+    Returns:
+        A `FactorModel`, with the fields `loadings`, `noise_root` and `shift`.
+
     >>> factor_model(jax.random.key(0), dim=5, eigenvalues=[4.0, 1.0]).loadings.shape
     (5, 2)
     """
@@ -126,6 +133,18 @@ def target_metric(
 
     "anisotropic" is M* = BB' / ||BB'||_F, and "isotropic" is M** = UU' / sqrt(K). The factor is
     (d, K).
+
+    Args:
+        model: A `FactorModel`.
+        weighting: As in `spectral_metric`.
+        shrinkage: As in `spectral_metric`.
+
+    Returns:
+        A `Metric`, with the fields `factor` and `eigenvalues`.
+
+    >>> model = factor_model(jax.random.key(0), dim=5, eigenvalues=[4.0, 1.0])
+    >>> target_metric(model).eigenvalues.round().tolist()
+    [4.0, 1.0]
     """
     check_choice("weighting", weighting, WEIGHTINGS)
     if weighting == "whitened":

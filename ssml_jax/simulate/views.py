@@ -96,7 +96,6 @@ def sample_views(
     Returns:
         (m, n, d) views.
 
-    >>> from ssml_jax import factor_model, laws
     >>> key = jax.random.key(0)
     >>> model = factor_model(key, dim=5, eigenvalues=[4.0, 1.0])
     >>> sample_views(key, model, num_samples=9, num_views=3, noise_law=laws.student_t(4)).shape
@@ -129,6 +128,11 @@ def sample_labelled(
 
     Returns:
         (s, d) points and (s,) labels.
+
+    >>> model = factor_model(jax.random.key(0), dim=20, eigenvalues=[4.0, 1.0], shift=[0, 0.5])
+    >>> x, y = sample_labelled(jax.random.key(1), model, num_samples=8)
+    >>> x.shape, y.shape
+    ((8, 20), (8,))
     """
     views, labels = _Source(model, noise_law, factor_law).views(key, num_samples, 1)
     return views[:, 0], labels
@@ -149,6 +153,23 @@ def sample_raw_moments(
 
     It takes the arguments of `sample_views`, and has the law of `view_moments(sample_views(...))`.
     For Gaussian, independent views `sample_moments` has too, and is faster.
+
+    Args:
+        key: Draws the random numbers.
+        model: A `FactorModel`.
+        num_samples: m, the number of subjects.
+        num_views: n, the number of views of each.
+        noise_law: As in `sample_views`.
+        factor_law: As in `sample_views`.
+        view_correlation: As in `sample_views`.
+
+    Returns:
+        The `Moments`, with the fields `num_samples`, `total_views`, `sum_squared_views`, `mean`,
+        `between` and `within`.
+
+    >>> model = factor_model(jax.random.key(0), dim=5, eigenvalues=[4.0, 1.0])
+    >>> float(sample_raw_moments(jax.random.key(1), model, num_samples=9, num_views=4).total_views)
+    36.0
     """
     check_count("num_samples", num_samples)
     check_count("num_views", num_views, low=2)
@@ -194,7 +215,6 @@ def sample_subjects(
     Returns:
         (N, d) rows and each row's subject (N,), as `group_moments` and `select_metric` take them.
 
-    >>> from ssml_jax import factor_model
     >>> model = factor_model(jax.random.key(0), dim=5, eigenvalues=[4.0, 1.0])
     >>> sample_subjects(jax.random.key(1), model, view_counts=[3, 1, 2])[1].tolist()
     [0, 0, 0, 1, 2, 2]
@@ -231,7 +251,6 @@ def sample_classes(
     Returns:
         (s, d) points and their (s,) labels, class by class.
 
-    >>> from ssml_jax import factor_model
     >>> key = jax.random.key(0)
     >>> model = factor_model(key, dim=5, eigenvalues=[4.0])
     >>> sample_classes(key, model, class_sizes=[1, 2, 1], class_means=[[-3], [0], [3]])[1].tolist()

@@ -27,6 +27,9 @@ class Design:
         num_views: n.
         unlabelled_sizes: The values of m at which the metrics are estimated.
         sampler: "exact" draws the moments, and "raw" the views. The law is the same.
+
+    >>> Design(dim=12).num_views
+    10
     """
 
     dim: int = 100
@@ -42,7 +45,20 @@ class Design:
     def model(
         self, key: Array, *, lam: ArrayLike, rank: int, shift: ArrayLike | None = None
     ) -> FactorModel:
-        """The model with eigenvalues lam^2 (K - k + 1) / K. The paper omits the square."""
+        """The model with eigenvalues lam^2 (K - k + 1) / K. The paper omits the square.
+
+        Args:
+            key: Draws the directions of the factors.
+            lam: The root of the largest eigenvalue.
+            rank: K, the number of factors.
+            shift: (K,) alpha, as in `factor_model`.
+
+        Returns:
+            A `FactorModel`, with the fields `loadings`, `noise_root` and `shift`.
+
+        >>> Design(dim=12).model(jax.random.key(0), lam=2.0, rank=3).loadings.shape
+        (12, 3)
+        """
         lam = as_float(lam)
         eigenvalues = lam**2 * jnp.arange(rank, 0, -1, dtype=lam.dtype) / rank
         return factor_model(
@@ -58,6 +74,18 @@ def distances(key: Array, model: FactorModel, design: Design = PAPER) -> dict[st
 
     The unlabelled samples have Gaussian factors, as in the paper's model (4). Their BB' is that of
     the mixture, and a sweep over the mixture's shift then fits each metric once in a replicate.
+
+    Args:
+        key: Draws the random numbers.
+        model: A `FactorModel`.
+        design: The study's fixed settings.
+
+    Returns:
+        A `Metric` for each name.
+
+    >>> key, small = jax.random.key(0), Design(dim=12, unlabelled_sizes=(50,))
+    >>> len(distances(key, small.model(key, lam=2.0, rank=3), small))
+    4
     """
     unlabelled = FactorModel(model.loadings, model.noise_root, None)
     rank, sizes, n = model.loadings.shape[1], design.unlabelled_sizes, design.num_views

@@ -57,6 +57,22 @@ def identification(
 
     Z1 - Z2 lies evenly on the weaker half of the factors. Each replicate calibrates its own
     thresholds on `num_null_pairs` pairs, so replicates are independent.
+
+    Args:
+        key: Draws the random numbers.
+        separation: The distance between the two subjects' factors.
+        rank: K, the number of factors.
+        lam: The strength of the factors, as in `Design.model`.
+        level: The type I error.
+        num_null_pairs: The number of pairs from one subject that set each threshold.
+        design: The study's fixed settings.
+
+    Returns:
+        0 or 1 for each distance, by name.
+
+    >>> small = Design(dim=12, unlabelled_sizes=(50,))
+    >>> float(identification(jax.random.key(0), separation=50.0, design=small)["euclidean"])
+    1.0
     """
     check_count("rank", rank)
     model_key, fit_key, noise_key = jax.random.split(key, 3)
@@ -87,7 +103,24 @@ def two_sample(
     num_permutations: int = 199,
     design: Design = PAPER,
 ) -> dict[str, Array]:
-    """Figure 2: 1 if the energy test rejects, with |alpha| = `r` on factors 5 to 10."""
+    """Figure 2: 1 if the energy test rejects, with |alpha| = `r` on factors 5 to 10.
+
+    Args:
+        key: Draws the random numbers.
+        r: |alpha|, from 0 to 1, which sets how far apart the two classes are.
+        lam: The strength of the factors, as in `Design.model`.
+        num_samples: s, the number of points in both classes together.
+        level: The type I error.
+        num_permutations: How many permutations each test draws.
+        design: The study's fixed settings.
+
+    Returns:
+        0 or 1 for each distance, by name.
+
+    >>> small = Design(dim=12, unlabelled_sizes=(50,))
+    >>> float(two_sample(jax.random.key(0), r=1.0, design=small)["euclidean"])
+    1.0
+    """
     model_key, fit_key, data_key, test_key = jax.random.split(key, 4)
     model = design.model(model_key, lam=lam, rank=_RANK, shift=spread_over(r, 4, 10))
     x, y = sample_labelled(data_key, model, num_samples=num_samples)
@@ -113,6 +146,22 @@ def clustering(
 
     `random_start/<distance>` is the best of `num_starts` runs from two random points, and
     `perfect_start/<distance>` starts at the class means. A run has at most 100 iterations.
+
+    Args:
+        key: Draws the random numbers.
+        r: |alpha|, from 0 to 1, which sets how far apart the two classes are.
+        lam: The strength of the factors, as in `Design.model`.
+        num_samples: s, the number of points in both classes together.
+        num_starts: The number of random starts.
+        design: The study's fixed settings.
+
+    Returns:
+        The mis-clustering rate for each start and distance, by name.
+
+    >>> small = Design(dim=12, unlabelled_sizes=(50,))
+    >>> errors = clustering(jax.random.key(0), r=0.9, num_samples=40, design=small)
+    >>> bool(errors["perfect_start/euclidean"] <= 0.5)
+    True
     """
     model_key, fit_key, data_key, start_key = jax.random.split(key, 4)
     model = design.model(model_key, lam=lam, rank=_RANK, shift=spread_over(r, 0, 4))
@@ -149,6 +198,23 @@ def classification(
 
     Given an upper bound `max_samples`, s = `num_samples` is traced, so that a grid of sizes
     compiles once. The errors are NaN for an s above that bound, or below k.
+
+    Args:
+        key: Draws the random numbers.
+        r: |alpha|, from 0 to 1, which sets how far apart the two classes are.
+        num_samples: s, the number of labelled points.
+        lam: The strength of the factors, as in `Design.model`.
+        num_queries: The number of test points.
+        design: The study's fixed settings.
+        max_samples: An upper bound on s, or None.
+
+    Returns:
+        The share of wrong labels for each distance, by name.
+
+    >>> small = Design(dim=12, unlabelled_sizes=(50,))
+    >>> errors = classification(jax.random.key(0), r=0.9, num_samples=40, design=small)
+    >>> bool(0 <= errors["euclidean"] <= 1)
+    True
     """
     size = as_static("num_samples", num_samples if max_samples is None else max_samples)
     check_count("num_samples" if max_samples is None else "max_samples", size)

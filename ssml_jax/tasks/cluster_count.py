@@ -64,7 +64,8 @@ def choose_num_clusters(
         threshold: The ratio from which a K stands out.
 
     Returns:
-        A `ClusterPath`.
+        A `ClusterPath`, with the fields `num_clusters`, `inertias`, `lowest_penalty`,
+        `highest_penalty` and `prominence`.
 
     >>> x = [0, 1, 2, 30, 31, 32, 60, 61, 62]
     >>> int(choose_num_clusters(jax.random.key(0), x, max_clusters=4).num_clusters)

@@ -2,11 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import cast
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from ssml_jax._base import draws
@@ -18,6 +17,7 @@ from ssml_jax._base.shifts import Shift, typical_row
 from ssml_jax._base.subjects import as_subjects
 from ssml_jax._base.tiles import untile
 from ssml_jax.tasks.energy_forms import energies, typical_length
+from ssml_jax.tasks.permutations import pvalue_of
 
 _LABEL_ENTRIES = 2**23  # Of the permuted labels, held at a time.
 
@@ -25,7 +25,15 @@ _LABEL_ENTRIES = 2**23  # Of the permuted labels, held at a time.
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class EnergyTest:
-    """The observed `statistic`, and its permutation `pvalue`."""
+    """The result of `energy_test`.
+
+    Attributes:
+        statistic: The observed energy statistic.
+        pvalue: Its permutation p-value.
+
+    >>> float(energy_test(jax.random.key(0), [1, 1, 1, 1], [0, 0, 1, 1]).pvalue)
+    1.0
+    """
 
     statistic: Array
     pvalue: Array
@@ -60,6 +68,9 @@ def energy_statistic(z: ArrayLike, y: ArrayLike, *, exponent: int = 2) -> Array:
         y: (s,) each point's arm, 0 or 1.
         exponent: D = |a - b|^exponent. 2 is the paper's: it compares means, in linear time. 1 is
             Szekely's: it compares distributions, in quadratic time and linear memory.
+
+    Returns:
+        E, a scalar.
 
     >>> round(float(energy_statistic([0, 2, 5, 6, 10], [0, 0, 1, 1, 1], exponent=1)), 4)
     6.6667
@@ -101,6 +112,13 @@ def energy_test(
         groups: (s,) each row's subject, in 0, ..., num_groups - 1, if subjects have several rows.
             The result is NaN if a subject is in both arms, or an arm has fewer than two subjects.
         num_groups: An upper bound on the number of subjects. Needed with `groups`.
+
+    Returns:
+        An `EnergyTest`, with the fields `statistic` and `pvalue`.
+
+    >>> x = jnp.arange(20.0)
+    >>> bool(energy_test(jax.random.key(0), x, x >= 10).pvalue < 0.01)
+    True
     """
     z, y, valid = _checked(z, y, exponent)
     check_count("num_permutations", num_permutations)
@@ -177,12 +195,3 @@ def _random_subsets(key: Array, labels: Array, count: int) -> Array:
 
     # An accelerator pays for each step of a loop, so there a step takes many entries.
     return jax.lax.platform_dependent(cpu=lambda: select_all(1), default=lambda: select_all(32))
-
-
-def pvalue_of(extreme: Array, count: int, dtype: Any) -> Array:
-    """(1 + extreme) / (1 + count), rounded down, so that 1/20 is at most 0.05 in any type."""
-    exact = np.arange(1, count + 2) / (count + 1)
-    nearest = exact.astype(dtype)
-    return jnp.asarray(np.where(nearest > exact, np.nextafter(nearest, 0 * nearest), nearest))[
-        extreme
-    ]

@@ -39,6 +39,12 @@ def identification_threshold(a: ArrayLike, b: ArrayLike, *, level: ArrayLike = 0
         a: (N, d) one view of each of N samples.
         b: (N, d) another view of the same samples.
         level: The type I error, between 0 and 1.
+
+    Returns:
+        T, a scalar.
+
+    >>> float(identification_threshold(jnp.arange(1.0, 10)[:, None], jnp.zeros((9, 1)), level=0.2))
+    64.0
     """
     distances = _pair_distances(a, b)
     check_shape("the array of pairs", distances, "pairs")
@@ -52,6 +58,11 @@ def identification_threshold(a: ArrayLike, b: ArrayLike, *, level: ArrayLike = 0
 @compiled(shifts=[Shift(("a", "b"))])
 def identify(a: ArrayLike, b: ArrayLike, *, threshold: ArrayLike) -> Array:
     """The test 1(|a - b|^2 > T) on pairs of points (..., d) (Wang, Section 4.1).
+
+    Args:
+        a: (..., d) points.
+        b: (..., d) the points that they are paired with.
+        threshold: T, such as that of `identification_threshold`.
 
     Returns:
         (...) integers: 1 for different samples, 0 for the same, and -1 for a pair that is not

@@ -26,6 +26,10 @@ def lloyd(z: ArrayLike, centroids: ArrayLike, *, max_iterations: ArrayLike = 300
         centroids: (K, d) the start, with K <= s.
         max_iterations: The most updates to make.
 
+    Returns:
+        A `Clustering`, with the fields `labels`, `centroids`, `inertia`, `num_iterations`,
+        `converged` and `residual`.
+
     >>> lloyd([[0.0], [1.0], [9.0], [10.0]], [[0.0], [1.0]]).labels.tolist()
     [0, 0, 1, 1]
     """
@@ -58,6 +62,13 @@ def kmeans(
         init: "k-means++" draws each centroid among the points, with chances proportional to the
             squared distance to the earlier ones. "random" draws distinct points uniformly.
         max_iterations: The most updates in a run.
+
+    Returns:
+        A `Clustering`, with the fields `labels`, `centroids`, `inertia`, `num_iterations`,
+        `converged` and `residual`.
+
+    >>> float(kmeans(jax.random.key(0), [0, 1, 9, 10], num_clusters=2).inertia)
+    1.0
     """
     z = as_points("z", z)
     check_count("num_clusters", num_clusters, high=len(z), of="the number of points")
@@ -96,6 +107,14 @@ def misclustering_rate(labels: ArrayLike, truth: ArrayLike, *, num_clusters: int
     """The share of points whose label is wrong under the best relabelling (Wang, Section 4.3).
 
     Both arguments are (s,), in 0, ..., num_clusters - 1. Any other value gives NaN.
+
+    Args:
+        labels: (s,) the clusters that were found.
+        truth: (s,) the true ones.
+        num_clusters: An upper bound on the number of clusters in either.
+
+    Returns:
+        The share, a scalar.
 
     >>> float(misclustering_rate([1, 1, 0, 0], [0, 0, 1, 0], num_clusters=2))
     0.25

@@ -4,30 +4,25 @@ A *unit* is what is permuted: the mean of a subject's rows that have one label. 
 of units that may change places.
 """
 
-import math
 from dataclasses import dataclass
 from typing import cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import gammaln
 
-from ssml_jax._base import draws
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_labels, as_points
 from ssml_jax._base.checks import check_count, check_shape
-from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_divide
+from ssml_jax._base.guards import all_finite, only_if, safe_divide
 from ssml_jax._base.products import centre, einsum
 from ssml_jax._base.shifts import Shift
-from ssml_jax._base.subjects import Subjects, as_subjects
-from ssml_jax._base.tiles import untile
+from ssml_jax._base.subjects import as_subjects
 from ssml_jax.tasks.effect import effect_size
-from ssml_jax.tasks.energy import pvalue_of
 from ssml_jax.tasks.geometry import Geometry, design_bases
+from ssml_jax.tasks.permutations import count_extreme, pvalue_of, smallest_pvalue
 
 MAX_DISTANCES = 10_000  # The most rows of a matrix of distances.
-_ENTRIES = 2**20  # Of the permuted designs, held at a time.
 
 
 @jax.tree_util.register_dataclass
@@ -112,8 +107,9 @@ def permanova(
         where: (N,) booleans. Rows marked False are left out.
 
     Returns:
-        A `Permanova`. Its numbers are NaN for a bad value, and if whole subjects are permuted but
-        one lies in two strata.
+        A `Permanova`, with the fields `pvalue`, `statistic`, `r2`, `interval`, `within`,
+        `num_subjects`, `freedom` and `smallest_pvalue`. Its numbers are NaN for a bad value, and if
+        whole subjects are permuted but one lies in two strata.
 
     >>> test = permanova(jax.random.key(0), [0, 1, 5, 6], [0, 0, 1, 1], num_labels=2)
     >>> round(float(test.statistic), 2), round(float(test.r2), 3)
@@ -137,8 +133,8 @@ def permanova(
 
     indicators = jax.nn.one_hot(jnp.where(used, arms, -1), num_labels, dtype=z.dtype)
     bases = design_bases(extra, indicators, lambda x: centre(x, used)[0])
-    bases = tuple(jnp.where(used[:, None], basis, 0) for basis in bases)
-    effect = effect_size(rows, *bases, subjects, jnp.asarray(level, z.dtype))
+    allowed, added = (jnp.where(used[:, None], basis, 0) for basis in bases)
+    effect = effect_size(rows, allowed, added, subjects, jnp.asarray(level, z.dtype))
 
     within = ((subjects.sums(indicators) > 0).sum(axis=1) > 1).any()
     owners = jnp.where(within, subjects.of_row, 0)
@@ -154,19 +150,19 @@ def permanova(
 
     nuisance, tested = design_bases(units.means(extra), units.means(indicators), in_blocks)
     residuals = rows.mapped(lambda y: in_blocks(units.means(y))).without(nuisance)
-    extreme = _count_extreme(key, residuals, nuisance, tested, blocks, num_permutations)
+    extreme = count_extreme(key, residuals, nuisance, tested, blocks, num_permutations)
     freedom = tested.any(axis=0).sum(dtype=jnp.int32)
     valid &= (freedom > 0) & all_finite(residuals.squares)
 
     table = blocks.sums(units.means(indicators))
     moving = used & ((table > 0).sum(axis=1) > 1)[block_of_row]
-    numbers = pvalue_of(extreme, num_permutations, z.dtype), *vars(effect).values()
+    numbers = {"pvalue": pvalue_of(extreme, num_permutations, z.dtype), **vars(effect)}
     return Permanova(
-        *only_if(valid, numbers),
+        **only_if(valid, numbers),
         within=within,
         num_subjects=(subjects.sums(moving.astype(jnp.int32)) > 0).sum(dtype=jnp.int32),
         freedom=freedom,
-        smallest_pvalue=jnp.maximum(_smallest_pvalue(table), 1 / (1 + num_permutations)),
+        smallest_pvalue=jnp.maximum(smallest_pvalue(table), 1 / (1 + num_permutations)),
     )
 
 
@@ -197,91 +193,3 @@ def _numbered(used: Array, outer: list[Array], inner: list[Array]) -> tuple[Arra
         return jnp.where(used, jnp.zeros_like(running).at[order].set(running), len(used))
 
     return numbers(1 + len(outer)), numbers(len(keys))
-
-
-def _count_extreme(
-    key: Array, residuals: Geometry, nuisance: Array, tested: Array, blocks: Subjects, count: int
-) -> Array:
-    """How many permutations are at least as extreme as the data, with rounding taken as a tie.
-
-    Permuting the design's rows is the same as permuting the residuals, and is cheaper.
-    """
-    design, squares = jnp.concatenate([nuisance, tested], axis=1), residuals.squares[:, None]
-    (size, width), dtype = design.shape, design.dtype
-    own = safe_divide(1, blocks.counts.astype(dtype))[blocks.of_row]
-    slack, weights = 1 - own - jnp.square(design).sum(axis=1), jnp.square(tested).sum(axis=1)
-    # A unit that is fitted exactly has no residual, so the one without the labels stands in.
-    exact = slack < 1e-4
-    inflation = jnp.where(exact, 0, 1 / slack)
-
-    def ratio(places: Array) -> tuple[Array, Array]:
-        """The excess, and its size plus its scale. Their ratio ranks alike, and is finite."""
-        moved = design[places].swapaxes(1, 2)
-        image = residuals.times(moved.reshape(size, -1)).reshape(moved.shape)
-        inner = einsum("nkp,nlp->klp", moved, image)
-        fitted = einsum("nkp,klp->nlp", moved, inner)
-        left = squares + (moved * (fitted - 2 * image)).sum(axis=1)
-        variances = jnp.where(exact[places], squares, inflation[places] * left)
-        labels, shares = moved[:, nuisance.shape[1] :], weights[places] * variances
-        excess = jnp.diagonal(inner)[:, nuisance.shape[1] :].sum(axis=1) - shares.sum(axis=0)
-        spread = jnp.square(einsum("nkp,nlp->klp", labels * variances[:, None], labels)).sum((0, 1))
-        spread += (inflation[places] * jnp.square(shares)).sum(axis=0)
-        return excess, jnp.sqrt(spread) + jnp.abs(excess)
-
-    batches = -(-count * size * width // _ENTRIES)
-    batch = -(-count // batches)
-    excess, scale = ratio(jnp.arange(size, dtype=jnp.int32)[:, None])
-
-    def scores(key: Array) -> Array:
-        return safe_divide(*ratio(_shuffles(key, blocks, batch)))
-
-    permuted = untile(jax.lax.map(scores, jax.random.split(key, batches)), count)
-    terms = scale + jnp.abs(squares).sum() / blocks.used.sum(dtype=dtype)
-    rounding = 8 * math.sqrt(size) * epsilon(design) * safe_divide(terms, scale)
-    return ((permuted >= safe_divide(excess, scale) - rounding) | (scale == 0)).sum()
-
-
-def _shuffles(key: Array, blocks: Subjects, count: int) -> Array:
-    """(units, count) uniform permutations in blocks, whose units are together (Fisher-Yates)."""
-    size, lanes = len(blocks.of_row), jnp.arange(count, dtype=jnp.int32)
-    places = jnp.arange(size, dtype=jnp.int32)
-    starts = jnp.cumsum(blocks.counts, dtype=jnp.int32) - blocks.counts
-    choices = jnp.where(blocks.used, places - starts[blocks.of_row] + 1, 1)[:, None]
-    uniform = draws.uniform(key, (size, count), jnp.float32)
-    partners = places[:, None] - (uniform * choices.astype(jnp.float32)).astype(jnp.int32)
-
-    def insert(order: Array, turn: tuple[Array, Array]) -> tuple[Array, None]:
-        place, partner = turn
-        return order.at[place].set(order[partner, lanes]).at[partner, lanes].set(place), None
-
-    return jax.lax.scan(insert, jnp.zeros_like(partners), (places, partners))[0]
-
-
-def _smallest_pvalue(table: Array) -> Array:
-    """From the (blocks, labels) counts: the share of labellings that only rename the arms."""
-    arrangements = gammaln(table.sum(axis=1) + 1).sum() - gammaln(table + 1).sum()
-    moving = jnp.where((table > 0).sum(axis=1, keepdims=True) > 1, table, 0)
-    alike = (moving[:, :, None] == moving[:, None]).all(axis=0) & moving.any(axis=0)[None]
-    renamings = jnp.log(jnp.maximum(jnp.tril(alike).sum(axis=1, dtype=table.dtype), 1)).sum()
-    return jnp.minimum(jnp.exp(renamings - arrangements), 1)
-
-
-@compiled()
-def holm_adjusted(pvalues: ArrayLike) -> Array:
-    """Holm's adjustment, under which the chance of any false rejection is at most the level.
-
-    Args:
-        pvalues: (T,) p-values. NaN stays NaN, and does not count as a test.
-
-    Returns:
-        (T,) the running maximum of (T - i + 1) p_(i) over the sorted p-values, at most 1.
-
-    >>> holm_adjusted([0.125, 0.5, 0.25]).tolist()
-    [0.375, 0.5, 0.5]
-    """
-    pvalues = as_points("pvalues", pvalues)
-    check_shape("pvalues", pvalues, "tests", 1)
-    order, known = jnp.argsort(pvalues[:, 0]), ~jnp.isnan(pvalues[:, 0])
-    factors = known.sum(dtype=pvalues.dtype) - jnp.arange(len(order), dtype=pvalues.dtype)
-    adjusted = jnp.minimum(jax.lax.cummax(factors * pvalues[order, 0]), 1)
-    return only_if(known, jnp.zeros_like(adjusted).at[order].set(adjusted))

@@ -53,6 +53,18 @@ def estimation_error(
     only through its variance. Independent factors with the excess `kurtosis` c add
     c lambda_k^2 / (2m) to v_kk, which only "anisotropic" feels.
 
+    Args:
+        eigenvalues: (K,) those of BB', all positive.
+        dim: d, the number of features.
+        noise: sigma^2, the variance of the noise in each feature.
+        num_samples: m, the number of subjects.
+        num_views: n, the number of views of each.
+        weighting: "isotropic" for D**, or "anisotropic" for D*.
+        kurtosis: The excess kurtosis of the factors.
+
+    Returns:
+        The expected squared error, a scalar.
+
     >>> round(float(estimation_error([1.0], dim=11, noise=1.0, num_samples=1000, num_views=10)), 4)
     0.0022
     """
@@ -89,6 +101,21 @@ def minimax_rate(
         "operator":            (1 + sqrt(d u / K) + sqrt(d / K) u) / sqrt(m)
 
     The operator norm's last term is corrected: as printed it depends on the units.
+
+    Args:
+        eigenvalues: (K,) those of BB', all positive.
+        dim: d, the number of features.
+        noise: sigma^2, the variance of the noise in each feature.
+        num_samples: m, the number of subjects.
+        num_views: n, the number of views of each.
+        weighting: "isotropic" for D**, or "anisotropic" for D*.
+        norm: "frobenius" or "operator".
+
+    Returns:
+        The rate, a scalar.
+
+    >>> round(float(minimax_rate([4.0, 1.0], dim=50, noise=1.0, num_samples=1000, num_views=5)), 3)
+    0.012
     """
     check_choice("norm", norm, ("frobenius", "operator"))
     values, d, noise, m, n = _checked(
@@ -114,6 +141,21 @@ def upper_rate(
     """The spectral estimator's high-probability bound, up to a constant (Wang, Theorem 6).
 
     It is `minimax_rate` times log(d + m), or times its root for the operator norm.
+
+    Args:
+        eigenvalues: (K,) those of BB', all positive.
+        dim: d, the number of features.
+        noise: sigma^2, the variance of the noise in each feature.
+        num_samples: m, the number of subjects.
+        num_views: n, the number of views of each.
+        weighting: "isotropic" for D**, or "anisotropic" for D*.
+        norm: "frobenius" or "operator".
+
+    Returns:
+        The rate, a scalar.
+
+    >>> round(float(upper_rate([4.0, 1.0], dim=50, noise=1.0, num_samples=1000, num_views=5)), 3)
+    0.083
     """
     sizes = {"dim": dim, "noise": noise, "num_samples": num_samples, "num_views": num_views}
     rate = minimax_rate(eigenvalues, **sizes, weighting=weighting, norm=norm)
@@ -140,7 +182,22 @@ def samples_for_error(
     num_views: ArrayLike,
     weighting: str = "isotropic",
 ) -> Array:
-    """The least m at which `estimation_error`, a squared norm, is at most `error` (Wang, 5.1)."""
+    """The least m at which `estimation_error`, a squared norm, is at most `error` (Wang, 5.1).
+
+    Args:
+        eigenvalues: (K,) those of BB', all positive.
+        error: The wanted mean of ||M-hat - M||_F^2.
+        dim: d, the number of features.
+        noise: sigma^2, the variance of the noise in each feature.
+        num_views: n, the number of views of each.
+        weighting: "isotropic" for D**, or "anisotropic" for D*.
+
+    Returns:
+        m, as a whole float.
+
+    >>> int(samples_for_error([4.0, 1.0], dim=50, noise=1.0, error=0.01, num_views=5))
+    1456
+    """
     values, error = as_floats(eigenvalues, error)
     fixed = {"dim": dim, "noise": noise, "num_views": num_views}
     return _least_count(
@@ -161,6 +218,20 @@ def views_for_error(
     """The least n at which `estimation_error`, a squared norm, is at most `error` (Wang, 5.1).
 
     It is infinite if no number of views will do: those of D* leave an error of about K / m.
+
+    Args:
+        eigenvalues: (K,) those of BB', all positive.
+        error: The wanted mean of ||M-hat - M||_F^2.
+        dim: d, the number of features.
+        noise: sigma^2, the variance of the noise in each feature.
+        num_samples: m, the number of subjects.
+        weighting: "isotropic" for D**, or "anisotropic" for D*.
+
+    Returns:
+        n, as a whole float.
+
+    >>> int(views_for_error([4.0, 1.0], dim=50, noise=1.0, error=0.01, num_samples=1000))
+    7
     """
     values, error = as_floats(eigenvalues, error)
     fixed = {"dim": dim, "noise": noise, "num_samples": num_samples}

@@ -58,9 +58,9 @@ def loss_minimiser(
     Returns:
         A `Metric`, scaled to ||M||_F = 1. Its `eigenvalues` are the minimiser's before that
         scaling, so their norm is the `norm` of a fit. It is NaN if the views' covariance is
-        singular, or if the solve ends anywhere but at a minimum.
+        singular, or if the solve ends anywhere but at a minimum. The fields are `factor` and
+        `eigenvalues`.
 
-    >>> from ssml_jax import factor_model
     >>> model = factor_model(jax.random.key(0), dim=4, eigenvalues=[4.0, 1.0])
     >>> best = loss_minimiser(model, loss="spectral_contrastive", weighting="unconstrained")
     >>> [round(float(x), 3) for x in best.eigenvalues]
@@ -159,7 +159,6 @@ def encoder_spectrum(model: FactorModel, *, count: int) -> Array:
     Returns:
         (count,) descending. The first is 1, for the constant function.
 
-    >>> from ssml_jax import factor_model
     >>> model = factor_model(jax.random.key(0), dim=4, eigenvalues=[4.0, 1.0])
     >>> [round(float(x), 3) for x in encoder_spectrum(model, count=5)]
     [1.0, 0.8, 0.64, 0.512, 0.5]

@@ -60,7 +60,6 @@ def population_loss(
     Returns:
         The expected loss, a scalar.
 
-    >>> from ssml_jax import factor_model, target_metric
     >>> model = factor_model(jax.random.key(0), dim=3, eigenvalues=[4.0])
     >>> round(float(population_loss(model, target_metric(model), loss="linear")), 3)
     -8.0

@@ -64,6 +64,19 @@ def identification_power(
 
     X1 - X2 ~ N(B difference, 2 Sigma), so D_M is a weighted sum of non-central chi-squares.
     `difference` is Z1 - Z2, of shape (K,).
+
+    Args:
+        model: A `FactorModel`.
+        metric: A `Metric`, or None for the Euclidean distance.
+        difference: (K,) Z1 - Z2.
+        level: The type I error.
+
+    Returns:
+        The probability that the two subjects are told apart.
+
+    >>> model = factor_model(jax.random.key(0), dim=20, eigenvalues=[4.0, 1.0], shift=[0, 0.5])
+    >>> round(float(identification_power(model, None, difference=[0, 0])), 2)
+    0.05
     """
     return _power(*_identification_law(model, metric, "difference", difference), level)
 
@@ -81,6 +94,20 @@ def detection_radius(
 
     The paper's epsilon is level + 1 - power. `direction` is (K,). It defaults to the weakest
     factor, which is the hardest for the three distances of the paper when Sigma = sigma^2 I.
+
+    Args:
+        model: A `FactorModel`.
+        metric: A `Metric`, or None for the Euclidean distance.
+        direction: (K,) the direction of Z1 - Z2.
+        power: The wanted power.
+        level: The type I error.
+
+    Returns:
+        The distance, a scalar.
+
+    >>> model = factor_model(jax.random.key(0), dim=20, eigenvalues=[4.0, 1.0], shift=[0, 0.5])
+    >>> [round(float(detection_radius(model, x)), 1) for x in (None, target_metric(model))]
+    [7.8, 5.6]
     """
     if direction is None:
         direction = jnp.arange(model.loadings.shape[1]) == jnp.argmin(model.eigenvalues)
@@ -97,6 +124,19 @@ def energy_power(
 
     The difference of the class means is about N(mu, 4V / s), with mu = 2 B alpha and V the class
     covariance, and E is twice its squared length less a constant.
+
+    Args:
+        model: A `FactorModel`.
+        metric: A `Metric`, or None for the Euclidean distance.
+        num_samples: s, the number of points in both classes together.
+        level: The type I error.
+
+    Returns:
+        The probability of a rejection.
+
+    >>> model = factor_model(jax.random.key(0), dim=20, eigenvalues=[4.0, 1.0], shift=[0, 0.5])
+    >>> round(float(energy_power(model, None, num_samples=100)), 2)
+    0.64
     """
     weights, means = _spectrum(metric, model.class_mean, model.class_covariance)
     return _power(weights, jnp.asarray(num_samples, means.dtype) * means, level)
@@ -109,6 +149,19 @@ def samples_for_power(
     """The least s, in both classes together, at which `energy_power` reaches `power`.
 
     It is a whole float, and infinite if the metric sees no difference (Wang, Theorem 3).
+
+    Args:
+        model: A `FactorModel`.
+        metric: A `Metric`, or None for the Euclidean distance.
+        power: The wanted power.
+        level: The type I error.
+
+    Returns:
+        s, a scalar.
+
+    >>> model = factor_model(jax.random.key(0), dim=20, eigenvalues=[4.0, 1.0], shift=[0, 0.5])
+    >>> int(samples_for_power(model, None))
+    133
     """
     weights, means = _spectrum(metric, model.class_mean, model.class_covariance)
     return jnp.ceil(_gain_needed(weights, means, power, level))

@@ -19,7 +19,18 @@ from ssml_jax.theory.power import project
 
 @compiled()
 def bayes_error(model: FactorModel) -> Array:
-    """The least error of any classifier, Phi(-sqrt(mu' V^-1 mu) / 2) (Wang, Section 4.4)."""
+    """The least error of any classifier, Phi(-sqrt(mu' V^-1 mu) / 2) (Wang, Section 4.4).
+
+    Args:
+        model: A `FactorModel` with a shift, whose classes differ by mu and have the covariance V.
+
+    Returns:
+        The probability of a wrong label.
+
+    >>> model = factor_model(jax.random.key(0), dim=20, eigenvalues=[4.0, 1.0], shift=[0, 0.5])
+    >>> round(float(bayes_error(model)), 3)
+    0.353
+    """
     values, vectors = jnp.linalg.eigh(model.class_covariance)
     values = jnp.maximum(values, epsilon(values) * values[-1])
     return ndtr(-jnp.sqrt((jnp.square(matmul(model.class_mean, vectors)) / values).sum()))
@@ -27,7 +38,19 @@ def bayes_error(model: FactorModel) -> Array:
 
 @compiled()
 def centroid_error(model: FactorModel, metric: Metric | None) -> Array:
-    """The error of the true centroids, Phi(-mu'M mu / (2 sqrt(mu'MVM mu))) (Wang, Theorem 4)."""
+    """The error of the true centroids, Phi(-mu'M mu / (2 sqrt(mu'MVM mu))) (Wang, Theorem 4).
+
+    Args:
+        model: A `FactorModel`.
+        metric: A `Metric`, or None for the Euclidean distance.
+
+    Returns:
+        The probability of a wrong label.
+
+    >>> model = factor_model(jax.random.key(0), dim=20, eigenvalues=[4.0, 1.0], shift=[0, 0.5])
+    >>> round(float(centroid_error(model, None)), 3)
+    0.353
+    """
     mean, covariance = project(metric, model.class_mean, model.class_covariance)
     spread = jnp.sqrt(matmul(matmul(mean, covariance), mean))
     return ndtr(-jnp.where((mean == 0).all(), 0, jnp.square(mean).sum() / spread))
@@ -39,6 +62,18 @@ def kmeans_rate(model: FactorModel, metric: Metric | None, *, num_samples: Array
 
     Gamma = max(mu'V mu, ||V||_F^2 / s, |mu|^2 ||V|| / sqrt(s)), with mu and V both in the metric's
     coordinates. The paper leaves mu untransformed for D*, which makes it depend on the units.
+
+    Args:
+        model: A `FactorModel`.
+        metric: A `Metric`, or None for the Euclidean distance.
+        num_samples: s, the number of points in both classes together.
+
+    Returns:
+        The bound, a scalar.
+
+    >>> model = factor_model(jax.random.key(0), dim=20, eigenvalues=[4.0, 1.0], shift=[0, 0.5])
+    >>> round(float(kmeans_rate(model, None, num_samples=500)), 2)
+    0.93
     """
     mean, covariance = project(metric, 2 * model.class_mean, model.class_covariance)
     s = jnp.asarray(num_samples, mean.dtype)
@@ -62,6 +97,18 @@ def kmeans_required_signal(
     Psi is taken in the metric's coordinates, and divided by mu'M mu / |mu|^2 to return to the
     data's, so that metrics can be compared as in Table 2. The paper has BB' + Sigma for V, with
     which the condition can never hold. The model needs a shift.
+
+    Args:
+        model: A `FactorModel`.
+        metric: A `Metric`, or None for the Euclidean distance.
+        num_samples: s, the number of points in both classes together.
+
+    Returns:
+        The squared distance between the class means, a scalar.
+
+    >>> model = factor_model(jax.random.key(0), dim=20, eigenvalues=[4.0, 1.0], shift=[0, 0.5])
+    >>> round(float(kmeans_required_signal(model, None, num_samples=500)), 2)
+    5.05
     """
     if model.shift is None:
         raise ValueError("model has no shift, but needs one to give mu a direction")
@@ -90,6 +137,12 @@ def knn_rate(
         smoothness: a, the Holder exponent of P(Y = 1 | X).
         margin: b, the exponent of the margin condition.
         condition: kappa = lambda_1 / lambda_K for D*, and 1 otherwise.
+
+    Returns:
+        The rate, a scalar.
+
+    >>> round(float(knn_rate(num_samples=10_000, dim=2)), 3)
+    0.01
     """
     s, p, a, b, kappa = jnp.broadcast_arrays(
         *as_floats(num_samples, dim, smoothness, margin, condition)

@@ -28,6 +28,9 @@ def squared_snr(
         min_cluster_size: n_min.
         psi_norm: L, which is 1 for Gaussians.
 
+    Returns:
+        SNR^2, a scalar.
+
     >>> float(squared_snr([[0.0], [4.0]], [2.0], min_cluster_size=10))
     8.0
     """
@@ -44,7 +47,18 @@ def squared_snr(
 
 @compiled()
 def recovery_snr(*, num_samples: ArrayLike, min_cluster_size: ArrayLike) -> Array:
-    """The SNR^2 for exact recovery up to a constant, max(n / n_min, log n) (Corollary 3.4)."""
+    """The SNR^2 for exact recovery up to a constant, max(n / n_min, log n) (Corollary 3.4).
+
+    Args:
+        num_samples: n, the number of points.
+        min_cluster_size: n_min, the size of the smallest cluster.
+
+    Returns:
+        SNR^2, a scalar.
+
+    >>> float(recovery_snr(num_samples=200, min_cluster_size=20))
+    10.0
+    """
     n, smallest = jnp.broadcast_arrays(*as_floats(num_samples, min_cluster_size))
     return jnp.maximum(n / smallest, jnp.log(n))
 
@@ -59,6 +73,18 @@ def recovery_separation(
 
     This is Corollary 3.4 with its constant, for equal clusters with covariance sigma^2 I in p
     dimensions (Chen and Yang, 2021, "Cutoff for exact recovery of Gaussian mixture models").
+
+    Args:
+        num_samples: n, the number of points.
+        dim: p, the number of features.
+        num_clusters: K.
+        noise: sigma^2, the variance of the noise in each feature.
+
+    Returns:
+        D, a scalar.
+
+    >>> round(float(recovery_separation(num_samples=200, dim=10, num_clusters=4)), 2)
+    6.54
     """
     n, p, k, noise = jnp.broadcast_arrays(*as_floats(num_samples, dim, num_clusters, noise))
     return jnp.sqrt(4 * noise * (1 + jnp.sqrt(1 + k * p / (n * jnp.log(n)))) * jnp.log(n))

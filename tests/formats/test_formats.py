@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import ssml_jax as sj
-from ssml_jax.estimators import SpectralMetric, load_metric
+from ssml_jax.estimators import SpectralMetric, load_matcher, load_metric
 
 HERE = Path(__file__).parent
 GRID = {"scale": [1.0, 2.5], "kind": ["up", "down"]}
@@ -78,3 +78,13 @@ def test_a_study_of_release_712c394_extends_with_the_same_draws(tmp_path):
     np.testing.assert_array_equal(
         extended[:, :4], sj.load_sweep(HERE / "study-v1").values["energy"]
     )
+
+
+def test_an_estimator_of_version_2_and_a_matcher_of_version_1_open():
+    x, stored = table(20, 24)[0], np.load(HERE / "answers-v2.npz")
+    x.iloc[0, 1] = np.nan
+    metric, matcher = load_metric(HERE / "estimator-v2.npz"), load_matcher(HERE / "matcher-v1.npz")
+    np.testing.assert_allclose(metric.transform(x), stored["points"], atol=1e-6)
+    np.testing.assert_allclose(matcher.similarity(x), stored["scores"], atol=1e-6)
+    assert matcher.threshold(0.1) == stored["threshold"]
+    assert matcher.predict(x).tolist() == stored["names"].tolist()

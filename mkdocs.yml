@@ -1,0 +1,39 @@
+site_name: ssml_jax
+strict: true
+use_directory_urls: false
+hooks: [docs/hooks.py]
+exclude_docs: "*.py"
+validation: {anchors: warn, omitted_files: warn, unrecognized_links: warn}
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer, search.highlight]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            extensions: [docs/hooks.py:Examples]
+            filters: ["!^_"]
+            members_order: source
+            heading_level: 2
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            separate_signature: true
+            docstring_section_style: list
+markdown_extensions:
+  - tables
+  - toc: {permalink: true}
+  - pymdownx.superfences
+  - pymdownx.arithmatex: {generic: true}
+nav:
+  - Start: index.md
+  - concepts.md
+  - Guides: [own-data.md, recognition.md, comparing.md, clustering.md, sweeps.md, losses.md, accelerators.md]
+  - Evidence: [experiments.md, theory.md, errata.md, performance.md]
+  - Reference: [api.md]
+  - Details: [limits.md, formats.md, changelog.md, contributing.md]
