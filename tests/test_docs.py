@@ -46,7 +46,10 @@ def test_commands_parse_and_links_lead_somewhere(page):
         target = PAGES[page].parent / file
         assert target.exists()
         if heading:
-            assert heading in [h.lower().replace(" ", "-") for h in found("# (.*?)\n", target.stem)]
+            assert heading in [
+                re.sub("[,']", "", h.lower()).replace(" ", "-")
+                for h in found("# (.*?)\n", target.stem)
+            ]
 
 
 def test_the_api_page_lists_every_public_name():

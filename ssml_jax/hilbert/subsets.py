@@ -77,7 +77,7 @@ def certified_gap(
         A `CertifiedGap`, whose property `gap` is (inertia - lower_bound) / inertia. The fields are
         `inertia`, `lower_bound` and `rounding`.
 
-    >>> x, labels = jnp.arange(12) % 2 * 20 + jnp.arange(12) / 12, jnp.arange(12) % 2
+    >>> x, labels = [0, 1, 2, 30, 31, 32], [0, 0, 0, 1, 1, 1]
     >>> bool(certified_gap(jax.random.key(0), x, labels, num_clusters=2).gap < 0.05)
     True
     """

@@ -53,21 +53,21 @@ def effect_size(
     bias = safe_divide(jnp.maximum(jax.lax.map(variance, labels.T).sum(), 0), total)
     weights = subjects.sums(jnp.square(labels).sum(axis=1))
     freedom = jnp.maximum(jnp.square(weights.sum()) / jnp.square(weights).sum() - 1, 1)
-    reach = _student_quantile(1 - level / 2, freedom) * error
+    reach = student_quantile(1 - level, freedom) * error
     low = jnp.square(jnp.maximum(safe_sqrt(r2) - reach, 0)) - bias
     high = jnp.maximum(jnp.square(safe_sqrt(r2) + reach) - bias, r2)
     interval = jnp.clip(jnp.stack([low, high]), 0, 1)
     return Effect(jnp.where(total > 0, statistic, 0), r2, interval)
 
 
-def _student_quantile(probability: Array, freedom: Array) -> Array:
-    """An upper quantile of Student's t, by bisection on the angle atan(t / sqrt(freedom))."""
+def student_quantile(share: Array, freedom: Array) -> Array:
+    """The t within which this share of Student's law lies.
 
-    def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
-        middle = (ends[0] + ends[1]) / 2
-        tails = jax.scipy.special.betainc(freedom / 2, 0.5, jnp.square(jnp.cos(middle)))
-        short = tails > 2 * (1 - probability)
-        return jnp.where(short, middle, ends[0]), jnp.where(short, ends[1], middle)
-
-    ends = jnp.zeros_like(freedom), jnp.full_like(freedom, jnp.pi / 2)
-    return jnp.sqrt(freedom) * jnp.tan(jax.lax.fori_loop(0, 20, halve, ends)[1])
+    The angle atan(t / sqrt(freedom)) has the density cos^(freedom - 1), which is summed on a grid.
+    """
+    widest = jnp.minimum(8 / jnp.sqrt(freedom), jnp.pi / 2)
+    angles = widest * jnp.linspace(0, 1, 513, dtype=freedom.dtype)
+    masses = jnp.cumsum(jnp.cos((angles[1:] + angles[:-1]) / 2) ** (freedom - 1))
+    return jnp.sqrt(freedom) * jnp.tan(
+        jnp.interp(share * masses[-1], jnp.pad(masses, (1, 0)), angles)
+    )

@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import pdist, squareform
-from scipy.stats import permutation_test, ttest_ind
+from scipy.stats import permutation_test, t, ttest_ind
 
 import ssml_jax as sj
 from experiments.wang import arms
 from ssml_jax.estimators import SpectralMetric, compare_groups
+from ssml_jax.tasks.effect import student_quantile
 from tests.helpers import assert_rate, keys
 
 RNG = np.random.default_rng(0)
@@ -74,6 +75,12 @@ def test_a_learnt_distance_is_the_euclidean_one_of_its_points():
     expected = compare_groups(metric.transform(X), LABELS).r2
     for distance in (metric, metric.metric_):
         assert compare_groups(X, LABELS, distance=distance).r2 == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("freedom", [1, 2.5, 30, 5000])
+def test_the_intervals_quantile_is_students(freedom):
+    found = student_quantile(np.float32(0.95), jax.numpy.float32(freedom))
+    assert found == pytest.approx(t.ppf(0.975, freedom), rel=1e-3)
 
 
 def test_identical_rows_give_a_p_value_of_one():
