@@ -25,6 +25,7 @@ plugins:
             show_bases: false
             separate_signature: true
             docstring_section_style: list
+            docstring_options: {returns_multiple_items: false, returns_named_value: false}
 markdown_extensions:
   - tables
   - toc: {permalink: true}

@@ -25,9 +25,9 @@ class Examples(griffe.Extension):
         if obj.docstring:
             text, prompt, rest = obj.docstring.value.partition(">>>")
             example = f"Examples:\n{textwrap.indent(prompt + rest, '    ')}" if prompt else ""
-            obj.docstring.value = (
-                re.sub(r"(?<=[DM])\*+", lambda x: "&#42;" * len(x[0]), text) + example
-            )
+            # Markdown would take the stars of D** for emphasis, and <a, b> for a tag.
+            text = re.sub(r"(?<=[DMZ])\*+", lambda x: "\N{ASTERISK OPERATOR}" * len(x[0]), text)
+            obj.docstring.value = re.sub(r"<(\w[^<>\n]*, [^<>\n]+)>", r"⟨\1⟩", text) + example
 
 
 def jobs() -> Iterator[tuple[str, str, list[str]]]:

@@ -89,9 +89,10 @@ def compare_groups(
     (0.755, True)
     """
     check_count("n_permutations", n_permutations)
-    if not 0 < level < 1:
-        raise ValueError(f"level is {level!r}, but needs to be between 0 and 1")
+    if not 0 < level <= 0.5:
+        raise ValueError(f"level is {level!r}, but needs a type I error such as 0.05")
     z, precomputed = read_distance(X, distance)
+    _check_indexes(X, [labels, subjects, strata, covariates])
     arms, names = read_subjects(labels, X, len(z), "labels")
     if not 2 <= len(names) <= min(_MAX_ARMS, len(z) - 1):
         raise ValueError(
@@ -139,6 +140,16 @@ def compare_groups(
         num_subjects=int(whole.num_subjects),
         pairwise=frame,
     )
+
+
+def _check_indexes(table: Any, others: list[Any]) -> None:
+    """A DataFrame aligns the other arguments. Without one, their indexes have to agree."""
+    indexes = [x.index for x in others if isinstance(x, pd.Series | pd.DataFrame)]
+    if not isinstance(table, pd.DataFrame) and any(not x.equals(indexes[0]) for x in indexes):
+        raise ValueError(
+            "labels, subjects, strata and covariates have different indexes, and X has none to "
+            "match them to. Pass X as a DataFrame, or pass arrays in the order of its rows."
+        )
 
 
 def _read_design(
@@ -197,8 +208,8 @@ def _check_result(test: Permanova, arms: int, design: dict[str, np.ndarray], lev
     messages = []
     if test.freedom < arms - 1:
         messages.append(
-            f"The labels are partly confounded with the {others}: only {test.freedom} of their "
-            f"{arms - 1} contrasts can be tested."
+            f"The labels are partly confounded with the {others}: only {test.freedom} of the "
+            f"{arms - 1} independent differences between the arms can be tested."
         )
     if test.within and test.num_subjects < (total := design["groups"].max() + 1):
         messages.append(

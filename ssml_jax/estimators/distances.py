@@ -1,5 +1,6 @@
 """From a table and a named, learnt or given distance to what `permanova` takes."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn.base import BaseEstimator
 
 from ssml_jax._base.checks import check_count
 from ssml_jax.estimators.inputs import place_of, read_table
+from ssml_jax.estimators.suspects import far_doubts
 from ssml_jax.estimators.units import by_rows
 from ssml_jax.metric.mahalanobis import Metric
 from ssml_jax.tasks.permanova import MAX_DISTANCES
@@ -21,7 +23,15 @@ def read_distance(table: Any, distance: Any) -> tuple[np.ndarray, bool]:
             raise ValueError(f"distance is {distance!r}, but needs a name, or a fitted metric")
         return read_distance(distance.transform(table), "euclidean")
     table = table.to_frame() if isinstance(table, pd.Series) else table
-    x = np.asarray(read_table(BaseEstimator(), table, reset=True, min_rows=3), float)
+    advice = 'Pass a fitted SpectralMetric(missing="use") as the distance.'
+    x = read_table(BaseEstimator(), table, reset=True, min_rows=3, for_gaps=advice)
+    x = np.asarray(x, float)
+    if distance == "euclidean":
+        for message in far_doubts(x, table, "the test"):
+            warnings.warn(message, stacklevel=3)
+    if distance != "precomputed" and np.array_equal(x, x.T) and not x.diagonal().any():
+        message = 'X looks like a matrix of distances. If it is one, pass distance="precomputed".'
+        warnings.warn(message, stacklevel=3)
     if isinstance(distance, Metric):
         return by_rows(distance.transform, x - x[0]), False
     name = distance.lower().replace("-", "").replace("_", "")

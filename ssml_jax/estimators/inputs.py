@@ -14,6 +14,8 @@ from sklearn.utils.validation import validate_data
 from ssml_jax._base.arguments import TIMES
 from ssml_jax._base.checks import check_choice, check_rows
 
+_USE_GAPS = 'Pass missing="use" to work from the observed cells.'
+
 
 @contextlib.contextmanager
 def unchanged_on_error(estimator: BaseEstimator) -> Iterator[None]:
@@ -37,10 +39,13 @@ def key_of(random_state: Any) -> jax.Array:
     return jax.random.key(check_random_state(random_state).randint(2**31 - 1))
 
 
-def read_table(estimator: Any, table: Any, *, reset: bool, min_rows: int = 1) -> np.ndarray:
+def read_table(
+    estimator: Any, table: Any, *, reset: bool, min_rows: int = 1, for_gaps: str = _USE_GAPS
+) -> np.ndarray:
     """A float matrix, with the columns that the estimator was fitted on unless `reset`.
 
-    It is finite, but for NaN if the estimator's parameter `missing` is "use".
+    It is finite, but for NaN if the estimator's parameter `missing` is "use". `for_gaps` is the
+    advice to give otherwise.
     """
     missing = getattr(estimator, "missing", None)
     if hasattr(estimator, "missing"):
@@ -83,10 +88,10 @@ def read_table(estimator: Any, table: Any, *, reset: bool, min_rows: int = 1) ->
         row, column = map(int, np.unravel_index(finite.argmin(), x.shape))
         what = "NaN" if np.isnan(x[row, column]) else "infinity"
         place = place_of(frame, row, column)
-        option = 'Pass missing="use" to work from the observed cells. Or else d'
+        advice = f"{for_gaps} Or else drop" if what == "NaN" else "Drop"
         raise ValueError(
             f"X has {what} at {place} ({finite.size - finite.sum()} cells are not finite). "
-            f"{option if missing and what == 'NaN' else 'D'}rop those rows, or fill them in."
+            f"{advice} those rows, or fill them in."
         )
     return x
 

@@ -77,8 +77,11 @@ class RepeatedMeasures(BaseEstimator):
         check_pairs(subjects, purpose)
         return x, subjects
 
-    def _warn_of_doubts(self, table: Table, source: Any, whitened: bool, ids_are_y: bool) -> None:
-        for message in doubts(table, source, whitened, ids_are_y):
+    def _warn_of_doubts(
+        self, table: Table, given: np.ndarray, source: Any, whitened: bool, ids_are_y: bool
+    ) -> None:
+        observed = np.where(np.isnan(given), np.nan, table.x) if self.missing == "use" else table.x
+        for message in doubts(table, observed, source, whitened, ids_are_y):
             warnings.warn(message, stacklevel=3)
 
 

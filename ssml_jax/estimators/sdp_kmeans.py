@@ -21,14 +21,15 @@ from sklearn.base import (
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from ssml_jax._base.checks import check_count
+from ssml_jax._base.checks import check_choice, check_count
 from ssml_jax._base.programs import brief_work
 from ssml_jax._base.shifts import median_row
 from ssml_jax.estimators import routes
 from ssml_jax.estimators.curves import CurveFiller
 from ssml_jax.estimators.inputs import forget, key_of, read_table, unchanged_on_error
 from ssml_jax.estimators.solver import Solver
-from ssml_jax.estimators.spaces import fit_space
+from ssml_jax.estimators.spaces import check_grid_order, fit_space
+from ssml_jax.estimators.suspects import curve_doubts
 from ssml_jax.estimators.units import in_float64
 from ssml_jax.hilbert.centroids import (
     cluster_summary,
@@ -87,7 +88,8 @@ class SDPKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         converged_: Whether the iterations ended by their test. The bound is valid either way.
         n_iter_: How many there were.
         n_clusters_: The K that was used.
-        path_: With "auto", a DataFrame of the `ClusterPath`. Otherwise None.
+        path_: With "auto", a DataFrame of each K's inertia, the range of penalties on K at which it
+            is the best, and its prominence, as in `ClusterPath`. Otherwise None.
         firmness_: (rows,) how firmly the relaxation places each row in its cluster, from 0 to 1. It
             is None beyond `max_points`.
 
@@ -96,6 +98,7 @@ class SDPKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
     (1.0, True)
     """
 
+    _columns: list[str] | None
     _in_float64 = False
     # For pickles that predate these parameters.
     cuts, verbose, max_clusters, missing = False, True, 8, "raise"
@@ -159,7 +162,10 @@ class SDPKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
             self._in_float64 = False
             given = read_table(self, X, reset=True, min_rows=2)
             self._check_parameters(len(given))
+            check_grid_order(self._columns, self.grid)
             self._filler = CurveFiller.of(given, self.grid) if self.missing == "use" else None
+            for message in curve_doubts(given, X, self.grid) if self._filler else ():
+                warnings.warn(message, stacklevel=2)
             x = self._filler(given, X) if self._filler else given
             options = self.bandwidth, self.degree, self.grid, self.derivative_weights
             self._space = fit_space(x, self.kernel, *options)
@@ -303,6 +309,7 @@ class SDPKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
                 'missing="use" is for curves, with the kernel "l2" or "sobolev" and a grid. Fill '
                 "the gaps of other rows first, as with sklearn.impute.IterativeImputer."
             )
+        check_choice("cuts", self.cuts, (False, True))
         check_count("max_iter", self.max_iter)
         check_count("max_points", self.max_points, 1, MAX_POINTS, of="the SDP's limit")
         if not self.tol >= 0:

@@ -176,3 +176,15 @@ def read_grid(grid: Any, columns: int) -> np.ndarray:
     if counts.max() > 1:
         raise ValueError(f"grid repeats {values[counts.argmax()]}: average those columns")
     return grid - values[0]
+
+
+def check_grid_order(columns: list[str] | None, grid: Any) -> None:
+    """Raise if the columns are named for the grid's positions, but are in another order."""
+    if columns is None or grid is None or columns == [str(i) for i in range(len(columns))]:
+        return
+    named, given = (pd.to_numeric(np.ravel(x), errors="coerce") for x in (columns, grid))
+    if np.array_equal(np.sort(named), np.sort(given)) and not np.array_equal(named, given):
+        raise ValueError(
+            "X's columns are named for the grid's positions, but are in another order. Pass "
+            "grid=X.columns.astype(float), or X.to_numpy() to go by position."
+        )

@@ -51,7 +51,7 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Repeated
         marginals: "normal" first maps each column to normal scores. The attributes then refer to
             those scores, in place of X's units.
         scoring: "auc" tunes for telling pairs apart, and "top1" for naming the nearest subject.
-        random_state: Draws the folds, the signs and the gaps.
+        random_state: Seeds the folds, the test of the rank and the filling of gaps.
 
     Attributes:
         components_: (n_components_, n_features_in_) L', in the units of X, with ||LL'||_F = 1.
@@ -113,7 +113,7 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Repeated
             forget(self)
             x, subjects, _ = self._read_training(X, y, groups)
             request, table = self._request(), Table(self._prepare(x, subjects), subjects)
-            self._warn_of_doubts(table, X, self.weighting == "whitened", groups is None)
+            self._warn_of_doubts(table, x, X, self.weighting == "whitened", groups is None)
             selection = table.select(key_of(self.random_state), **request)
             self.validation_ = self._validation(selection)
             self._last_ids: list[str] = []
@@ -153,7 +153,9 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Repeated
             if first and self.missing == "use":
                 check_pairs(subjects, "the first partial_fit")
             table = Table(self._prepare(x, subjects) if first else self._preparation(x), subjects)
-            self._warn_of_doubts(table, X, self.weighting == "whitened", groups is None and first)
+            self._warn_of_doubts(
+                table, x, X, self.weighting == "whitened", groups is None and first
+            )
             if first:
                 request["rank"] = self._columns_asked or "all"
                 selection = table.select(key_of(self.random_state), **request)

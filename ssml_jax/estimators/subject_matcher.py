@@ -19,7 +19,7 @@ from ssml_jax.estimators.repeated import AUTO, RepeatedMeasures, number_or_auto
 from ssml_jax.estimators.table import Table
 from ssml_jax.estimators.units import bucket, by_rows, chunks, in_float64, padded
 from ssml_jax.matching.calibration import FEWEST_SUBJECTS, false_accept_threshold
-from ssml_jax.matching.gallery import Gallery, enroll, recognise
+from ssml_jax.matching.gallery import Gallery, enroll, mutual_scores, recognise
 from ssml_jax.matching.model import as_distances, whitened_scores
 from ssml_jax.matching.selection import FLOORS, ModelSelection
 from ssml_jax.metric.folds import MIN_SUBJECTS
@@ -46,7 +46,10 @@ class SubjectMatcher(RepeatedMeasures):
 
     Attributes:
         model_: The `SubjectModel`, for the normal scores if those are used.
-        shrinkage_, signal_floor_, standardize_, marginals_: The settings that were used.
+        shrinkage_: The shrinkage that was used.
+        signal_floor_: The floor that was used.
+        standardize_: Whether the columns were standardised.
+        marginals_: "normal" if normal scores were used, and otherwise None.
         validation_: A DataFrame of every candidate's scores, or None without validation.
         held_out_: The `HeldOutScores` behind `threshold`.
         subjects_: The names of the known subjects.
@@ -101,7 +104,7 @@ class SubjectMatcher(RepeatedMeasures):
                 fits[marginals] = table.select_model(key, **request), preparation, table
             self.marginals_ = max(fits, key=lambda name: fits[name][0].merit)
             selection, self._preparation, table = fits[self.marginals_]
-            self._warn_of_doubts(table, X, True, groups is None)
+            self._warn_of_doubts(table, x, X, True, groups is None)
             self._keep(selection, {name: fit[0] for name, fit in fits.items()})
             self._num_training, self._enrolled = len(ids), False
             self._set_gallery(self._gallery_of(table.x, subjects, len(ids)), ids)
@@ -148,6 +151,8 @@ class SubjectMatcher(RepeatedMeasures):
         ['c', 'd']
         """
         x = self._read_new(X)
+        if isinstance(names, str):
+            raise ValueError(f"names needs a name for each row, as in [{names!r}] * len(X)")
         codes, ids = read_subjects(names, X, len(x), "names")
         adding = self._enrolled and not reset
         known = (
@@ -158,6 +163,7 @@ class SubjectMatcher(RepeatedMeasures):
             gallery = jax.tree.map(lambda a, b: a + padded(b, len(a)), gallery, self._gallery)
         self._set_gallery(gallery, known)
         self._enrolled = True
+        self._warn_if_alike()
         return self
 
     def predict(
@@ -191,6 +197,11 @@ class SubjectMatcher(RepeatedMeasures):
             threshold = self._threshold(false_accept_rate, len(self.subjects_))
         if threshold is not None and math.isnan(threshold):
             raise ValueError("threshold is NaN, but needs to be a number")
+        if unknown is not None and (threshold is None or unknown in self.subjects_.tolist()):
+            raise ValueError(
+                f"unknown is {unknown!r}, but needs to be no subject's name, and needs a "
+                "false_accept_rate or a threshold"
+            )
         size = bucket(len(self.subjects_))
         gallery = jax.tree.map(lambda x: padded(x, size), self._gallery)
         least = -math.inf if threshold is None else float(threshold)
@@ -317,6 +328,23 @@ class SubjectMatcher(RepeatedMeasures):
             )
         self._gallery = gallery
         self.subjects_ = pd.Index(list(names), tupleize_cols=False).to_numpy()
+
+    def _warn_if_alike(self) -> None:
+        """Check the calibration on the enrolled subjects, who are strangers to each other."""
+        count, different = min(len(self.subjects_), 64), self.held_out_.different
+        if count < 5 or not len(different):
+            return
+        with in_float64():
+            some = jax.tree.map(lambda x: padded(x[:count], 64), self._gallery)
+            scores = np.asarray(mutual_scores(self.model_, some))[np.triu_indices(count, 1)]
+        if (share := (scores > np.quantile(different, 0.9)).mean()) > 0.25 + 1.5 / count:
+            warnings.warn(
+                f"The enrolled subjects are far more alike than those of the fit: {share:.0%} of "
+                "their pairs reach a score that 10% should. False accepts will exceed the stated "
+                "rate. Look for another unit, a batch effect or many more gaps, and fit or "
+                "calibrate on rows like these.",
+                stacklevel=3,
+            )
 
     def _threshold(self, rate: float, comparisons: int) -> float:
         check_is_fitted(self)

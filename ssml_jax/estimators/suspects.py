@@ -11,8 +11,13 @@ from ssml_jax.estimators.inputs import place_of
 from ssml_jax.estimators.table import Table
 
 
-def doubts(table: Table, source: Any, whitened: bool, ids_are_y: bool) -> Iterator[str]:
-    """A message for each doubt about a table that was read from `source`."""
+def doubts(
+    table: Table, observed: np.ndarray, source: Any, whitened: bool, ids_are_y: bool
+) -> Iterator[str]:
+    """A message for each doubt about a table that was read from `source`.
+
+    `observed` is the table with NaN in the place of what was filled in.
+    """
     names = source.columns.tolist() if isinstance(source, pd.DataFrame) else range(table.dim)
     shares = table.within_shares()
     traits = np.flatnonzero(shares < 1e-8)
@@ -29,17 +34,38 @@ def doubts(table: Table, source: Any, whitened: bool, ids_are_y: bool) -> Iterat
             f"{len(counters)} column(s) only count rows or time, and so tell the subjects apart: "
             f"{[names[i] for i in counters[:5]]}. Leave them out of X."
         )
-    if cell := far_cell(table.x, 50):
-        yield (
-            f"X has {table.x[cell]:g} at {place_of(source, *cell)}, which is so far from the "
-            "rest of its column that it may take over the metric. If it codes a missing value, "
-            "drop that row or fill it in."
-        )
+    yield from far_doubts(observed, source, "the metric")
     if ids_are_y and len(table.counts) < min(12, table.rows / 20):
         yield (
             f"y was taken for the subjects, and has only {len(table.counts)} for {table.rows} "
             "rows. If it holds classes, pass the subjects as groups=. In a search or a pipeline, "
             "that needs sklearn.set_config(enable_metadata_routing=True), or the subjects as y."
+        )
+
+
+def far_doubts(x: np.ndarray, source: Any, victim: str) -> Iterator[str]:
+    """A message if a cell is far from the rest of its column. NaN counts as a typical value."""
+    if (gaps := np.isnan(x)).any():
+        x = np.where(gaps, np.ma.median(np.ma.array(x, mask=gaps), axis=0).filled(0), x)
+    if cell := far_cell(x, 50):
+        yield (
+            f"X has {x[cell]:g} at {place_of(source, *cell)}, which is so far from the rest of its "
+            f"column that it may take over {victim}. If it codes a missing value, drop that row, "
+            "fill it in, or make it NaN."
+        )
+
+
+def curve_doubts(x: np.ndarray, source: Any, grid: Any) -> Iterator[str]:
+    """A message for each doubt about curves whose gaps are to be filled."""
+    seen = ~np.isnan(x)
+    if not seen.all():
+        yield from far_doubts(x, source, "the filling of every curve's gaps")
+    times = np.asarray(grid, float)
+    first, last = times[seen.any(axis=0)].min(), times[seen.any(axis=0)].max()
+    if first > times.min() or last < times.max():
+        yield (
+            f"No curve is observed outside {first:g} to {last:g}, so the values there are guesses. "
+            "Leave those columns out."
         )
 
 

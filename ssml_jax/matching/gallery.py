@@ -92,12 +92,23 @@ def recognise(
     z, means = model.whiten(x), safe_divide(gallery.sums, gallery.counts[:, None])
     ratios = whitened_scores(model, z, means, jnp.maximum(gallery.counts, 1))
     best = jnp.where(gallery.counts[None] == 0, -jnp.inf, ratios).argmax(axis=1)
-    # A score is quadratic in the enrolled row, so the mean score needs only this correction.
-    scatter = safe_divide(gallery.anchors, gallery.counts) - _against_mean(model, means)
-    scores = whitened_scores(model, z, means, 1) + scatter[None]
+    scores = whitened_scores(model, z, means, 1) + _scatter(model, gallery, means)[None]
     score = jnp.take_along_axis(scores, best[:, None], axis=1)[:, 0]
     accepted = (score > jnp.asarray(threshold, z.dtype)) & (gallery.counts[best] > 0)
     return only_if(accepted, best.astype(jnp.int32))
+
+
+@compiled()
+def mutual_scores(model: SubjectModel, gallery: Gallery) -> Array:
+    """(subjects, subjects) the mean score of a row of one enrolled subject with one of another."""
+    means = safe_divide(gallery.sums, gallery.counts[:, None])
+    scatter = _scatter(model, gallery, means)
+    return whitened_scores(model, means, means, 1) + scatter[:, None] + scatter[None]
+
+
+def _scatter(model: SubjectModel, gallery: Gallery, means: Array) -> Array:
+    """A score is quadratic in each row, so the mean score is that of the mean row plus this."""
+    return safe_divide(gallery.anchors, gallery.counts) - _against_mean(model, means)
 
 
 def _against_mean(model: SubjectModel, z: Array) -> Array:

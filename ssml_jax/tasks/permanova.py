@@ -87,8 +87,9 @@ def permanova(
     are the residuals of the model without the labels (Freedman and Lane, 1983).
 
     Permutations are ranked by a studentised statistic, which keeps the level close to the stated
-    one when arms differ in size and spread. With V the diagonal matrix of the units' squared
-    residuals, each over 1 - h for its leverage h, that statistic is
+    one when arms differ in size and spread. Let G hold the inner products of those means, and H be
+    the labels' hat matrix. Let V be diagonal, with each mean's squared residual over 1 - h for its
+    leverage h. The statistic is
 
         (tr HG - tr HV) / sqrt(tr HVHV + sum_i (H_ii V_ii)^2 / (1 - h_i))
 

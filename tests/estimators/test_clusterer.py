@@ -109,6 +109,15 @@ def test_gaps_cost_no_more_than_under_linear_interpolation(pattern):
     assert errors["missing='use'"] <= errors["interpolation"]
 
 
+def test_a_far_cell_and_an_unobserved_end_are_named():
+    curves = CURVES.copy()
+    curves[5, 10], curves[:, -2:] = 99999, np.nan
+    with pytest.warns(UserWarning) as caught:
+        SDPKMeans(3, kernel="l2", grid=GRID, missing="use", max_iter=25).fit(curves)
+    messages = " ".join(str(warning.message) for warning in caught)
+    assert "99999 at row 5, column 10" in messages and "observed outside 0 to 0.959" in messages
+
+
 def test_auto_weights_do_not_depend_on_the_unit_of_time():
     curves = np.nan_to_num(CURVES)
     options = {"kernel": "sobolev", "derivative_weights": "auto"}
@@ -123,6 +132,11 @@ def test_auto_weights_do_not_depend_on_the_unit_of_time():
     ("options", "table", "message"),
     [
         ({"cuts": True}, np.zeros((2001, 2)), "at most 2000.*certified_gap"),
+        (
+            {"kernel": "l2", "grid": [1, 2, 10]},
+            pd.DataFrame(X[:, [0, 1, 1]], columns=["1", "10", "2"]),
+            "another order",
+        ),
         ({"time_limit": 5}, X, "cuts=True"),
         ({"missing": "use"}, X, "is for curves"),
         ({"derivative_weights": [1, 2]}, X, "needs the kernel 'sobolev'"),

@@ -99,7 +99,9 @@ def test_identical_rows_give_a_p_value_of_one():
         ({"subjects": SUBJECTS, "strata": np.arange(60) % 2}, "Subject .*0.* is in several strata"),
         ({"X": X - 1, "distance": "bray-curtis"}, "takes nothing negative"),
         ({"X": X @ X.T, "distance": "precomputed"}, "distance to itself"),
-        ({"X": np.where(X > 6, np.nan, X)}, "NaN at row"),
+        ({"X": np.where(X > 6, np.nan, X)}, "NaN at row.*SpectralMetric"),
+        ({"labels": pd.Series(LABELS), "subjects": pd.Series(SUBJECTS)[::-1]}, "different indexes"),
+        ({"level": 0.95}, "such as 0.05"),
     ],
 )
 def test_what_cannot_be_tested_is_refused(options, message):
@@ -111,8 +113,10 @@ def test_what_cannot_be_tested_is_refused(options, message):
     ("options", "message"),
     [
         ({"subjects": np.arange(60) // 10, "labels": np.arange(60) // 30}, "below about 0.1"),
-        ({"covariates": LABELS == 0}, "only 1 of their 2 contrasts"),
+        ({"covariates": LABELS == 0}, "only 1 of the 2 independent"),
         ({"subjects": np.arange(60) // 4}, "only 1 of the 15 subjects"),
+        ({"X": np.where(X[3, 1] == X, 99999, X)}, "99999 at row 3, column 1"),
+        ({"X": squareform(pdist(X))}, "looks like a matrix of distances"),
     ],
 )
 def test_a_weak_design_gives_a_warning(options, message):

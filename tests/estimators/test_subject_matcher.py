@@ -196,3 +196,21 @@ def test_the_reliability_of_each_direction_is_the_models():
         metric.transform(repeated_rows(0, 10**5, 1, noise=s)[0]).var(0) for s in (0, 0.3)
     )
     assert_mean(found, signal / total)
+
+
+def test_enrolling_rows_that_break_the_calibration_warns(matcher, recwarn):
+    for seed in range(2, 12):
+        matcher.enroll(repeated_rows(seed, noise=0.3)[0], IDS, reset=True)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="far more alike"):
+        matcher.enroll(NEW / 10 + 3, IDS, reset=True)
+    with pytest.raises(ValueError, match="needs a false_accept_rate"):
+        matcher.predict(NEW, unknown="nobody")
+
+
+@pytest.mark.parametrize("row", [0, 3, 50])
+def test_a_far_cell_is_named_among_gaps(row):
+    x = with_gaps(X)
+    x[row, 2] = 99999
+    with pytest.warns(UserWarning, match=f"99999 at row {row}, column 2"):
+        SpectralMetric(missing="use").fit(x, IDS)

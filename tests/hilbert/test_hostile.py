@@ -78,3 +78,12 @@ def test_no_bound_is_above_the_optimum_and_no_proof_is_false():
         assert not faults(x, k, labels, inertia, bound, optimal, tol=0.1), seed
         proved += model.optimal_
     assert proved > count / 4
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_the_estimators_cuts_hold_for_float64_data():
+    for seed in range(200):
+        x, k = case(seed)
+        fit = SDPKMeans(k, cuts=True).fit(x)
+        assert not faults(x, k, fit.labels_, fit.inertia_, fit.lower_bound_, fit.optimal_, 1e-6)
