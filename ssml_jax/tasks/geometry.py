@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.factorisations import unstacked
+from ssml_jax._base.factorisations import eigenpairs, unstacked
 from ssml_jax._base.guards import epsilon, safe_divide
-from ssml_jax._base.products import einsum, matmul
+from ssml_jax._base.products import einsum, matmul, scatter
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,8 @@ def design_bases(
         columns = centre(safe_divide(columns, jnp.linalg.norm(columns, axis=0, keepdims=True)))
         for _ in range(2):
             columns -= matmul(earlier, matmul(earlier.T, columns))
-        vectors, sizes, _ = unstacked(lambda x: jnp.linalg.svd(x, full_matrices=False), columns)
+        columns = matmul(columns, eigenpairs(scatter(columns))[1])[:, : len(columns)]
+        vectors, sizes = unstacked(jnp.linalg.qr, columns)[0], jnp.linalg.norm(columns, axis=0)
         return jnp.where(sizes[None] > epsilon(columns) ** 0.5, vectors, 0)
 
     nuisance = basis(covariates, covariates[:, :0]) if covariates.size else covariates

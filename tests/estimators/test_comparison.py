@@ -22,6 +22,7 @@ X = RNG.gamma(2, size=(60, 5)) + 0.5 * np.eye(3, 5)[LABELS]
 def test_the_pseudo_f_and_r2_are_scikit_bios(distance):
     from skbio.stats.distance import DistanceMatrix, permanova
 
+    jax.config.update("jax_enable_x64", False)  # Importing scikit-bio turns it on.
     matrix = squareform(pdist(X, distance))
     f = permanova(DistanceMatrix(matrix), LABELS, permutations=0)["test statistic"]
     named = compare_groups(X, LABELS, distance=distance)
