@@ -10,6 +10,8 @@ import ssml_jax as sj
 from experiments.chen_yang import choices
 from ssml_jax import plot
 from ssml_jax.estimators import SDPKMeans
+from ssml_jax.estimators.curves import CurveFiller
+from ssml_jax.estimators.spaces import fit_space
 from tests.helpers import blobs
 
 X, GRID = blobs(0, 60, separation=3)[0].astype(float), choices.GRID
@@ -74,6 +76,14 @@ def test_with_gaps_the_bound_is_for_the_completed_curves():
     assert model.lower_bound_ <= SDPKMeans(3, kernel="l2", grid=GRID).fit(completed).inertia_ + 1e-9
     np.testing.assert_array_equal(model.predict(CURVES), model.labels_)
     assert len(plot.curves(CURVES, GRID, model.labels_, model.cluster_centers_).lines) == 63
+
+
+def test_the_diagonal_gains_the_noise_that_the_filled_points_lack():
+    filler, gaps = CurveFiller.of(CURVES, GRID), np.isnan(CURVES)
+    space = fit_space(filler(CURVES, CURVES), "l2", None, 3, GRID, None)
+    added = np.asarray(filler.correction(gaps, space)(np.zeros((60, 60), np.float32))) * space.unit
+    expected = filler.model.noise * np.trapezoid(gaps.astype(float), GRID)
+    np.testing.assert_allclose(added, np.diag(expected), rtol=1e-5)
 
 
 def test_a_gap_takes_the_gaussian_conditional_mean_and_the_noise_is_found(x64):
