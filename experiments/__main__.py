@@ -15,7 +15,7 @@ except ModuleNotFoundError as error:
     raise SystemExit(f'The experiments need {error.name}: run pip install ".[full]"') from error
 
 from experiments import benchmarks, checks
-from experiments.benchmarks import accelerator
+from experiments.benchmarks import accelerator, deviceless
 from experiments.chen_yang import choices
 from experiments.real import curves, verification
 from experiments.report import InputError, Run
@@ -120,6 +120,20 @@ def benchmark_command(
     jax.config.update("jax_enable_compilation_cache", False)
     if not accelerator.main(Run(0, replicates, out)).right.all():
         raise typer.Exit(1)
+
+
+@app.command("compile", help=deviceless.main.__doc__)
+def compile_command(
+    out: Out = RESULTS,
+    card: Annotated[str, typer.Option(help=f"One of {', '.join(deviceless.CARDS)}.")] = "t4",
+    only: Annotated[
+        list[str] | None,
+        typer.Option(help=f"Only these; repeatable: {', '.join(deviceless.SWEEPS)}."),
+    ] = None,
+) -> None:
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_enable_compilation_cache", False)
+    deviceless.main(Run(out=out), card, only or ())
 
 
 @app.command("figure4", help=figure4.main.__doc__)

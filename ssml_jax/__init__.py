@@ -51,6 +51,7 @@ from ssml_jax.metric.selection import MetricSelection, select_metric
 from ssml_jax.metric.spectral import spectral_metric
 from ssml_jax.metric.validation import ValidationScores
 from ssml_jax.metric.wide import wide_spectral_metric
+from ssml_jax.montecarlo.preview import SweepPlan, plan_sweep
 from ssml_jax.montecarlo.pure import pure_sweep, run_replicate
 from ssml_jax.montecarlo.result import SweepResult
 from ssml_jax.montecarlo.store import load_sweep
@@ -102,6 +103,7 @@ __all__ = [
     "Rounding",
     "SDPClustering",
     "SubjectModel",
+    "SweepPlan",
     "SweepResult",
     "ValidationScores",
     "Verification",
@@ -146,6 +148,7 @@ __all__ = [
     "normal_marginals",
     "nystrom_features",
     "permanova",
+    "plan_sweep",
     "polynomial_gram",
     "pure_sweep",
     "rbf_gram",

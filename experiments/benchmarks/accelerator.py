@@ -11,15 +11,9 @@ import pandas as pd
 
 import ssml_jax as sj
 from experiments.benchmarks.harness import Contender, same_means
+from experiments.benchmarks.replicates import STUDIES
 from experiments.report import InputError, Run
 
-# Each study's axis, its values, and its replicates in the paper.
-STUDIES: dict[str, tuple[str, list[float], int]] = {
-    "identification": ("separation", [1.0, 2.0, 3.0, 4.0, 5.0], 500),
-    "two_sample": ("r", [i / 20 for i in range(11)], 500),
-    "clustering": ("r", [0.4, 0.6, 0.8, 1.0], 500),
-    "classification": ("r", [i / 10 for i in range(1, 11)], 100),
-}
 _ROUNDS = 3
 _CHECKED = 32  # Replicates that the CPU also runs.
 _CLOSE = 0.011  # Rounding may move a near tie, and with it a few points of the 500.

@@ -5,12 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 import ssml_jax as sj
-from experiments.benchmarks import experts, loops
+from experiments.benchmarks import experts, loops, replicates
 from experiments.benchmarks.harness import Contender, Workload, same_means
 from experiments.wang import table3, table4
 
@@ -40,15 +38,9 @@ def against_loops(
 
 
 def estimator(sampler: str) -> Workload:
-    """Draw m = 5000, n = 10, d = 100, fit D**, and measure its error."""
-    draw: Any = sj.sample_moments if sampler == "exact" else sj.sample_raw_moments
-
-    def replicate(key: Array) -> dict[str, Array]:
-        model_key, data_key = jax.random.split(key)
-        model = sj.studies.Design().model(model_key, lam=2.0, rank=10)
-        metric = sj.spectral_metric(draw(data_key, model, num_samples=5000, num_views=10), rank=10)
-        return {"error": jnp.square(metric.matrix - sj.target_metric(model).matrix).sum()}
-
+    """The estimator's replicate, with the exact sampler or from raw views."""
+    draw = sj.sample_moments if sampler == "exact" else sj.sample_raw_moments
+    replicate = functools.partial(replicates.estimator, draw=draw)
     expert = ("NumPy", experts.estimator, 2000)
     if sampler == "raw":
         expert = ("NumPy", experts.raw_estimator, 24)

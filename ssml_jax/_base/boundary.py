@@ -1,5 +1,6 @@
 """The jit boundary of the public routines."""
 
+import contextlib
 import functools
 import inspect
 import warnings
@@ -10,10 +11,11 @@ import jax
 import numpy as np
 
 from ssml_jax._base.arguments import as_data, as_static, check_key, is_optimizer
-from ssml_jax._base.fingerprint import body_fingerprint
+from ssml_jax._base.freshness import traced_once
 from ssml_jax._base.programs import PROGRAMS, compiler_options
 from ssml_jax._base.screening import check_alignment, complaints
 from ssml_jax._base.shifts import Shift
+from ssml_jax._pieces import Recording, count_steps
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -81,17 +83,21 @@ def _run(fn: Callable[..., T], nested: Any, static: tuple[str, ...], given: dict
     def fresh() -> Any:
         return functools.wraps(fn, ("__name__",), ())(lambda data: fn(**data, **choices))
 
-    if any(isinstance(x, jax.core.Tracer) for x in (*leaves, _probe(np.False_))):
-        return jax.jit(fresh())(data) if any(map(_is_code, given.values())) else nested(**given)
-    options = compiler_options(jax.default_backend())
-    if any(map(_is_code, choices.values())):
-        return _run_by_content(fresh(), data, options)
-    kinds = ((k, type(x), x) for k, x in choices.items())
-    key: Any = (fn, tree, *options.values(), *kinds, *map(jax.typeof, leaves))
-    if (program := PROGRAMS.get(key)) is None:
-        program = jax.jit(fresh(), compiler_options=options)
-        PROGRAMS.keep(key, program, program.trace(data).jaxpr)
-    return program(data)
+    with traced_once():
+        tracing = any(isinstance(x, jax.core.Tracer) for x in (*leaves, _probe(np.False_)))
+    has_code = any(map(_is_code, given.values()))
+    with contextlib.nullcontext() if has_code else traced_once():
+        if tracing:
+            return jax.jit(fresh())(data) if has_code else nested(**given)
+        options = compiler_options(jax.default_backend())
+        if any(map(_is_code, choices.values())):
+            return _run_by_content(fresh(), data, options)
+        kinds = ((k, type(x), x) for k, x in choices.items())
+        key: Any = (fn, tree, *options.values(), *kinds, *map(jax.typeof, leaves))
+        if (program := PROGRAMS.get(key)) is None:
+            program = jax.jit(fresh(), compiler_options=options)
+            PROGRAMS.keep(key, program, count_steps(program.trace(data)))
+        return program(data)
 
 
 def _is_code(value: Any) -> bool:
@@ -100,13 +106,11 @@ def _is_code(value: Any) -> bool:
 
 def _run_by_content(fn: Callable[..., T], data: dict[str, Any], options: dict[str, Any]) -> T:
     """Trace `fn`, and compile it unless a program that computes the same is kept."""
-    closed, shapes = jax.make_jaxpr(fn, return_shape=True)(data)
-    mark = body_fingerprint(closed.jaxpr)
-    key = mark.code, mark.constants, *options.values()
-    if mark.opaque or (program := PROGRAMS.get(key)) is None:
-        program = jax.jit(
-            functools.partial(jax.core.eval_jaxpr, closed.jaxpr), compiler_options=options
-        )
-        PROGRAMS.keep(key, program, closed.jaxpr)
-    results = program(closed.consts, *jax.tree.leaves(data))
-    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+    recording = Recording(fn, data)
+    piece, closed_over = recording.uncut()
+    key = piece.fingerprint, *options.values()
+    if piece.fingerprint.opaque or (program := PROGRAMS.get(key)) is None:
+        program = jax.jit(piece, compiler_options=options)
+        PROGRAMS.keep(key, program, piece.num_steps)
+    results = program(*jax.tree.leaves(data), *closed_over)
+    return jax.tree.unflatten(jax.tree.structure(recording.result), results)

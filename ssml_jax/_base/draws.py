@@ -1,7 +1,8 @@
 """The draws of `jax.random.uniform` and `jax.random.normal`, in one pass over the array.
 
 On a CPU, JAX runs the rounds of its Threefry generator as a loop, with a pass for each turn. Random
-numbers are much of a replicate's time, and these are the same ones at about twice the speed.
+numbers are much of a replicate's time, and these are the same ones at about twice the speed. An
+accelerator makes JAX's own in one kernel.
 """
 
 import functools
@@ -17,29 +18,35 @@ from jax import Array, lax
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))  # Of Threefry-2x32 (Salmon et al., 2011).
 _PARITY = np.uint32(0x1BD11BDA)
 
+Law = Callable[[Array, Array], Array]  # From a key's two words and the entries' places to draws.
+
 
 def uniform(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
     """`jax.random.uniform(key, shape, dtype)`."""
-    if not _is_usual(key, shape, dtype):
-        return jax.random.uniform(key, shape, dtype)
-    return _draw(jax.random.key_data(key), shape, _uniform)
+    return _draw(key, shape, dtype, jax.random.uniform, _uniform)
 
 
 def normal(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
     """`jax.random.normal(key, shape, dtype)`."""
-    if not _is_usual(key, shape, dtype):
-        return jax.random.normal(key, shape, dtype)
-    return _draw(jax.random.key_data(key), shape, _normal)
+    return _draw(key, shape, dtype, jax.random.normal, _normal)
 
 
-def _is_usual(key: Array, shape: tuple[int, ...], dtype: Any) -> bool:
-    """Whether these are enough float32 draws to matter, from JAX's default generator."""
+def _draw(
+    key: Array, shape: tuple[int, ...], dtype: Any, theirs: Callable[..., Array], ours: Law
+) -> Array:
+    """Ours serve a CPU, for enough float32 draws to matter from JAX's default generator."""
     default = str(key.dtype) == "key<fry>" and jax.config.values["jax_threefry_partitionable"]
-    return default and dtype == np.float32 and 2**9 <= math.prod(shape) < 2**31
+    if not (default and dtype == np.float32 and 2**9 <= math.prod(shape) < 2**31):
+        return theirs(key, shape, dtype)
+    return lax.platform_dependent(
+        key,
+        cpu=lambda key: _in_halves(jax.random.key_data(key), shape, ours),
+        default=lambda key: theirs(key, shape, dtype),
+    )
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
-def _draw(words: Array, shape: tuple[int, ...], law: Callable[[Array, Array], Array]) -> Array:
+def _in_halves(words: Array, shape: tuple[int, ...], law: Law) -> Array:
     """Two halves in turn. Without the loop, XLA would draw again inside each use of the result."""
     size = math.prod(shape)
     half = lax.iota(np.uint32, -(-size // 64) * 32)

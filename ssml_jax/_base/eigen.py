@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssml_jax._base.factorisations import eigenpairs, orthonormal, unstacked
+from ssml_jax._base.factorisations import eigenpairs, kept_apart, orthonormal, unstacked
 from ssml_jax._base.guards import epsilon, if_needed, only_if, safe_divide, safe_sqrt
 from ssml_jax._base.products import matmul
 
@@ -58,10 +58,11 @@ def iterated_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array, Array]
         errors = jnp.square(image - vectors * values[None]).sum(axis=0)[:count]
         edge = 1.05 * jnp.abs(values[count:]).max()
         block = 4 * matmul(a, matmul(a, image)) - 3 * edge**2 * image
-        found = errors.max() <= jnp.square(tolerance * size)
+        found = (errors <= jnp.square(tolerance * size)).all()
         return block, values[:count], vectors[:, :count], size, found, state[5] + 1
 
-    block = matmul(a, matmul(a, matmul(a, jnp.asarray(start_block(len(a), count), a.dtype))))
+    block = matmul(a, jnp.asarray(start_block(len(a), count), a.dtype))
+    block = matmul(a, kept_apart(matmul(a, kept_apart(block))))
     zero = jnp.zeros((), a.dtype)
     pairs: tuple[Array, ...] = block, block[0, :count], block[:, :count]
     start = (*pairs, zero, jnp.asarray(False), jnp.int32(0))
@@ -90,7 +91,7 @@ def psd_root(matrix: Array) -> Array:
     """The symmetric root of a covariance, which may be singular. NaN if it is no covariance."""
     values, vectors = eigenpairs(matrix)
     slack = 8 * len(matrix) * epsilon(matrix) * jnp.abs(values).max()
-    valid = (values[-1] >= -slack) & (jnp.abs(matrix - matrix.T).max() <= slack)
+    valid = (values[-1] >= -slack) & (jnp.abs(matrix - matrix.T) <= slack).all()
     return only_if(valid, matmul(vectors * safe_sqrt(values)[None], vectors.T))
 
 

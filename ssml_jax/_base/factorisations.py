@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.guards import epsilon, if_needed, safe_divide
+from ssml_jax._base.guards import all_finite, epsilon, if_needed, only_if, safe_divide
 from ssml_jax._base.products import matmul, scatter
 
 T = TypeVar("T")
+
+_SHIFT = 64  # Roundings that are added to a diagonal, so that a first Cholesky factor cannot fail.
 
 
 def unstacked(routine: Callable[[Array], T], matrix: Array) -> T:
@@ -25,37 +27,39 @@ def _in_turn(routine: Callable[[Array], T]) -> Callable[[Array], T]:
     return jax.custom_batching.sequential_vmap(lambda x: routine(x))
 
 
+def eigh(matrix: Array) -> tuple[Array, Array]:
+    """The library's only `eigh`: the eigenvalues, ascending, and their vectors, or NaN for both.
+
+    A TPU iterates until a test that a NaN never passes, and that squares the entries. So the
+    solver gets only finite matrices, and on a TPU gets them at unit scale.
+    """
+    finite = all_finite(matrix)
+    matrix = jnp.where(finite, matrix, 0)
+    scale = jax.lax.platform_dependent(
+        jax.lax.stop_gradient(matrix),
+        tpu=lambda x: jnp.where(x.any(), jnp.abs(x).max(), 1),
+        default=lambda x: jnp.ones((), x.dtype),
+    )
+    values, vectors = jnp.linalg.eigh(matrix / scale)
+    return only_if(finite, (values * scale, vectors))
+
+
 def eigenpairs(matrix: Array) -> tuple[Array, Array]:
     """All the eigenvalues of a symmetric matrix, descending, and their vectors."""
-    values, vectors = jax.lax.platform_dependent(
-        matrix, cpu=_in_turn(_eigh), tpu=scaled_eigh, default=_eigh
-    )
+    values, vectors = unstacked(eigh, matrix)
     return values[::-1], vectors[:, ::-1]
-
-
-def _eigh(matrix: Array) -> tuple[Array, Array]:
-    values, vectors = jnp.linalg.eigh(matrix)
-    return values, vectors
-
-
-def scaled_eigh(matrix: Array) -> tuple[Array, Array]:
-    """`eigh` at unit scale. A TPU's stopping test squares the entries, which can overflow."""
-    peak = jnp.abs(matrix).max()
-    values, vectors = _eigh(safe_divide(matrix, peak))
-    return values * peak, vectors
 
 
 def eigenvalue_bounds(matrix: Array) -> Array:
     """The eigenvalues, descending, which are too small by no more than ordinary rounding."""
-    plain = jnp.linalg.eigvalsh
     return jax.lax.platform_dependent(
-        matrix, cpu=_in_turn(plain), tpu=measured_eigenvalues, default=plain
-    )[::-1]
+        matrix, tpu=lambda x: measured_eigenvalues(x)[::-1], default=lambda x: eigenpairs(x)[0]
+    )
 
 
 def measured_eigenvalues(matrix: Array) -> Array:
     """The eigenvalues plus the residual. A TPU stops at a tolerance of 1e-6 in any type."""
-    values, vectors = scaled_eigh(matrix)
+    values, vectors = eigh(matrix)
     skew = jnp.linalg.norm(scatter(vectors) - jnp.eye(len(matrix), dtype=matrix.dtype))
     residual = jnp.linalg.norm(matrix - matmul(vectors * values[None], vectors.T))
     return values + residual + skew * jnp.abs(values)
@@ -81,10 +85,24 @@ def by_cholesky(columns: Array) -> Array:
 
     Columns that are too nearly dependent for that get Householder's QR.
     """
-    q, identity = columns, jnp.eye(columns.shape[1], dtype=columns.dtype)
-    for shift in (64 * epsilon(q), 0, 0):  # The shift keeps the first factor from failing.
-        q = safe_divide(q, jnp.linalg.norm(q, axis=0, keepdims=True))
-        factor = jax.lax.linalg.cholesky(scatter(q) + shift * identity)
-        q = jax.lax.linalg.triangular_solve(factor, q, lower=True, transpose_a=True)
-    sound = jnp.abs(scatter(q) - identity).max() <= 32 * epsilon(q)
+    q = _cholesky_step(_cholesky_step(_cholesky_step(columns, _SHIFT), 0), 0)
+    errors = scatter(q) - jnp.eye(q.shape[1], dtype=q.dtype)
+    sound = (jnp.abs(errors) <= 32 * epsilon(q)).all()
     return if_needed(~sound, lambda _: _householder(columns), q)
+
+
+def kept_apart(columns: Array) -> Array:
+    """Columns with the same span, far enough from dependent for `orthonormal` after a product.
+
+    Householder's QR needs no such help, so on a CPU they stay as they are.
+    """
+    return jax.lax.platform_dependent(
+        columns, cpu=lambda x: x, default=lambda x: _cholesky_step(x, _SHIFT)
+    )
+
+
+def _cholesky_step(columns: Array, shift: int) -> Array:
+    q = safe_divide(columns, jnp.linalg.norm(columns, axis=0, keepdims=True))
+    gram = scatter(q) + shift * epsilon(q) * jnp.eye(q.shape[1], dtype=q.dtype)
+    factor = jax.lax.linalg.cholesky(gram)
+    return jax.lax.linalg.triangular_solve(factor, q, lower=True, transpose_a=True)

@@ -1,5 +1,6 @@
 """Arithmetic that stays finite, and results that say when they are invalid."""
 
+import functools
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -50,3 +51,19 @@ def if_needed(needed: Array, step: Callable[[T], T], state: T) -> T:
         return jnp.zeros_like(needed), step(carry[1])
 
     return jax.lax.while_loop(lambda carry: carry[0], turn, (needed, state))[1]
+
+
+def repeat_while(needed: Callable[[T], Array], step: Callable[[T], T], state: T, turns: int) -> T:
+    """`jax.lax.while_loop`, but an accelerator takes so many `turns` between two of its tests.
+
+    It waits for the host at each test, and not in a counted loop. Spare turns change nothing.
+    """
+
+    def turn(_: Array, state: T) -> T:
+        return jax.tree.map(functools.partial(jnp.where, needed(state)), step(state), state)
+
+    def several(state: T) -> T:
+        counted = functools.partial(jax.lax.fori_loop, 0, turns, turn)
+        return jax.lax.platform_dependent(state, cpu=step, default=counted)
+
+    return jax.lax.while_loop(needed, several, state)

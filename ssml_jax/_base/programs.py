@@ -6,14 +6,11 @@ XLA aborts when they run out. JAX's own caches would keep a program for every sh
 
 import contextlib
 import contextvars
-import functools
 import threading
 from collections.abc import Hashable, Iterator
 from typing import Any
 
 import jax
-
-from ssml_jax._base.jaxprs import equations
 
 _MAX_EQUATIONS = 60_000
 
@@ -33,9 +30,9 @@ class Programs:
             self._kept[key] = self._kept.pop(key)
             return self._kept[key][0]
 
-    def keep(self, key: Hashable, program: Any, jaxpr: Any) -> None:
-        """Add a program that computes this jaxpr."""
-        size = 10 + sum(1 for _ in equations(jaxpr.eqns))
+    def keep(self, key: Hashable, program: Any, num_equations: int) -> None:
+        """Add a program of this size."""
+        size = 10 + num_equations
         with self._lock:
             total = size + sum(size for _, size in self._kept.values())
             while self._kept and total > _MAX_EQUATIONS:
@@ -64,18 +61,7 @@ def compiler_options(platform: str) -> dict[str, Any]:
     if platform != "cpu":
         return {}
     plain = _brief.get() or jax.config.values.get("jax_disable_most_optimizations")
-    return {**_cpu_options(), "xla_backend_optimization_level": 0 if plain else 1}
-
-
-@functools.cache
-def _cpu_options() -> dict[str, Any]:
-    """XLA's quicker way to write a CPU's kernels, if this version of it still has the options."""
-    options: dict[str, Any] = {
-        "xla_cpu_use_fusion_emitters": False,
+    return {
+        "xla_backend_optimization_level": 0 if plain else 1,
         "xla_cpu_parallel_codegen_split_count": 1,
     }
-    try:
-        jax.jit(lambda x: x).lower(0).compile(options)
-    except jax.errors.JaxRuntimeError:
-        return {}
-    return options

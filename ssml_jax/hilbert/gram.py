@@ -11,7 +11,7 @@ from jax import Array
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_floats, as_points
 from ssml_jax._base.checks import check_count, check_shape
-from ssml_jax._base.factorisations import unstacked
+from ssml_jax._base.factorisations import eigh, unstacked
 from ssml_jax._base.guards import all_finite, only_if, safe_divide, safe_sqrt
 from ssml_jax._base.products import centre, einsum, matmul, squared_distances
 from ssml_jax._base.shifts import Shift
@@ -160,13 +160,13 @@ def cast_error(inertia: Any, squares: Any, eps: float) -> Any:
 
 def is_symmetric(gram: Array) -> Array:
     """Whether the matrix is symmetric up to rounding. NumPy arrays stay in NumPy."""
-    return abs(gram - gram.T).max() <= _SLACK * abs(gram).max()
+    return (abs(gram - gram.T) <= _SLACK * abs(gram).max()).all()
 
 
 def implies_distances(gram: Array) -> Array:
     """Whether no a_ii + a_jj - 2 a_ij is negative, which fails for a matrix of distances."""
     half = gram.diagonal() / 2
-    return (half[:, None] + half[None] - gram).min() >= -_SLACK * abs(gram).max()
+    return (half[:, None] + half[None] - gram >= -_SLACK * abs(gram).max()).all()
 
 
 def double_centre(gram: Array) -> Array:
@@ -181,7 +181,7 @@ def gram_points(gram: Array) -> Array:
 
     That multiple adds the same to the inertia of every partition into K clusters.
     """
-    values, vectors = unstacked(jnp.linalg.eigh, gram)
+    values, vectors = unstacked(eigh, gram)
     return vectors * safe_sqrt(values - jnp.minimum(values[0], 0))[None]
 
 

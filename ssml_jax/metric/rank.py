@@ -9,7 +9,7 @@ from jax import Array
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_points
 from ssml_jax._base.checks import check_count
-from ssml_jax._base.factorisations import unstacked
+from ssml_jax._base.factorisations import eigenpairs
 from ssml_jax._base.guards import all_finite, only_if, safe_divide
 from ssml_jax._base.products import centre, matmul, scatter
 from ssml_jax._base.shifts import Shift
@@ -105,7 +105,7 @@ def choose_rank(
         root = jnp.sqrt(jnp.maximum(1 - (1 - shrinkage) * jnp.square(step).sum(), 1e-3))
         rows += jnp.outer(matmul(rows, step), step) * (1 - shrinkage) / (root * (1 + root))
         between = scatter(rows if len(rows) > rows.shape[1] else rows.T)
-        return unstacked(jnp.linalg.eigvalsh, between)[::-1]
+        return eigenpairs(between)[0]
 
     heads = jax.random.bernoulli(key, jnp.float32(0.5), (1 + num_flips, len(x))).at[0].set(False)
     turns = jnp.concatenate([heads, heads[1:]]), jnp.arange(1 + 2 * num_flips) > num_flips

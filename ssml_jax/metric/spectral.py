@@ -10,7 +10,7 @@ from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike
 from ssml_jax._base.checks import check_choice, check_count
 from ssml_jax._base.eigen import top_eigenpairs
-from ssml_jax._base.factorisations import unstacked
+from ssml_jax._base.factorisations import eigh, unstacked
 from ssml_jax._base.guards import all_finite, epsilon, if_needed, only_if, safe_divide, safe_sqrt
 from ssml_jax._base.products import matmul
 from ssml_jax.metric.mahalanobis import Metric, normalised_metric
@@ -121,9 +121,7 @@ def within_range(columns: Array, covariance: Array, needed: Array) -> Array:
     def null_directions(_: Array) -> Array:
         scale, floor = safe_divide(1, safe_sqrt(jnp.diag(covariance))), _resolution(covariance)
         constants = jnp.diag(jnp.where(scale == 0, 1, 0))
-        values, vectors = unstacked(
-            jnp.linalg.eigh, covariance * scale[:, None] * scale[None] + constants
-        )
+        values, vectors = unstacked(eigh, covariance * scale[:, None] * scale[None] + constants)
         vectors = scale[:, None] * jnp.where(jnp.abs(vectors) > floor, vectors, 0)
         return jnp.where(
             (values < floor * values[-1])[None], unstacked(jnp.linalg.qr, vectors)[0], 0

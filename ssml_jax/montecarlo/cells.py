@@ -13,6 +13,7 @@ class Cells:
 
     def __init__(self, grid: Grid, num_replicates: int, outputs: Mapping[str, Any]) -> None:
         shape = (*map(len, grid.values()), num_replicates)
+        self.outputs = outputs
         self.values = {name: np.zeros(shape + x.shape, x.dtype) for name, x in outputs.items()}
         self.done = np.zeros(shape, bool)
 
@@ -22,11 +23,14 @@ class Cells:
         return {name: x[kept] for name, x in self.values.items()}
 
     def fill(self, where: tuple[Any, ...], outputs: Mapping[str, np.ndarray]) -> int:
-        """Set the cells at this index that are not done yet, and return how many those are."""
+        """Set the cells at this index that are not done yet, and return how many those are.
+
+        The outputs are broadcast over the cells.
+        """
         fresh = ~self.done[where]
         for name, values in self.values.items():
             old = values[where]
-            old[fresh] = outputs[name].reshape(old.shape)[fresh]
+            old[fresh] = np.broadcast_to(outputs[name], old.shape)[fresh]
             values[where] = old
         self.done[where] = True
         return int(fresh.sum())

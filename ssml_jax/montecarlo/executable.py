@@ -1,22 +1,33 @@
-"""Compile a program's pieces for the devices, and run them."""
+"""Run a program's compiled pieces on the devices."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 from jax.experimental import multihost_utils
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
-from ssml_jax._base.fingerprint import fingerprint
-from ssml_jax._base.programs import PROGRAMS, compiler_options
-from ssml_jax.montecarlo.pieces import KEY, Piece
-from ssml_jax.montecarlo.plan import Batch, cpu_cores, lanes, stacks_lapack
-from ssml_jax.montecarlo.program import Program
+from ssml_jax._pieces import KEY, Recording, Sources, Value
+from ssml_jax.montecarlo.compiling import compile_pieces, mapped_axes, sharding
+from ssml_jax.montecarlo.plan import Batch
+from ssml_jax.montecarlo.program import Block, Column, Program
 
-_AXIS = "replicates"
+
+class _Kept:
+    """Arrays that a later call will need again, for as long as there is room."""
+
+    def __init__(self, room: int) -> None:
+        self._arrays: dict[Hashable, list[Array]] = {}
+        self._room = room
+
+    def get(self, name: Hashable, make: Callable[[], list[Array]]) -> list[Array]:
+        if (arrays := self._arrays.get(name)) is None:
+            arrays = make()
+            if (size := sum(x.nbytes for x in arrays)) <= self._room:
+                self._arrays[name], self._room = arrays, self._room - size
+        return arrays
 
 
 class Executable:
@@ -24,179 +35,92 @@ class Executable:
 
     Attributes:
         step: The fewest replicates a device for which a call is no waste.
-        thread_safe: Whether several threads may call it at once.
     """
 
     def __init__(
-        self,
-        program: Program,
-        key: Array,
-        columns: list[np.ndarray],
-        batch: Batch,
-        devices: Sequence[Any],
+        self, program: Program, key: Array, batch: Batch, devices: Sequence[Any], room: int
     ) -> None:
-        self.program, self.batch, self.devices = program, batch, tuple(devices)
-        self._mesh = Mesh(np.array(devices), (_AXIS,))
-        cut, platform = program.cut, devices[0].platform
-        self._key = self._place(key)
-        self._constants = {v: self._place(x, v.aval.dtype) for v, x in cut.constants.items()}
-        self._columns = [[self._place(value) for value in column] for column in columns]
-        widths = [lanes(piece, batch, platform) for piece in cut.pieces]
-        self.step = min(
-            (n for n, x in zip(widths, cut.pieces, strict=True) if any(x.random)), default=1
-        )
-        self.thread_safe = not stacks_lapack(cut)
-
-        # Tracing and lowering hold the GIL and need the caller's settings. Compiling does neither.
-        self._started: dict[Any, Callable[[], Any]] = {}
-        with ThreadPoolExecutor(cpu_cores()) as pool:
-            maker = _key_maker(key)
-            work = [(maker, batch.replicates), *zip(cut.pieces, widths, strict=True)]
-            waiting = [self._start(piece, width, pool) for piece, width in work]
-            self._make_keys, *self._pieces = (finish() for finish in waiting)
-
-    def _sharding(self, random: bool) -> Any:
-        if len(self.devices) == 1:
-            return SingleDeviceSharding(self.devices[0])
-        return NamedSharding(self._mesh, PartitionSpec(_AXIS) if random else PartitionSpec())
+        """`room` is the bytes on each device for arrays that are kept between calls."""
+        self.program, self.batch, self.devices = program, batch, devices
+        self._room = room * len(devices) // 2
+        self._everywhere, self._shares = sharding(devices, False), sharding(devices, True)
+        self._key, self._fixed = self._place(key), _Kept(self._room)
+        graph = program.graph
+        self._constants = {v: self._place(x, v.dtype) for v, x in graph.constants.items()}
+        widths = zip(batch.lanes, graph.pieces, strict=True)
+        self.step = min((n for n, piece in widths if KEY in piece.sources), default=1)
+        fold_in = Recording(jax.random.fold_in, key, np.uint32(0))
+        pieces = [fold_in.uncut([frozenset(), frozenset([KEY])])[0], *graph.pieces]
+        lanes = [batch.replicates, *batch.lanes]
+        self._make_keys, *self._pieces = compile_pieces(pieces, lanes, batch, devices)
 
     def _place(self, x: Any, dtype: Any = None) -> Array:
         """A copy on every device. Each process fills its own, since all hold the same value."""
-        everywhere = self._sharding(False)
         x = x if isinstance(x, Array) else np.asarray(x, dtype)
-        if everywhere.is_fully_addressable:
-            return jax.device_put(x, everywhere)
+        if self._everywhere.is_fully_addressable:
+            return jax.device_put(x, self._everywhere)
         if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):
             bits = self._place(jax.random.key_data(x))
             return jax.random.wrap_key_data(bits, impl=jax.random.key_impl(x))
-        return jax.make_array_from_process_local_data(everywhere, np.asarray(x), x.shape)
-
-    def _split(self, x: np.ndarray) -> Any:
-        """An array of which each device gets a share."""
-        if len(self.devices) == 1:
-            return x
-        return jax.make_array_from_callback(x.shape, self._sharding(True), x.__getitem__)
-
-    def _lower(self, piece: Piece, width: int) -> Any:
-        """Each device gets its share of the random inputs, and all of the others."""
-        rows = len(self.devices) * self.batch.replicates
-        inputs = zip(piece.jaxpr.invars, piece.random, strict=True)
-        shapes = [jax.ShapeDtypeStruct((rows,) * x + v.aval.shape, v.aval.dtype) for v, x in inputs]
-        given, made = (
-            [self._sharding(x) for x in (False, *piece.random)],
-            self._sharding(any(piece.random)),
-        )
-        run = _in_turns(piece, width)
-        if len(self.devices) > 1:
-            specs = tuple(x.spec for x in given)
-            run = jax.shard_map(
-                run, mesh=self._mesh, in_specs=specs, out_specs=made.spec, check_vma=False
-            )
-        staged = jax.jit(run, in_shardings=given, out_shardings=made)
-        return staged.lower(jax.ShapeDtypeStruct((), np.int32), *shapes)
-
-    def _start(self, piece: Piece, width: int, pool: ThreadPoolExecutor) -> Callable[[], Any]:
-        """Begin to compile a piece, unless that is done or under way. The result waits for it."""
-        mark = fingerprint(piece.jaxpr)
-        name = mark.code, mark.constants, piece.random, width, self.batch.replicates, self.devices
-        if not mark.opaque and (known := PROGRAMS.get(name)):
-            return lambda: known
-        if mark.opaque or name not in self._started:
-            lowered = self._lower(piece, width)
-
-            def finish() -> Any:
-                program = lowered.compile(compiler_options(self.devices[0].platform))
-                if not mark.opaque:
-                    PROGRAMS.keep(name, program, piece.jaxpr)
-                return program
-
-            self._started[name] = pool.submit(finish).result
-        return self._started[name]
+        return jax.make_array_from_process_local_data(self._everywhere, np.asarray(x), x.shape)
 
     def __call__(
-        self, indices: np.ndarray, points: Sequence[tuple[int, ...]]
+        self, replicates: np.ndarray, blocks: Sequence[Block]
     ) -> Iterator[dict[str, np.ndarray]]:
-        """The outputs of these replicates at each point, given as a place on each traced axis."""
-        cut, count = self.program.cut, -(-len(indices) // len(self.devices))
+        """For each block, the outputs, with the grid's axes and then that of the replicates."""
+        graph, share = self.program.graph, -(-len(replicates) // len(self.devices))
         padded = np.zeros((len(self.devices), self.batch.replicates), np.uint32)
-        padded[:, :count] = np.resize(indices, (len(self.devices), count))
-        (keys,) = self._make_keys(np.int32(count), self._key, self._split(padded.ravel()))
-        values = {**self._constants, cut.inputs[0]: keys}
-        shared: dict[Any, Any] = {}
-        for point in points:
-            values |= {
-                v: column[i]
-                for v, column, i in zip(cut.inputs[1:], self._columns, point, strict=True)
-            }
-            for number, (piece, run) in enumerate(zip(cut.pieces, self._pieces, strict=True)):
-                name = number, *(point[axis] for axis in piece.axes)
-                results = shared.get(name) or run(
-                    np.int32(count), *(values[v] for v in piece.jaxpr.invars)
-                )
-                if len(piece.axes) < len(point):
-                    shared[name] = results
-                values |= zip(piece.jaxpr.outvars, results, strict=True)
-            outputs = zip(self.program.outputs, cut.outputs, strict=True)
-            yield {
-                k: self._fetch(values[v], KEY in cut.sources[v], count)[: len(indices)]
-                for k, v in outputs
-            }
-
-    def _fetch(self, x: Array, random: bool, count: int) -> np.ndarray:
-        """An output's rows, from the first `count` of each device."""
-        if not random:
-            return np.broadcast_to(np.asarray(x), (len(self.devices) * count, *x.shape))
-        rows = (
-            np.asarray(x)
-            if x.is_fully_addressable
-            else multihost_utils.process_allgather(x, tiled=True)
+        padded[:] = replicates[0]  # A spare lane is then no slower than the others.
+        padded[:, :share] = np.resize(replicates, (len(self.devices), share))
+        numbers = jax.make_array_from_callback(
+            (padded.size,), self._shares, padded.ravel().__getitem__
         )
-        shares = rows.reshape(len(self.devices), self.batch.replicates, *x.shape[1:])
-        return shares[:, :count].reshape(len(self.devices) * count, *x.shape[1:])
+        count = self._place(np.int32(share))
+        (keys,) = self._make_keys(count, self._key, numbers)
+        shared = _Kept(self._room)
+        split = {a for a, first in enumerate(blocks[0]) if any(x[a][0] != first[0] for x in blocks)}
 
+        def once(
+            owner: Hashable, sources: Sources, block: Block, make: Callable[[], list[Array]]
+        ) -> list[Array]:
+            """make(), unless it has been done for the same values of these axes."""
+            if KEY in sources and split <= sources:
+                return make()
+            name = owner, *(block[axis][0] for axis in sorted(sources - {KEY}))
+            return (shared if KEY in sources else self._fixed).get(name, make)
 
-def _key_maker(key: Array) -> Piece:
-    """The piece that gives replicate i its key."""
-    return Piece(jax.make_jaxpr(jax.random.fold_in)(key, np.uint32(0)).jaxpr, (), (False, True))
+        for block in blocks:
+            values = {**self._constants, graph.inputs[0]: keys}
+            for x, column in zip(graph.inputs[1:], self.program.columns, strict=True):
+                place = functools.partial(self._column, column, x, block)
+                (values[x],) = once(x, x.sources, block, place)
+            for piece, run, spent in zip(graph.pieces, self._pieces, graph.spent, strict=True):
+                call = functools.partial(run, count, *(values[x] for x in piece.inputs))
+                values |= zip(piece.outputs, once(piece, piece.sources, block, call), strict=True)
+                for x in spent:
+                    del values[x]
+            yield self._fetch([values[x] for x in graph.outputs], block, len(replicates))
 
+    def _column(self, column: Column, value: Value, block: Block) -> list[Array]:
+        """An input at a block's points, which repeat to fill a block that is short."""
+        full = [np.resize(x, size) for x, size in zip(block, self.batch.block, strict=True)]
+        shape = [self.batch.block[axis] for axis in mapped_axes(value.sources, self.batch)]
+        return [self._place(column.at(full).reshape((*shape, *value.shape)), value.dtype)]
 
-def _in_turns(piece: Piece, width: int) -> Callable[..., list[Array]]:
-    """The piece for the first `count` rows of its random inputs, `width` of them at a time."""
-
-    def one(*inputs: Array) -> list[Array]:
-        return jax.core.eval_jaxpr(piece.jaxpr, (), *inputs)
-
-    def run(count: Array, *inputs: Array) -> list[Array]:
-        if not any(piece.random):
-            return one(*inputs)
-        rows = len(inputs[piece.random.index(True)])
-
-        def some(start: Array | int) -> list[Array]:
-            def part(x: Array) -> Array:
-                x = jax.lax.dynamic_slice_in_dim(x, start, width, allow_negative_indices=False)
-                return x[0] if width == 1 else x
-
-            parts = [
-                part(x) if random else x for x, random in zip(inputs, piece.random, strict=True)
-            ]
-            if width == 1:  # With no vmap, a `cond` runs only one branch.
-                return [x[None] for x in one(*parts)]
-            return jax.vmap(one, [0 if random else None for random in piece.random])(*parts)
-
-        def turn(index: Array, outputs: list[Array]) -> list[Array]:
-            results = zip(outputs, some(index * width), strict=True)
-            return [
-                jax.lax.dynamic_update_slice_in_dim(
-                    x, new, index * width, 0, allow_negative_indices=False
-                )
-                for x, new in results
-            ]
-
-        if width == rows:
-            return some(0)
-        empty = [jax.lax.full((rows, *v.aval.shape), 0, v.aval.dtype) for v in piece.jaxpr.outvars]
-        return jax.lax.fori_loop(
-            np.int32(0), jax.lax.div(count + (width - 1), np.int32(width)), turn, empty
-        )
-
-    return run
+    def _fetch(self, arrays: list[Array], block: Block, count: int) -> dict[str, np.ndarray]:
+        """Bring a call's outputs to the host together, and drop their padding."""
+        if self._everywhere.is_fully_addressable:
+            fetched = jax.device_get(arrays)
+        else:
+            fetched = multihost_utils.process_allgather(arrays, tiled=True)
+        trace, share = self.program.trace, -(-count // len(self.devices))
+        names = (name for name in trace.outputs if name not in trace.exact)
+        outputs = dict(trace.exact)
+        for name, value, x in zip(names, self.program.graph.outputs, fetched, strict=True):
+            points = [n if axis in value.sources else 1 for axis, n in enumerate(self.batch.block)]
+            rows = [len(self.devices), self.batch.replicates] if KEY in value.sources else [1, 1]
+            x = x.reshape(*rows, *points, *value.shape)[:, :share]
+            x = x.reshape(x.shape[0] * x.shape[1], *x.shape[2:])
+            x = x[(slice(count), *(slice(len(positions)) for positions in block))]
+            outputs[name] = np.moveaxis(x, 0, len(block))
+        return outputs

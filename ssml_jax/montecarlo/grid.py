@@ -1,6 +1,6 @@
 """A sweep's arguments: its key, its counts, and the axes of its grid."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -29,6 +29,21 @@ def keywords(grid: Grid) -> tuple[Grid, dict[str, int]]:
         values |= found
         axes |= dict.fromkeys(found, axis)
     return values, axes
+
+
+def point_at(grid: Grid, place: Sequence[int]) -> dict[str, Any]:
+    """The function's keywords at a position on each axis."""
+    point: dict[str, Any] = {}
+    for (name, values), index in zip(grid.items(), place, strict=True):
+        value = values[index]
+        point |= {k: value[k] for k in values[0]} if isinstance(value, Point) else {name: value}
+    return point
+
+
+def describe_point(grid: Grid, place: Sequence[int]) -> str:
+    """Those keywords, for a message."""
+    settings = (f"{name}={value!r}" for name, value in point_at(grid, place).items())
+    return ", ".join(settings) or "the only point"
 
 
 def _plain_scalar(value: Any) -> Any:
@@ -86,37 +101,31 @@ def read_grid(
     return axes
 
 
-def _as_array(values: list[Any]) -> np.ndarray | None:
-    """The values as one array, or None unless they are numbers of one shape."""
+def as_column(values: list[Any]) -> np.ndarray | None:
+    """The values as one array to trace, or None unless they are floats of one shape.
+
+    Integers among floats count as floats, as in [0, 0.5].
+    """
     try:
         arrays = [np.asarray(value) for value in values]
     except (TypeError, ValueError):  # A ragged list, or a key.
         return None
-    if any(a.dtype.kind not in "iuf" or a.shape != arrays[0].shape for a in arrays):
+    kinds = {x.dtype.kind for x in arrays}
+    if kinds - {"i", "u"} != {"f"} or len({x.shape for x in arrays}) > 1:
         return None
-    return np.stack(arrays)
+    return np.stack(arrays).astype(jax.dtypes.canonicalize_dtype(float))
 
 
-def has_long_integers(values: list[Any]) -> bool:
-    """Whether the values are integers of which one is too large for JAX's."""
-    column, limit = _as_array(values), np.iinfo(jax.dtypes.canonicalize_dtype(int)).max
-    return (
-        column is not None
-        and column.dtype.kind != "f"
-        and column.dtype.itemsize == 8
-        and np.abs(column).max(initial=0) > limit
-    )
+def traced_columns(values: Grid, static: Collection[str]) -> dict[str, np.ndarray]:
+    """The column of each keyword that is traced."""
+    found = {name: as_column(x) for name, x in values.items() if name not in static}
+    columns = {name: column for name, column in found.items() if column is not None}
+    for name, column in columns.items():
+        _check_distinct(name, values[name], column)
+    return columns
 
 
-def as_column(values: list[Any]) -> np.ndarray | None:
-    """The values as one array that can be traced, or None unless they are numbers of one shape."""
-    if (column := _as_array(values)) is None:
-        return None
-    whole = column.dtype.kind != "f" and np.abs(column).max(initial=0) < 2**31
-    return column.astype(jax.dtypes.canonicalize_dtype(int if whole else float))
-
-
-def check_distinct(name: str, values: list[Any], column: np.ndarray) -> None:
+def _check_distinct(name: str, values: list[Any], column: np.ndarray) -> None:
     """Raise if different values of an axis have become one in its traced column."""
     first: dict[bytes, Any] = {}
     for value, cast in zip(values, column, strict=True):

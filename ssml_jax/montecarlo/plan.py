@@ -1,30 +1,27 @@
-"""Choose how much of a sweep to run at a time.
+"""Choose how much of a sweep to run in one call.
 
-No size here depends on the number of replicates or on the grid's length, so neither recompiles.
+An accelerator gets as many cells side by side as its memory holds. A CPU gets what fits in a core's
+cache, in sizes that depend on neither the number of replicates nor the length of a short axis, so
+that changing those compiles nothing.
 """
 
-import dataclasses
-import itertools
+import bisect
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ssml_jax._base.jaxprs import equations, inner_jaxprs
-from ssml_jax.montecarlo.pieces import Cut, Piece
+import jax
 
-_CACHE_BYTES = 2**19  # On a CPU, the largest array of the lanes should stay in a core's cache.
+from ssml_jax._pieces import KEY, Footprint, Graph, Piece, calls_lapack, largest_bytes, work
+
+_CPU_ROOM = 2**30  # The most bytes for a call on a CPU, unless one cell needs more.
 # On a CPU: the replicates in a call, and the most bytes that its pieces may then pass on.
 _CPU_BATCHES = {4096: 2**23, 256: 2**23, 16: 2**27, 2: 2**27}
-_LIVE_ARRAYS = 16  # A guess at how many arrays of the largest size are alive at once.
-_CPU_WORK, _ACCELERATOR_WORK = 2**27, 2**36  # Entries that are computed in well under a second.
-_UNKNOWN_TURNS = 2**12  # Of a `while_loop`.
-_MAX_LANES = 2**10
-_LAPACK = {
-    "cholesky", "eig", "eigh", "geqp3", "geqrf", "hessenberg", "householder_product", "lu", "qr",
-    "schur", "svd", "triangular_solve", "tridiagonal", "tridiagonal_solve",
-}  # fmt: skip
+_CACHE_BYTES = 2**19  # The largest array of a CPU's lanes should stay in a core's cache.
+_CPU_WORK = 2**27  # Entries that a core computes in well under a second.
+_CPU_LANES, _CPU_POINTS = 2**10, 2**6
 
 
 def cpu_cores() -> int:
@@ -32,107 +29,137 @@ def cpu_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def device_memory(device: Any) -> int:
-    """The bytes that one running batch may take."""
+@dataclass(frozen=True)
+class Hardware:
+    """A device's platform, as `jax.lax.platform_dependent` names it, and its bytes of memory."""
+
+    platform: str
+    memory: int
+
+
+def hardware_of(device: Any, memory: float | None) -> Hardware:
+    """The device, with its own memory unless that is given."""
+    if memory is None:
+        memory = _memory_of(device)
+    if not 1 <= memory < math.inf:
+        raise ValueError(f"memory is {memory!r}, but needs to be a number of bytes, such as 16e9")
+    return Hardware("cuda" if device.platform == "gpu" else device.platform, int(memory))
+
+
+def _memory_of(device: Any) -> int:
     if device.platform == "cpu":
-        return 2**30
-    return (device.memory_stats() or {}).get("bytes_limit", 2**32) // 2
+        if not hasattr(os, "sysconf"):  # Windows does not say, so no cell is refused there.
+            return 2**62
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    try:
+        return device.memory_stats()["bytes_limit"]
+    except (jax.errors.JaxRuntimeError, KeyError, TypeError) as error:
+        raise ValueError(f"{device} does not report its memory: give `memory` in bytes") from error
 
 
 @dataclass(frozen=True)
 class Batch:
-    """The most `replicates` in a call on one device, and the `block` of values along each axis."""
+    """What one call holds on one device.
+
+    Attributes:
+        replicates: The most replicates.
+        block: The number of values along each axis of the grid.
+        lanes: For each piece, how many replicates run side by side. The others wait their turn.
+        nbytes: An estimate of the memory.
+    """
 
     replicates: int
     block: tuple[int, ...]
-
-    def with_half_the_block(self) -> "Batch":
-        """The same with the longest axis of the block cut in two."""
-        longest = self.block.index(max(self.block))
-        block = tuple(-(-n // 2) if i == longest else n for i, n in enumerate(self.block))
-        return Batch(self.replicates, block)
-
-    def halved(self) -> "Batch | None":
-        """A batch that needs less memory, or None if this is the smallest."""
-        if self.replicates > 1:
-            return dataclasses.replace(self, replicates=self.replicates // 2)
-        return self.with_half_the_block() if math.prod(self.block) > 1 else None
+    lanes: tuple[int, ...]
+    nbytes: int
 
 
-def plan(cut: Cut, block: tuple[int, ...], device: Any, replicates: int | None) -> Batch:
-    """A batch to suit the device, with this many replicates if they are given."""
-    room, random = device_memory(device), [piece for piece in cut.pieces if any(piece.random)]
-    passed = sum(_bytes(piece.jaxpr.outvars) for piece in random) + 1
-    if replicates is None and device.platform == "cpu":
-        # Few sizes, so that an edit seldom changes it.
-        replicates = next((n for n, most in _CPU_BATCHES.items() if n * passed <= most), 1)
-    elif replicates is None:
-        largest = max((_largest(piece, device.platform) for piece in random), default=0)
-        work = sum(_work(piece.jaxpr.eqns, device.platform) for piece in random) + 1
-        replicates = _lanes(
-            min(room // (passed + _LIVE_ARRAYS * largest), _ACCELERATOR_WORK // work)
-        )
-    batch = Batch(replicates, block)
-
-    def shared(batch: Batch) -> int:
-        """The bytes that are kept for later points of the block."""
-        kept = (piece for piece in random if len(piece.axes) < len(block))
-        return batch.replicates * sum(
-            _bytes(piece.jaxpr.outvars) * math.prod(batch.block[a] for a in piece.axes)
-            for piece in kept
-        )
-
-    while math.prod(batch.block) > 1 and shared(batch) > room // 4:
-        batch = batch.with_half_the_block()
-    return batch
+def halved(block: Sequence[int]) -> tuple[int, ...]:
+    """The block with its longest axis cut in two."""
+    longest = block.index(max(block))
+    return tuple(-(-n // 2) if axis == longest else n for axis, n in enumerate(block))
 
 
-def lanes(piece: Piece, batch: Batch, platform: str) -> int:
-    """How many of a batch's replicates a piece runs side by side. The others wait their turn."""
-    if platform != "cpu":
-        return batch.replicates
-    if any(e.primitive.name in _LAPACK for e in equations(piece.jaxpr.eqns, platform)):
-        return 1
-    fitting = _CACHE_BYTES // (_largest(piece, platform) + 1)
-    return min(
-        _lanes(min(fitting, _CPU_WORK // (_work(piece.jaxpr.eqns, platform) + 1))), batch.replicates
-    )
+def room_on(hardware: Hardware) -> int:
+    """The bytes that a call may take. Half the memory is left, since its need is an estimate."""
+    return min(hardware.memory // 2, _CPU_ROOM if hardware.platform == "cpu" else hardware.memory)
 
 
-def stacks_lapack(cut: Cut) -> bool:
-    """Whether a CPU would call LAPACK on a stack of matrices.
+def plan(
+    graph: Graph,
+    hardware: Hardware,
+    num_replicates: int,
+    lengths: Sequence[int],
+    batch_size: int | None,
+) -> Batch:
+    """The batch for so many replicates a device, at a grid with axes of these lengths.
 
-    In jaxlib 0.10 such a call blocks one thread of XLA's pool while it waits for the others, so
-    several at once can deadlock. Pieces that call LAPACK therefore have one lane, and a program
-    that still stacks matrices runs from a single thread.
+    The grid comes before the replicates, since its points share work.
     """
-    every = (e for piece in cut.pieces for e in equations(piece.jaxpr.eqns, "cpu"))
-    return any(
-        e.primitive.name in _LAPACK and math.prod(e.invars[0].aval.shape[:-2]) > 1 for e in every
+    footprint, room = Footprint(graph, hardware.platform), room_on(hardware)
+    on_cpu = hardware.platform == "cpu"
+    widths = list(map(_cpu_cells, graph.pieces)) if on_cpu else []
+
+    def batch(replicates: int, block: tuple[int, ...]) -> Batch:
+        lanes = [replicates] * len(graph.pieces)
+        for i, cells in enumerate(widths):
+            lanes[i] = min(_power_of_2(cells // points_in(graph.pieces[i], block)), replicates)
+        nbytes = footprint.peak({KEY: replicates, **dict(enumerate(block))}, lanes)
+        return Batch(replicates, block, tuple(lanes), nbytes)
+
+    if (least := batch(1, (1,) * len(lengths)).nbytes) > hardware.memory:
+        raise ValueError(
+            f"One replicate at one grid point needs about {least:,} bytes, but the device has "
+            f"{hardware.memory:,}. Make the replicate smaller, or use a device with more memory."
+        )
+    block = tuple(lengths)
+    most_points = _cpu_points(graph, widths, math.prod(block)) if on_cpu else math.inf
+    while math.prod(block) > 1 and (
+        math.prod(block) > most_points or batch(1, block).nbytes > room
+    ):
+        block = halved(block)
+
+    most = min(batch_size or num_replicates, num_replicates)
+    if on_cpu and batch_size is None:
+        most = _cpu_replicates(graph, block)
+    if batch(most, block).nbytes > room:
+        fitting = bisect.bisect(range(2, most), room, key=lambda n: batch(n, block).nbytes) + 1
+        most = -(-most // -(-most // fitting))  # As many calls, of one size.
+    return batch(most, block)
+
+
+def points_in(piece: Piece, block: tuple[int, ...]) -> int:
+    """How many of a block's points a piece tells apart."""
+    return math.prod(block[axis] for axis in piece.sources - {KEY})
+
+
+def _power_of_2(most: int) -> int:
+    return 2 ** (max(most, 1).bit_length() - 1)
+
+
+def _cpu_cells(piece: Piece) -> int:
+    """How many cells of a piece a core should run side by side."""
+    if calls_lapack(piece) or piece.has_effects:
+        return 1
+    return min(
+        _CACHE_BYTES // (largest_bytes(piece) + 1), _CPU_WORK // (work(piece) + 1), _CPU_LANES
     )
 
 
-def _lanes(most: int) -> int:
-    return min(2 ** (max(most, 1).bit_length() - 1), _MAX_LANES)
+def _cpu_points(graph: Graph, widths: list[int], num_points: int) -> int:
+    """How many grid points a core takes in a call.
+
+    Pieces share their work from call to call, so they take one, unless the points are many and
+    light. An uncut replicate shares its work only under `vmap`.
+    """
+    if not graph.is_cut and not graph.pieces[0].has_effects:
+        return num_points
+    light = all(n >= _CPU_POINTS for n, x in zip(widths, graph.pieces, strict=True) if x.sources)
+    return _CPU_POINTS if light and num_points >= _CPU_POINTS else 1
 
 
-def _bytes(variables: Iterable[Any]) -> int:
-    return sum(v.aval.size * v.aval.dtype.itemsize for v in variables if hasattr(v.aval, "dtype"))
-
-
-def _largest(piece: Piece, platform: str) -> int:
-    """The bytes of the largest array that a replicate holds. Closed-over data do not count."""
-    made = (v for equation in equations(piece.jaxpr.eqns, platform) for v in equation.outvars)
-    given = itertools.compress(piece.jaxpr.invars, piece.random)
-    return max((_bytes([v]) for v in (*given, *made)), default=0)
-
-
-def _work(steps: Iterable[Any], platform: str) -> int:
-    """Roughly, how many entries these equations compute."""
-    total = 0
-    for equation in steps:
-        name, inner = equation.primitive.name, inner_jaxprs(equation, platform)
-        turns = {"scan": equation.params.get("length"), "while": _UNKNOWN_TURNS}.get(name) or 1
-        total += turns * sum(_work(body.eqns, platform) for body in inner)
-        total += _bytes(equation.outvars) // 4 * (32 if name.startswith("random_") else 1)
-    return total
+def _cpu_replicates(graph: Graph, block: tuple[int, ...]) -> int:
+    """One of a few sizes, so that an edit seldom changes it."""
+    random = (piece for piece in graph.pieces if KEY in piece.sources)
+    passed = sum(points_in(piece, block) * x.nbytes for piece in random for x in piece.outputs)
+    return next((n for n, most in _CPU_BATCHES.items() if n * passed <= most), 1)

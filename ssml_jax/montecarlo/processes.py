@@ -1,5 +1,8 @@
 """Keep the processes of a distributed sweep in step."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
@@ -11,3 +14,10 @@ def from_first_process(x: np.ndarray) -> np.ndarray:
         return x
     received = multihost_utils.broadcast_one_to_all(x.reshape(-1).view(np.uint8))
     return np.asarray(received, np.uint8).view(x.dtype).reshape(x.shape).copy()
+
+
+def agreed(number: int, devices: Sequence[Any]) -> int:
+    """Process 0's number if the devices belong to several processes, and otherwise this one's."""
+    if len({device.process_index for device in devices}) == 1:
+        return number
+    return int(from_first_process(np.array([number], np.int64))[0])

@@ -1,171 +1,103 @@
-"""Trace a replicate function once for each combination of its static grid values."""
+"""Join the traces that differ only in numbers, so that `vmap` can run them side by side.
 
-import functools
+An integer axis is traced once for each value. If that changes no shape and no branch, as with the m
+of `sample_moments`, the numbers that differ become inputs of one program. The axis then compiles
+once, and work that does not depend on it is done once.
+"""
+
 import itertools
-import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from ssml_jax._base.fingerprint import Fingerprint, fingerprint
-from ssml_jax.montecarlo.grid import Grid, as_column, check_distinct, has_long_integers, keywords
-from ssml_jax.montecarlo.overflow import overflows
-from ssml_jax.montecarlo.pieces import Cut
-from ssml_jax.montecarlo.pure import Replicate
+from ssml_jax._pieces import KEY, Graph, Sources
+from ssml_jax.montecarlo.tracing import Trace, Traces
 
-# The traced columns, and each program with the positions that it serves along each axis.
-Traces = tuple[dict[str, np.ndarray], list[tuple["Program", list[np.ndarray]]]]
+Block = Sequence[np.ndarray]  # Some positions along each axis of the grid.
 
 
+@dataclass(frozen=True)
+class Column:
+    """An input's `values`, with an axis for each of the grid's along which it changes.
+
+    `places` leads from the positions on those axes of the grid to the places in `values`.
+    """
+
+    values: np.ndarray
+    places: dict[int, np.ndarray]
+
+    @property
+    def sources(self) -> Sources:
+        """Those axes."""
+        return frozenset(self.places)
+
+    def at(self, block: Block) -> np.ndarray:
+        """The values at these positions."""
+        return self.values[np.ix_(*(x[block[axis]] for axis, x in self.places.items()))]
+
+
+@dataclass(frozen=True, eq=False)
 class Program:
-    """`fn` traced at fixed static values.
+    """The replicate at the grid points in `spans`. Its `graph` takes the key and the `columns`."""
 
-    Tracing is done afresh for every sweep, so a changed global is never stale.
-    """
-
-    def __init__(
-        self, fn: Replicate, key: Array, static: dict[str, Any], traced: Mapping[str, Any]
-    ) -> None:
-        self.static = static
-        self.traced = {name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in traced.items()}
-        self.outputs: dict[str, jax.ShapeDtypeStruct] = {}
-
-        def flat(key: Array, *point: Array) -> list[Array]:
-            out = fn(key, **static, **dict(zip(traced, point, strict=True)))
-            if not isinstance(out, Mapping) or not out or not all(type(k) is str for k in out):
-                raise ValueError(
-                    f"fn returned {type(out).__name__}, but needs to return a dict of arrays with "
-                    "at least one name"
-                )
-            arrays = {name: _as_output(name, value) for name, value in out.items()}
-            self.outputs = {k: jax.ShapeDtypeStruct(x.shape, x.dtype) for k, x in arrays.items()}
-            return list(arrays.values())
-
-        self.closed = jax.make_jaxpr(flat)(key, *self.traced.values())
-        inputs = (v for equation in self.closed.eqns for v in equation.invars)
-        self.uses_key = any(v is self.closed.jaxpr.invars[0] for v in inputs)
-
-    @functools.cached_property
-    def fingerprint(self) -> Fingerprint:
-        """What it computes, with the arrays that it closes over."""
-        return fingerprint(self.closed)
-
-    @functools.cached_property
-    def cut(self) -> Cut:
-        """Its pieces."""
-        return Cut(self.closed)
+    trace: Trace
+    graph: Graph
+    columns: list[Column]
+    spans: Block
 
 
-def _as_output(name: str, value: Any) -> Array:
-    if not isinstance(value, Array | np.ndarray | np.generic | int | float | list | tuple):
-        raise ValueError(
-            f"fn's output {name!r} is {type(value).__name__}, but needs to be an array"
-        )
-    if any(isinstance(x, Array) for x in jax.tree.leaves(value)) or not has_long_integers([value]):
-        return jnp.asarray(value)
-    floats = np.asarray(value, float).astype(jax.dtypes.canonicalize_dtype(float))
-    if floats.tolist() != np.asarray(value).tolist():
-        raise ValueError(
-            f"fn's output {name!r} is {value}, which JAX can hold exactly neither as an integer "
-            "nor as a float. Return it as a float, or set JAX_ENABLE_X64=1."
-        )
-    return jnp.asarray(floats)
+def programs_of(traces: Traces) -> list[Program]:
+    """Programs that cover the grid, each for a block of it in which the traces have one form."""
+    table, numbers = traces.table, dict[Any, int]()
+    forms = np.zeros(table.shape, int)
+    for place in np.ndindex(table.shape) if table.size > 1 else ():
+        forms[place] = numbers.setdefault(table[place].form, len(numbers))
+    groups = [_equal_slices(forms, axis) for axis in range(table.ndim)]
+    return [_joined(traces, chosen) for chosen in itertools.product(*groups)]
 
 
-def trace_programs(fn: Replicate, key: Array, grid: Grid, static: Collection[str]) -> Traces:
-    """The traced columns, and a program for each combination of the other keywords' values.
-
-    An integer keyword is traced if `fn` allows it. If `fn` needs it as a size, it becomes static.
-    So does one that is too long for JAX's integers, unless `fn` can only take it as a float.
-    """
-    values, axes = keywords(grid)
-    long = [name for name, x in values.items() if name not in static and has_long_integers(x)]
-    try:
-        columns, programs = _trace(fn, key, grid, [*static, *long])
-    except (ArithmeticError, AttributeError, TypeError, ValueError):
-        if not long:
-            raise
-        columns, programs = _trace(fn, key, grid, static)
-    for name, column in columns.items():
-        check_distinct(name, values[name], column)
-    whole = [name for name, x in columns.items() if x.dtype.kind == "i" and x.ndim == 1]
-    for program, spans in programs if whole else ():
-        mesh = np.ix_(*spans)
-        known = {name: columns[name].astype(float)[mesh[axes[name]]] for name in whole}
-        if overflows(program.closed.jaxpr, [None, *map(known.get, columns)]):
-            warnings.warn(
-                f"Arithmetic on the integer axes {whole} overflows and wraps around. Give their "
-                "values as floats, or name them in `static`.",
-                stacklevel=3,
-            )
-            break
-    return columns, programs
+def _equal_slices(array: np.ndarray, axis: int) -> list[list[int]]:
+    groups: dict[bytes, list[int]] = {}
+    for index in range(array.shape[axis]):
+        groups.setdefault(array.take(index, axis).tobytes(), []).append(index)
+    return list(groups.values())
 
 
-def _alike(length: int, columns: list[list[Any]]) -> list[np.ndarray]:
-    """The positions along an axis, in sets at which these static keywords have the same values."""
-    sets: dict[Any, list[int]] = {}
-    for index in range(length):
-        cells = [column[index] for column in columns]
-        mark = tuple((type(x), x) if isinstance(x, int | float | str) else id(x) for x in cells)
-        sets.setdefault(mark, []).append(index)
-    return list(map(np.array, sets.values()))
+def _joined(traces: Traces, chosen: Sequence[list[int]]) -> Program:
+    """The program for these sets of positions on each axis."""
+    members = [traces.table[place] for place in itertools.product(*chosen)]
+    spans, owners = [], []
+    for sets, numbers in zip(traces.sets, chosen, strict=True):
+        owner = np.full(sum(map(len, sets)), -1)
+        for place, number in enumerate(numbers):
+            owner[sets[number]] = place
+        spans.append(np.flatnonzero(owner >= 0))
+        owners.append(owner)
+
+    varying = {}
+    for number, values in enumerate(zip(*(x.recording.constants for x in members), strict=True)):
+        if not all(_same(values[0], other) for other in values[1:]):
+            stacked = np.stack(values).reshape(*map(len, chosen), *np.shape(values[0]))
+            varying[number] = _column(stacked, owners)
+    traced = [Column(x, {traces.axes[k]: np.arange(len(x))}) for k, x in traces.columns.items()]
+    graph = members[0].recording.graph(
+        [frozenset([KEY]), *(x.sources for x in traced)], {k: x.sources for k, x in varying.items()}
+    )
+    return Program(members[0], graph, [*traced, *varying.values()], spans)
 
 
-def _trace(fn: Replicate, key: Array, grid: Grid, static: Collection[str]) -> Traces:
-    values, axes = keywords(grid)
-    found = {name: as_column(x) for name, x in values.items() if name not in static}
-    numeric = {name: column for name, column in found.items() if column is not None}
-    whole = [name for name, column in numeric.items() if column.dtype.kind == "i"]
-    choices = [c for n in range(len(whole) + 1) for c in itertools.combinations(whole, n)]
-
-    def attempt(sizes: Collection[str]) -> Traces:
-        columns = {name: column for name, column in numeric.items() if name not in sizes}
-        fixed = [name for name in values if name not in columns]
-        point = {name: column[0] for name, column in columns.items()}
-        sets = [
-            _alike(len(entries), [values[name] for name in fixed if axes[name] == axis])
-            for axis, entries in enumerate(grid.values())
-        ]
-        programs = []
-        for spans in itertools.product(*sets):
-            chosen = {name: values[name][spans[axes[name]][0]] for name in fixed}
-            programs.append((Program(fn, key, chosen, point), list(spans)))
-        return columns, programs
-
-    for sizes in choices[:-1]:
-        try:
-            return attempt(sizes)
-        except (TypeError, ValueError, IndexError):
-            continue
-    try:
-        return attempt(choices[-1])
-    except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
-        traced = [name for name in numeric if name not in whole]
-        error.add_note(
-            f"sweep traces fn's key and the axes {traced}. Use jax.numpy and jnp.where on them, or "
-            "name an axis in `static` to get Python values."
-        )
-        raise
+def _same(a: Any, b: Any) -> bool:
+    """Whether two constants have the same bits. The keys in traces of one form do."""
+    if a is b or jax.dtypes.issubdtype(a.dtype, jax.dtypes.prng_key):
+        return True
+    return np.asarray(a).tobytes() == np.asarray(b).tobytes()
 
 
-def common_outputs(programs: Collection[Program]) -> dict[str, jax.ShapeDtypeStruct]:
-    """The outputs' shapes and types, which must not depend on the static values."""
-    first, *others = programs
-    shapes = {name: x.shape for name, x in first.outputs.items()}
-    for other in others:
-        if (differing := {name: x.shape for name, x in other.outputs.items()}) != shapes:
-            raise ValueError(
-                f"fn returns {shapes} at {first.static} but {differing} at {other.static}: its "
-                "outputs need the same names and shapes at every grid point"
-            )
-    return {
-        name: jax.ShapeDtypeStruct(
-            shape, np.result_type(*(p.outputs[name].dtype for p in programs))
-        )
-        for name, shape in shapes.items()
-    }
+def _column(stacked: np.ndarray, owners: list[np.ndarray]) -> Column:
+    """A constant's values in the traces, without the axes along which they are all the same."""
+    axes = [axis for axis in range(len(owners)) if len(_equal_slices(stacked, axis)) > 1]
+    kept = tuple(slice(None) if axis in axes else 0 for axis in range(len(owners)))
+    return Column(stacked[kept], {axis: owners[axis] for axis in axes})

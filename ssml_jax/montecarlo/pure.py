@@ -1,43 +1,49 @@
 """The pure form of a sweep: a one-replicate function under `vmap`."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ssml_jax._base.casts import ArrayLike
 from ssml_jax._base.checks import check_count
-from ssml_jax.montecarlo.grid import check_positive, typed_key
+from ssml_jax._base.freshness import traced_afresh
+from ssml_jax.montecarlo.grid import as_column, check_positive, read_grid, typed_key
 
-Replicate = Callable[..., Mapping[str, Any]]
+Replicate = Callable[..., Any]
 
 
-def vectorise(fn: Callable[..., Any], key: Array, indices: Array, columns: list[Array]) -> Any:
-    """fn(fold_in(key, i), *point), with the columns' axes first and then that of the indices.
+def _over_grid(fn: Callable[..., Any], axes: list[tuple[str, Any]]) -> Any:
+    """fn(**point) at every point, with an axis in front for each keyword.
 
-    Each axis has a `vmap` of its own, so work that does not depend on it is done once.
+    Each traced axis has a `vmap` of its own, so work that does not depend on it is done once.
     """
-    for position in reversed(range(len(columns))):
-        fn = _map_axis(fn, position, columns)
+    if not axes:
+        return jax.tree.map(jnp.asarray, fn())
+    (name, values), *others = axes
 
-    def replicate(index: Array) -> Any:
-        return fn(jax.random.fold_in(key, index), *columns)
+    def at(value: Any) -> Any:
+        return _over_grid(functools.partial(fn, **{name: value}), others)
 
-    out = jax.vmap(replicate)(indices)
-    return jax.tree.map(lambda x: jnp.moveaxis(x, 0, len(columns)), out)
+    if isinstance(values, Array) and len(values) > 1:
+        return jax.vmap(at)(values)
+    return jax.tree.map(lambda *x: jnp.stack(x), *map(at, values))
 
 
-def _map_axis(fn: Callable[..., Any], position: int, columns: list[Array]) -> Callable[..., Any]:
-    if len(columns[position]) > 1:
-        return jax.vmap(fn, [None, *(0 if i == position else None for i in range(len(columns)))])
-
-    def single(key: Array, *point: Array) -> Any:  # With no vmap, a `cond` runs only one branch.
-        out = fn(key, *point[:position], point[position][0], *point[position + 1 :])
-        return jax.tree.map(lambda x: jnp.asarray(x)[None], out)
-
-    return single
+def _read_axis(name: str, values: Any) -> Array | list[Any]:
+    """An array if the values are traced, and a list if they are static."""
+    if not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(values)):
+        host = np.asarray(values) if isinstance(values, Array) else values
+        if as_column(plain := read_grid({name: host}, ())[name]) is None:
+            return plain
+    column = jnp.asarray(values)
+    if column.ndim == 0 or len(column) == 0:
+        raise ValueError(f"grid[{name!r}] has shape {column.shape}, but needs (values, ...)")
+    return column
 
 
 def pure_sweep(
@@ -47,19 +53,20 @@ def pure_sweep(
     num_replicates: int,
     grid: Mapping[str, ArrayLike] | None = None,
     batch_size: int | None = None,
-) -> dict[str, Array]:
+) -> Any:
     """The `values` of `sweep` as a pure function, for use inside your own `jit` or `grad`.
 
     Args:
-        fn: `fn(key, **point)` returns a dict of arrays.
+        fn: `fn(key, **point)` returns a pytree of arrays.
         key: Replicate i gets `fold_in(key, i)` at every grid point.
         num_replicates: How many.
-        grid: Arrays of numbers, which may be traced. `jit` sorts the keys of a dict that is one of
-            its arguments, so build this one inside the function to keep its order.
+        grid: As in `sweep`. Values that your own `jit` traces stay traced, even integers. `jit`
+            sorts the keys of a dict that is one of its arguments, so build this one inside the
+            function to keep its order.
         batch_size: Replicates at a time. The default is all.
 
     Returns:
-        For each output: the grid's axes in order, then the replicates, then its own axes.
+        That pytree. Each array has the grid's axes in order, then the replicates, then its own.
 
     >>> draw = lambda key, scale: {"x": scale * jax.random.normal(key)}
     >>> pure_sweep(draw, jax.random.key(0), num_replicates=5, grid={"scale": [1.0, 2.0]})["x"].shape
@@ -69,26 +76,18 @@ def pure_sweep(
     batch_size = num_replicates if batch_size is None else batch_size
     check_positive("batch_size", batch_size)
     key = typed_key(key)
-    columns = {name: jnp.asarray(values) for name, values in (grid or {}).items()}
-    for name, column in columns.items():
-        if column.ndim == 0 or len(column) == 0:
-            raise ValueError(f"grid[{name!r}] has shape {column.shape}, but needs (values, ...)")
+    axes = [(name, _read_axis(name, values)) for name, values in (grid or {}).items()]
 
-    def positional(key: Array, *point: Array) -> Mapping[str, Any]:
-        return fn(key, **dict(zip(columns, point, strict=True)))
+    def replicate(index: Array) -> Any:
+        with traced_afresh():
+            return _over_grid(functools.partial(fn, jax.random.fold_in(key, index)), axes)
 
     size = min(batch_size, num_replicates)
     count = -(-num_replicates // size)
-    batches = jax.lax.map(
-        lambda indices: vectorise(positional, key, indices, list(columns.values())),
-        jnp.arange(count * size).reshape(count, size),
-    )
+    batches = jax.lax.map(jax.vmap(replicate), jnp.arange(count * size).reshape(count, size))
 
     def join(x: Array) -> Array:
-        axis = len(columns)
-        x = jnp.moveaxis(x, 0, axis)
-        x = x.reshape(*x.shape[:axis], count * size, *x.shape[axis + 2 :])
-        return jax.lax.slice_in_dim(x, 0, num_replicates, axis=axis)
+        return jnp.moveaxis(x.reshape(count * size, *x.shape[2:])[:num_replicates], 0, len(axes))
 
     return jax.tree.map(join, batches)
 
@@ -113,4 +112,6 @@ def run_replicate(
     True
     """
     check_count("index", index, low=0)
-    return fn(jax.random.fold_in(typed_key(key), index), **(point or {}))
+    key = jax.random.fold_in(typed_key(key), index)
+    with traced_afresh():
+        return fn(key, **(point or {}))

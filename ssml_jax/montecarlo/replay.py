@@ -1,23 +1,34 @@
 """Check stored results by computing some of them again."""
 
+import copy
+from collections.abc import Callable
+
 import numpy as np
 
 from ssml_jax.montecarlo.cells import Cells
-from ssml_jax.montecarlo.identity import Request
 
 _FEWEST, _MOST = 32, 256  # Replicates that are run again. Between these, an eighth of those stored.
 
 
-def replay(request: Request, stored: Cells) -> tuple[int, float]:
-    """How many stored cells were run again, and the least share of an output that agrees."""
-    *spans, replicates = (np.unique(axis) for axis in np.nonzero(stored.done))
-    count = 1 + int(replicates[: np.clip(len(replicates) // 8, _FEWEST, _MOST)][-1])
-    axes = zip(request.grid.items(), spans, strict=True)
-    again = request.replay({k: [v[i] for i in span] for (k, v), span in axes}, count)
-    where, shares = np.ix_(*spans, np.arange(count)), []
+def agrees(stored: Cells, rerun: Callable[[Cells], None]) -> bool:
+    """Whether the first stored replicates at each point come out the same again.
+
+    Rounding may tip a few decisions, so 99% of each output has to, and 90% at each point.
+    """
+    count = np.clip(stored.done.sum(axis=-1, keepdims=True) // 8, _FEWEST, _MOST)
+    chosen = stored.done & (stored.done.cumsum(axis=-1) <= count)
+    again = copy.deepcopy(stored)
+    again.done[...] = ~chosen
+    rerun(again)
     for name, values in stored.values.items():
-        old, new = (x[stored.done[where]] * 1.0 for x in (values[where], again.values[name]))
-        spread = np.std(finite) if len(finite := old[np.isfinite(old)]) else 0
+        # Rounding is judged against each entry's own spread, over the replicates at its point.
+        mask = chosen.reshape(chosen.shape + (1,) * (values.ndim - chosen.ndim))
+        old, new = values * 1.0, again.values[name] * 1.0
+        finite = np.ma.array(old, mask=~(mask & np.isfinite(old)))
+        spread = finite.std(axis=chosen.ndim - 1, keepdims=True).filled(0)
         close = np.isclose(old, new, rtol=1e-4, atol=1e-3 * spread, equal_nan=True)
-        shares.append(close.mean() if close.size else 1)
-    return int(stored.done[where].sum()), float(min(shares))
+        misses = (~close).sum(axis=tuple(range(chosen.ndim - 1, values.ndim)), where=mask)
+        entries = chosen.sum(axis=-1) * (values.size // chosen.size)
+        if misses.sum() > 0.01 * entries.sum() or (misses > 0.1 * entries).any():
+            return False
+    return True

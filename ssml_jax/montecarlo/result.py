@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from ssml_jax.montecarlo import summaries
-from ssml_jax.montecarlo.grid import keywords
+from ssml_jax.montecarlo.grid import point_at
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -150,7 +150,7 @@ class SweepResult:
                 of the settings as keywords, or an array of the shape of `mean(estimate)`.
             standard_error: The output that holds the estimates' standard errors s.
             level: Of the normal intervals b +- z s.
-            null: The value that `power` is the chance of rejecting.
+            null: `power` is the share of the intervals that leave out this value.
 
         Returns:
             A row for each point, with `num_replicates`, `num_failed`, `bias`, `empirical_se` (the
@@ -212,9 +212,7 @@ class SweepResult:
 
     def _settings(self) -> list[dict[str, Any]]:
         """The function's keywords at each grid point, in order."""
-        values, axes = keywords(self.grid)
-        places = np.ndindex(*map(len, self.grid.values()))
-        return [{name: x[place[axes[name]]] for name, x in values.items()} for place in places]
+        return [point_at(self.grid, place) for place in np.ndindex(*map(len, self.grid.values()))]
 
     def _frame(self, parts: list[summaries.Columns], inner: str = "index") -> "pd.DataFrame":
         """Rows by grid point, then part, then the flat position `inner` past the grid's axes."""

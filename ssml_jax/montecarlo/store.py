@@ -27,12 +27,20 @@ from ssml_jax.montecarlo.cells import Cells
 from ssml_jax.montecarlo.grid import POINTS, Grid, Point, read_grid
 from ssml_jax.montecarlo.identity import Request
 from ssml_jax.montecarlo.processes import from_first_process
-from ssml_jax.montecarlo.replay import replay
+from ssml_jax.montecarlo.replay import agrees
 from ssml_jax.montecarlo.result import SweepResult
 
-_FORMAT, _VERSION = "ssml_jax sweep", 2
+_FORMAT, _VERSION = "ssml_jax sweep", 3
 _LONGEST_WAIT = 60.0  # Seconds between writes.
 _NOTHING_SHARED = "a sweep that shares no grid point by which to check this one"
+_CHANGED = (
+    "another computation, as far as its hash can tell: fn or a value that it reads has changed, "
+    "or the software has, or fn calls back into Python"
+)
+_REPLAY = (
+    ' If the results should be the same, pass if_changed="replay", which runs some of the stored '
+    "replicates again and goes on if they agree."
+)
 
 
 @dataclass(frozen=True)
@@ -42,7 +50,6 @@ class _Stored:
     header: dict[str, Any]
     cells: np.ndarray
     outputs: dict[str, np.ndarray]
-    sketches: list[np.ndarray | None]
 
     def copy_into(self, target: Cells, grid: Grid) -> None:
         """Fill those of a sweep's cells that this batch holds."""
@@ -56,8 +63,12 @@ class _Stored:
         target.fill(tuple(where[:, wanted]), {k: x[wanted] for k, x in self.outputs.items()})
 
 
-def _read(folder: Path, damaged: list[Path]) -> Iterator[_Stored]:
-    for path in sorted(folder.glob("batch-*.npz")):
+def _batch_files(folder: Path) -> set[Path]:
+    return set(folder.glob("batch-*.npz"))
+
+
+def _read(paths: Iterable[Path], damaged: list[Path]) -> Iterator[_Stored]:
+    for path in sorted(paths):
         try:
             header, arrays = read_archive(path, _FORMAT, _VERSION)
         except DamagedFileError as error:
@@ -67,8 +78,7 @@ def _read(folder: Path, damaged: list[Path]) -> Iterator[_Stored]:
         if header.get("points"):
             header["grid"][POINTS] = list(map(Point, header["grid"][POINTS]))
         outputs = {name: arrays[f"output{i}"] for i, name in enumerate(header["outputs"])}
-        sketches = [arrays.get(f"constants{i}") for i in range(len(header["programs"]))]
-        yield _Stored(header, arrays["cells"], outputs, sketches)
+        yield _Stored(header, arrays["cells"], outputs)
 
 
 def load_sweep(
@@ -96,7 +106,7 @@ def load_sweep(
     >>> load_sweep("s").num_replicates
     4
     """
-    batches = list(_read(Path(store), []))
+    batches = list(_read(_batch_files(Path(store)), []))
     if not batches:
         raise ValueError(f"{store} holds no batch of a sweep")
     axes = {
@@ -125,26 +135,30 @@ def load_sweep(
 
 
 class Store:
-    """A locked folder, whose batches are known to come from the requested sweep."""
+    """A folder whose batches are known to come from the requested sweep."""
 
     def __init__(self, folder: Path, request: Request, cells: Cells) -> None:
+        """Read and check the folder, and change nothing in it."""
         self._folder, self._request, self._cells = folder, request, cells
+        self._comparison = identity.Comparison(request)
         self._header: dict[str, Any] = {
             "key": identity.describe_key(request.key),
             "grid": identity.plain_grid(request.grid),
             "points": isinstance(request.grid.get(POINTS, [None])[0], Point),
             "outputs": list(cells.values),
-            "programs": [
-                identity.describe(program, request.device) for program in request.programs
-            ],
+            "programs": self._comparison.described,
         }
-        self._sketches = {
-            f"constants{i}": identity.sketch(program)[0]
-            for i, program in enumerate(request.programs)
-        }
-        self._restore()
-        self._saved = cells.done.copy()
-        numbers = (re.match(r"batch-(\d+)", path.name) for path in folder.iterdir())
+        self._damaged: list[Path] = []
+        self._seen = _batch_files(folder)
+        self._restore(self._seen)
+
+    def begin(self) -> None:
+        """With the folder locked, read what was written in the meantime, and get ready to write."""
+        self._restore(_batch_files(self._folder) - self._seen)
+        for path in self._damaged:
+            path.replace(path.with_suffix(".damaged"))
+        self._saved = self._cells.done.copy()
+        numbers = (re.match(r"batch-(\d+)", path.name) for path in self._folder.iterdir())
         self._count = max((int(number[1]) for number in numbers if number), default=0)
         self._opened = self._written = time.monotonic()
 
@@ -155,7 +169,7 @@ class Store:
             return
         new = self._cells.done & ~self._saved
         if new.any():
-            arrays = {"cells": np.argwhere(new).astype(np.uint32), **self._sketches}
+            arrays = {"cells": np.argwhere(new).astype(np.uint32)}
             for i, x in enumerate(self._cells.values.values()):
                 arrays[f"output{i}"] = x[new].astype(np.float32) if x.dtype.kind == "V" else x[new]
             self._count += 1
@@ -164,62 +178,52 @@ class Store:
             self._saved |= new
         self._written = time.monotonic()
 
-    def _refuse(self, cause: str) -> ValueError:
+    def _refuse(self, cause: str, remedy: str = "") -> ValueError:
         return ValueError(
-            f"The store {self._folder} is from {cause}, and was left as it is. Use a new folder, "
-            "or read this one with load_sweep."
+            f"The store {self._folder} is from {cause}. It was left as it is. Use a new folder, "
+            f"or read this one with load_sweep.{remedy}"
         )
 
-    def _restore(self) -> None:
-        request, header, damaged = self._request, self._header, list[Path]()
-        shapes = {k: x.shape[self._cells.done.ndim :] for k, x in self._cells.values.items()}
-        verdicts: dict[str, identity.Verdict] = {}
-        doubted, unknown = [], 0
-        for batch in _read(self._folder, damaged):
+    def _restore(self, paths: set[Path]) -> None:
+        header, cells = self._header, self._cells
+        shapes = {name: x.shape for name, x in cells.outputs.items()}
+        verdicts, changed = set(), []
+        for batch in _read(paths, self._damaged):
             if batch.header["key"] != header["key"]:
                 raise self._refuse("another seed")
             if set(batch.header["grid"]) != set(header["grid"]):
                 raise self._refuse(f"a grid with the axes {list(batch.header['grid'])}")
             if {name: x.shape[1:] for name, x in batch.outputs.items()} != shapes:
                 raise self._refuse("another computation, with other outputs")
-            found = set()
-            for program, sketch in zip(batch.header["programs"], batch.sketches, strict=True):
-                if (text := json.dumps(program)) not in verdicts:
-                    verdicts[text] = identity.compare(program, sketch, request)
-                found.add(verdicts[text])
-            if "different" in found:
-                raise self._refuse("another computation")
-            batch.copy_into(self._cells, header["grid"])
-            doubted += [batch] * bool(found & {"rounded", "unknown"})
-            unknown += len(batch.cells) * ("unknown" in found)
-        if set(verdicts.values()) == {"absent"}:
+            found = set(map(self._comparison.is_same, batch.header["programs"]))
+            verdicts |= found
+            changed += [batch] * (False in found)
+            batch.copy_into(cells, header["grid"])
+        if verdicts == {None}:
             raise self._refuse(_NOTHING_SHARED)
-        if doubted:
-            self._check(doubted, unknown, shapes)
-        for path in damaged:
-            path.replace(path.with_suffix(".damaged"))
+        if changed:
+            self._replay(changed)
 
-    def _check(self, batches: list[_Stored], unknown: int, shapes: dict[str, Any]) -> None:
-        """Run stored cells again. `unknown` counts those for which that is the only evidence."""
-        outputs = {k: np.zeros(shapes[k], x.dtype) for k, x in self._cells.values.items()}
-        stored = Cells(self._request.grid, self._cells.done.shape[-1], outputs)
+    def _replay(self, batches: list[_Stored]) -> None:
+        """Refuse batches with another hash, unless they may be run again and then agree."""
+        request = self._request
+        if request.rerun is None:
+            raise self._refuse(_CHANGED, _REPLAY)
+        # Each computation that the store has seen has to agree by itself.
+        alike: dict[str, list[_Stored]] = {}
         for batch in batches:
-            batch.copy_into(stored, self._header["grid"])
-        if not stored.done.any():
-            if unknown:
-                raise self._refuse(_NOTHING_SHARED)
-            return
-        count, agreement = replay(self._request, stored)
-        if agreement < 0.99:
-            raise self._refuse("another computation, or from software that gives other results")
-        if unknown and (count < unknown or agreement < 1):
-            warnings.warn(
-                f"The store {self._folder} holds too little to tell whether it is stale: it was "
-                "written by other software, or fn calls back into Python. It is used because "
-                f"{count} of its results were computed again, and {agreement:.1%} agree. If fn or "
-                "a value that it reads has changed since, use a new folder.",
-                stacklevel=2,
-            )
+            alike.setdefault(json.dumps(batch.header["programs"]), []).append(batch)
+        verdicts = []
+        for group in alike.values():
+            stored = Cells(request.grid, self._cells.done.shape[-1], self._cells.outputs)
+            for batch in group:
+                batch.copy_into(stored, self._header["grid"])
+            if stored.done.any():
+                verdicts.append(agrees(stored, request.rerun))
+        if not verdicts:
+            raise self._refuse(_NOTHING_SHARED)
+        if not all(verdicts):
+            raise self._refuse("another computation: its replicates come out differently now")
 
 
 @contextlib.contextmanager
@@ -251,8 +255,10 @@ def open_store(
         if folder is not None:
             try:
                 if jax.process_index() == 0:
+                    checked = Store(Path(folder), request, cells)
                     stack.enter_context(_locked(Path(folder)))
-                    store = Store(Path(folder), request, cells)
+                    checked.begin()
+                    store = checked
                     stack.callback(store.save)
             finally:
                 opened = from_first_process(np.array([store is not None]))

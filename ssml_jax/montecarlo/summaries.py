@@ -62,7 +62,7 @@ def performance(
             )
             events = {
                 "coverage": abs(misses) <= z * errors,
-                "power": abs(estimates - null) >= z * errors,
+                "power": abs(estimates - null) > z * errors,
             }
             for name, event in events.items():
                 share = (event & good).sum(axis=-1) / count

@@ -1,7 +1,11 @@
 """Draw the estimator's sufficient statistics from their exact law, with no raw views."""
 
+import warnings
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ssml_jax._base import draws
@@ -18,7 +22,22 @@ from ssml_jax.simulate.model import FactorModel, class_loadings, colour_noise
 _NORMAL_LIMIT, _TABLE = 1e5, 1024
 
 
-@compiled("noise_law", "factor_law")
+def _screen_counts(given: dict[str, Any]) -> None:
+    """Name a count that will make the moments NaN, while it is still on the host."""
+    dtype = jax.dtypes.canonicalize_dtype(float)
+    for name, least in {"num_samples": 2, "num_views": 1}.items():
+        count = given[name]
+        if isinstance(count, int | float | np.number | np.ndarray) and np.ndim(count) == 0:
+            count = float(count)
+            if not (count >= least and float(np.asarray(count, dtype)).is_integer()):
+                warnings.warn(
+                    f"{name} is {count:.7g}, but needs to be a whole number of at least {least}, "
+                    "so the moments are NaN. Round it.",
+                    stacklevel=3,
+                )
+
+
+@compiled("noise_law", "factor_law", read=_screen_counts)
 def sample_moments(
     key: Array,
     model: FactorModel,

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ssml_jax._base.casts import ArrayLike
-from ssml_jax._base.guards import all_finite, if_needed, only_if, safe_divide
+from ssml_jax._base.guards import all_finite, if_needed, only_if, repeat_while, safe_divide
 from ssml_jax.tasks.partition import (
     Count,
     cluster_residuals,
@@ -121,8 +121,8 @@ def _runs(z: Array, starts: Array, count: Count, limit: Array) -> _State:
         return running(carry[0]).any()
 
     def stretch(carry: tuple[_State, Array, Array]) -> tuple[_State, Array, Array]:
-        carry = jax.lax.while_loop(
-            lambda x: unfinished(x) & x[2].all(), lambda x: jax.vmap(quickly)(*x), carry
+        carry = repeat_while(
+            lambda x: unfinished(x) & x[2].all(), lambda x: jax.vmap(quickly)(*x), carry, turns=8
         )
         return if_needed(unfinished(carry), lambda x: jax.vmap(carefully)(*x), carry)
 

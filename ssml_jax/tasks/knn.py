@@ -1,6 +1,7 @@
 """Exact k-nearest-neighbour classification (Wang, Section 4.4)."""
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +13,14 @@ from ssml_jax._base.checks import check_count, check_shape
 from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_sqrt
 from ssml_jax._base.products import centre, einsum
 from ssml_jax._base.shifts import Shift
-from ssml_jax._base.sorting import top_k
+from ssml_jax._base.sorting import top_k_any_order
 from ssml_jax._base.tiles import tiles, untile
 from ssml_jax.tasks.partition import Count
 
 _TILE_ENTRIES = 2**19  # Of the queries-by-rows scores, held at a time.
+_REDONE = 8  # Queries that an accelerator does again in a turn, after which it waits for the host.
+
+Ranker = Callable[[Array], tuple[Array, Array]]
 
 
 @compiled("num_neighbors", "num_classes", shifts=[Shift(("z", "queries"))])
@@ -100,20 +104,44 @@ def nearest_neighbors(z: Array, queries: Array, size: Count, count: Count, most:
     rounding = (4 + math.sqrt(z.shape[1])) * epsilon(z) * jnp.square(reach)
     doubtful = scores[:, count - 1] - scores[:, count] <= rounding
 
-    def redo(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        indices, doubtful = state
-        query = jnp.argmax(doubtful)
-        exact = top_k(-jnp.square(z - queries[query][None]).sum(axis=1) - absent, most)[1]
-        return indices.at[query].set(exact), doubtful.at[query].set(False)
+    def redo(at_once: int) -> Array:
+        def turn(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            indices, doubtful = state
+            stretches = tiles(doubtful, -(-len(queries) // at_once))
+            chosen = stretches.argmax(axis=1) + stretches.shape[1] * jnp.arange(len(stretches))
+            distances = jnp.square(z[None] - queries[chosen][:, None]).sum(axis=2)
+            exact = jax.lax.top_k(-distances - absent[None], most)[1]
+            return indices.at[chosen].set(exact), doubtful.at[chosen].set(False)
 
-    return jax.lax.while_loop(lambda state: state[1].any(), redo, (indices[:, :most], doubtful))[0]
+        return jax.lax.while_loop(lambda x: x[1].any(), turn, (indices[:, :most], doubtful))[0]
+
+    return jax.lax.platform_dependent(cpu=lambda: redo(1), default=lambda: redo(_REDONE))
 
 
 def _top_products(probes: Array, rows: Array, count: int) -> list[Array]:
     """Each probe's `count` largest products with the rows, descending, and those rows' indices.
 
-    `top_k` is slow, so it sees few entries: the rows are dealt into piles, and the best rows lie
-    in the `count` piles with the largest maxima. A probe's last feature is 1.
+    Ties come in any order. A probe's last feature is 1.
+    """
+
+    def ranked(rank: Ranker) -> list[Array]:
+        # A CPU runs each `top_k` on one core, and the two tiles of a step side by side.
+        parts = tiles(probes, max(_TILE_ENTRIES // len(rows), 16))
+        found = jax.lax.scan(lambda _, tile: (None, rank(tile)), None, parts, unroll=2)[1]
+        return [untile(x, len(probes)) for x in found]
+
+    def among_all(tile: Array) -> tuple[Array, Array]:
+        return top_k_any_order(einsum("qd,sd->qs", tile, rows), count)
+
+    return jax.lax.platform_dependent(
+        cuda=lambda: ranked(among_all), default=lambda: ranked(_in_piles(rows, count))
+    )
+
+
+def _in_piles(rows: Array, count: int) -> Ranker:
+    """Where `top_k` is slow, it should see few entries.
+
+    The rows are dealt into piles, and the best lie in the `count` piles with the largest maxima.
     """
     width = min(max(2 ** round(math.log2(len(rows) * count / 2) / 2), count), len(rows))
     depth = -(-len(rows) // width)
@@ -121,18 +149,16 @@ def _top_products(probes: Array, rows: Array, count: int) -> list[Array]:
     rows = jnp.concatenate([rows, padding.at[:, -1].set(-jnp.inf)])
     layers = jnp.arange(depth, dtype=jnp.int32)[None, :, None]
 
-    def rank(_: None, tile: Array) -> tuple[None, list[Array]]:
+    def rank(tile: Array) -> tuple[Array, Array]:
         scores = einsum("qd,sd->qs", tile, rows).reshape(len(tile), depth, width)
-        maxima, piles = top_k(scores.max(axis=1), count)
+        maxima, piles = jax.lax.top_k(scores.max(axis=1), count)
         scores = jnp.take_along_axis(scores, piles[:, None], axis=2)
         # The maxima go in front, so that few later entries disturb the heap of `top_k`.
         peaks = jnp.where(scores == maxima[:, None], layers, depth).min(axis=1)
         rest = jnp.where(layers == peaks[:, None], -jnp.inf, scores).reshape(len(tile), -1)
-        scores, places = top_k(jnp.concatenate([maxima, rest], axis=1), count)
+        scores, places = jax.lax.top_k(jnp.concatenate([maxima, rest], axis=1), count)
         layer, slot = places // count - 1, places % count
         layer = jnp.where(layer < 0, jnp.take_along_axis(peaks, slot, axis=1), layer)
-        return None, [scores, layer * width + jnp.take_along_axis(piles, slot, axis=1)]
+        return scores, layer * width + jnp.take_along_axis(piles, slot, axis=1)
 
-    # A CPU runs each `top_k` on one core, and the two tiles of a step side by side.
-    ranked = jax.lax.scan(rank, None, tiles(probes, max(_TILE_ENTRIES // len(rows), 16)), unroll=2)
-    return [untile(x, len(probes)) for x in ranked[1]]
+    return rank

@@ -178,7 +178,7 @@ def _geometry(z: Array, used: Array, precomputed: bool) -> tuple[Geometry, Array
     check_count("the number of rows of distances", len(z), 1, MAX_DISTANCES, of="the limit")
     z = jnp.where(used[:, None] & used[None], z, 0)
     z = safe_divide(z, jnp.abs(z).max())
-    valid = (z >= 0).all() & (jnp.maximum(jnp.abs(z - z.T).max(), jnp.diag(z).max()) <= 1e-5)
+    valid = (z >= 0).all() & (jnp.abs(z - z.T) <= 1e-5).all() & (jnp.diag(z) <= 1e-5).all()
     mean = used.astype(z.dtype)[:, None] / jnp.sqrt(used.sum(dtype=z.dtype))
     return Geometry(-jnp.square(z) / 2, True).without(mean), valid
 

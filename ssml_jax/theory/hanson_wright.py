@@ -9,6 +9,7 @@ from jax import Array
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_floats
 from ssml_jax._base.checks import check_choice, check_shape
+from ssml_jax._base.factorisations import eigh
 from ssml_jax._base.guards import only_if
 
 _FORMS = ("two_sided", "upper", "off_diagonal", "trace")
@@ -97,7 +98,7 @@ def hanson_wright_bound(
     matrix = {"off_diagonal": matrix - diagonal, "trace": diagonal}.get(form, matrix)
     spectrum = psi_norm**2 * (spectrum.sum(keepdims=True) if form == "trace" else spectrum)
     v = jnp.linalg.norm(matrix) * jnp.linalg.norm(spectrum)
-    b = jnp.abs(jnp.linalg.eigvalsh(matrix)).max() * spectrum.max()
+    b = jnp.abs(eigh(matrix)[0]).max() * spectrum.max()
     exponent = jnp.where(t <= 0, 0, jnp.minimum(jnp.square(t / v), t / b))
     bound = (1 if form == "off_diagonal" else 2) * jnp.exp(-constant * exponent)
     return only_if((diagonal >= 0).all(), bound) if form == "upper" else bound

@@ -13,7 +13,7 @@ from jax import Array
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike
 from ssml_jax._base.checks import check_choice, check_shape
-from ssml_jax._base.factorisations import orthonormal
+from ssml_jax._base.factorisations import eigh, orthonormal
 from ssml_jax._base.guards import only_if
 from ssml_jax._base.products import matmul, scatter
 from ssml_jax.metric.mahalanobis import Metric
@@ -85,7 +85,7 @@ def excess_loss(model: FactorModel, factor: Array, loss: str, margin: Array) -> 
         return jnp.square(total).sum() - 2 * jnp.square(signal).sum()
     if loss == "triplet":
         return expected_shortfall(margin, _triplet_weights(signal, noise))
-    spectrum = jnp.linalg.eigvalsh(total)
+    spectrum = eigh(total)[0]
     if loss == "contrastive":
         return similar + expected_shortfall(margin, 2 * spectrum)
     spectrum /= margin
@@ -99,4 +99,4 @@ def _triplet_weights(signal: Array, noise: Array) -> Array:
     near = jnp.concatenate([noise, nothing, noise, 0 * signal])
     both = jax.lax.stop_gradient(jnp.concatenate([far, near], axis=1))
     basis = orthonormal(both)  # Neither the weights nor their gradient depend on the rest.
-    return jnp.linalg.eigvalsh(scatter(matmul(far.T, basis)) - scatter(matmul(near.T, basis)))
+    return eigh(scatter(matmul(far.T, basis)) - scatter(matmul(near.T, basis)))[0]

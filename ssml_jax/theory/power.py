@@ -9,6 +9,7 @@ from jax import Array
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike
 from ssml_jax._base.checks import check_shape
+from ssml_jax._base.factorisations import eigh
 from ssml_jax._base.guards import epsilon, only_if
 from ssml_jax._base.products import matmul
 from ssml_jax.metric.mahalanobis import Metric
@@ -26,7 +27,7 @@ def project(metric: Metric | None, mean: Array, covariance: Array) -> tuple[Arra
 def _spectrum(metric: Metric | None, mean: Array, covariance: Array) -> tuple[Array, Array]:
     """The weights and means of D_M(X, 0) as a sum of chi-squares, for X ~ N(mean, covariance)."""
     mean, covariance = project(metric, mean, covariance)
-    values, vectors = jnp.linalg.eigh(covariance)
+    values, vectors = eigh(covariance)
     values = jnp.where(values <= len(values) * epsilon(values) * values[-1], 0, values)
     return values, jnp.square(matmul(mean, vectors))
 

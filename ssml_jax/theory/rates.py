@@ -10,6 +10,7 @@ from jax.scipy.special import ndtr
 
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_floats
+from ssml_jax._base.factorisations import eigh
 from ssml_jax._base.guards import epsilon, safe_divide
 from ssml_jax._base.products import matmul
 from ssml_jax.metric.mahalanobis import Metric
@@ -31,7 +32,7 @@ def bayes_error(model: FactorModel) -> Array:
     >>> round(float(bayes_error(model)), 3)
     0.353
     """
-    values, vectors = jnp.linalg.eigh(model.class_covariance)
+    values, vectors = eigh(model.class_covariance)
     values = jnp.maximum(values, epsilon(values) * values[-1])
     return ndtr(-jnp.sqrt((jnp.square(matmul(model.class_mean, vectors)) / values).sum()))
 
@@ -77,7 +78,7 @@ def kmeans_rate(model: FactorModel, metric: Metric | None, *, num_samples: Array
     """
     mean, covariance = project(metric, 2 * model.class_mean, model.class_covariance)
     s = jnp.asarray(num_samples, mean.dtype)
-    top = jnp.linalg.eigvalsh(covariance)[-1]
+    top = eigh(covariance)[0][-1]
     mean, covariance = mean / jnp.sqrt(top), covariance / top
     signal = jnp.square(mean).sum()
     terms = [
@@ -114,7 +115,7 @@ def kmeans_required_signal(
         raise ValueError("model has no shift, but needs one to give mu a direction")
     mean, covariance = project(metric, model.class_mean, model.class_covariance)
     s = jnp.asarray(num_samples, mean.dtype)
-    psi = jnp.linalg.eigvalsh(covariance)[-1] + jnp.trace(covariance) / s
+    psi = eigh(covariance)[0][-1] + jnp.trace(covariance) / s
     return psi / safe_divide(jnp.square(mean).sum(), jnp.square(model.class_mean).sum())
 
 

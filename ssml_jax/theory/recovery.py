@@ -6,6 +6,7 @@ from jax import Array
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_floats
 from ssml_jax._base.checks import check_count, check_shape
+from ssml_jax._base.factorisations import eigh
 from ssml_jax._base.products import squared_distances
 
 
@@ -39,7 +40,7 @@ def squared_snr(
     check_count("the number of means", len(means), low=2)
     if spectrum.ndim != 1:
         check_shape("covariance", spectrum, means.shape[1], means.shape[1])
-        spectrum = jnp.linalg.eigvalsh(spectrum)
+        spectrum = eigh(spectrum)[0]
     gaps = jnp.fill_diagonal(squared_distances(means, means), jnp.inf, inplace=False)
     signal = gaps.min() / psi_norm**2
     return jnp.minimum(signal / spectrum.max(), size * (signal / jnp.linalg.norm(spectrum)) ** 2)

@@ -1,6 +1,5 @@
 """What a jaxpr computes, in a form that can be hashed and compared."""
 
-import functools
 import hashlib
 import weakref
 from collections.abc import Iterable
@@ -10,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, primitives
 
 
 def digest(parts: Iterable[bytes]) -> str:
@@ -24,24 +23,24 @@ class Fingerprint:
 
     Attributes:
         code: A hash of everything but the floating constants.
-        floats: Those constants, in order.
+        floats: A hash of each of those constants, in order.
         opaque: Whether it calls Python, or holds another object that cannot be read.
     """
 
     code: str
-    floats: tuple[np.ndarray, ...]
+    floats: tuple[bytes, ...]
     opaque: bool
 
-    @functools.cached_property
+    @property
     def constants(self) -> str:
-        """A hash of the floating constants."""
-        return digest(x.tobytes() for x in self.floats)
+        """One hash of the floating constants."""
+        return hashlib.sha256(b"".join(self.floats)).hexdigest()
 
 
 _known: weakref.WeakKeyDictionary[Any, Fingerprint] = weakref.WeakKeyDictionary()
 
 
-def body_fingerprint(jaxpr: Any) -> Fingerprint:
+def _body_fingerprint(jaxpr: Any) -> Fingerprint:
     """The fingerprint of a jaxpr's equations, without the arrays that it closes over."""
     if jaxpr not in _known:
         reader = _Reader()
@@ -53,9 +52,9 @@ def body_fingerprint(jaxpr: Any) -> Fingerprint:
 def fingerprint(jaxpr: Any) -> Fingerprint:
     """The fingerprint of a jaxpr, which is the same in every process and on every backend."""
     if not isinstance(jaxpr, ClosedJaxpr):  # In later versions of JAX, every jaxpr is closed.
-        return body_fingerprint(jaxpr)
+        return _body_fingerprint(jaxpr)
     reader = _Reader()
-    reader.include(body_fingerprint(jaxpr.jaxpr))
+    reader.include(_body_fingerprint(jaxpr.jaxpr))
     for constant in jaxpr.consts:
         reader.read_array(constant)
     return reader.result()
@@ -66,7 +65,7 @@ class _Reader:
 
     def __init__(self) -> None:
         self._words: list[str] = []
-        self._floats: list[np.ndarray] = []
+        self._floats: list[bytes] = []
         self._opaque = False
 
     def result(self) -> Fingerprint:
@@ -95,13 +94,13 @@ class _Reader:
                 with equation.ctx.manager:
                     self._words.append(str(jax.config.values["jax_threefry_partitionable"]))
             mention([*equation.invars, *equation.outvars])
-            self._opaque |= "callback" in name
+            self._opaque |= "callback" in equation.params
             for key, value in sorted(equation.params.items()):
                 # A rule for `grad` or `vmap` changes no value, and neither does a function's name.
                 rule = name.startswith("custom_") and (
                     callable(value) or key.endswith(("rule", "fun", "thunk", "bwd"))
                 )
-                if not rule and (name, key) != ("jit", "name"):
+                if not rule and (equation.primitive, key) != (primitives.jit_p, "name"):
                     self._words.append(key)
                     self.read(value)
         mention(jaxpr.outvars)
@@ -131,6 +130,7 @@ class _Reader:
         is_key = isinstance(x, jax.Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
         x = np.asarray(jax.random.key_data(x) if is_key else x)
         if jnp.issubdtype(x.dtype, jnp.inexact):
-            self._floats.append(x.astype(jax.dtypes.canonicalize_dtype(x.dtype), copy=False))
+            x = x.astype(jax.dtypes.canonicalize_dtype(x.dtype), copy=False)
+            self._floats.append(hashlib.sha256(x.tobytes()).digest())
         else:
             self._words.append(digest([x.tobytes()]))

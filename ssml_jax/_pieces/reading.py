@@ -1,0 +1,37 @@
+"""Walk a jaxpr. Primitives are named as objects, so that a change in JAX fails at import."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import jax
+from jax.extend.core import Primitive, jaxprs_in_params
+
+FACTORISATIONS = {x for x in vars(jax.lax.linalg).values() if isinstance(x, Primitive)}
+
+
+def bodies(equation: Any, platform: str | None = None) -> list[Any]:
+    """The jaxprs of a call, a loop or a branch. Given a platform, only those that it would run."""
+    inner = list(jaxprs_in_params(equation.params))
+    if platform and (choices := equation.params.get("branches_platforms")):
+        branches = zip(choices, inner, strict=True)
+        return [next(branch for names, branch in branches if names is None or platform in names)]
+    return inner
+
+
+def equations(outer: Iterable[Any], platform: str | None = None) -> Iterator[Any]:
+    """These equations, and those inside them at any depth."""
+    for equation in outer:
+        yield equation
+        for inner in bodies(equation, platform):
+            yield from equations(inner.eqns, platform)
+
+
+def count_steps(traced: jax.stages.Traced) -> int:
+    """The number of equations in a traced function, at any depth."""
+    return sum(1 for _ in equations(traced.jaxpr.eqns))
+
+
+def size_in_bytes(variable: Any) -> int:
+    """Of the array that a variable stands for. A token has none."""
+    aval = variable.aval
+    return aval.size * aval.dtype.itemsize if hasattr(aval, "dtype") else 0

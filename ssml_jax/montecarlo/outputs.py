@@ -1,0 +1,65 @@
+"""From the pytree that a replicate returns to arrays with names."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+_NUMBERS = Array | np.ndarray | np.generic | int | float | complex
+
+
+def named_outputs(result: Any) -> dict[str, Array | np.ndarray]:
+    """Each leaf by its path, such as "test/pvalue". A bare array is named "value".
+
+    An integer that is too long for JAX is a constant, so it stays whole in a NumPy array.
+    """
+    outputs: dict[str, Array | np.ndarray] = {}
+    for path, leaf in _leaves(result, ()):
+        if (name := "/".join(path) or "value") in outputs:
+            raise ValueError(f"fn returns two outputs that would both be named {name!r}")
+        outputs[name] = _as_output(name, leaf)
+    if not outputs:
+        raise ValueError(f"fn returned {result!r}, but needs to return at least one array")
+    return outputs
+
+
+def _leaves(node: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """A dict keeps its order, and a list of numbers inside the result is one array."""
+    if isinstance(node, Mapping):
+        children = [(str(name), child) for name, child in node.items()]
+    elif jax.tree_util.all_leaves([node]) or (path and _shape(node) is not None):
+        yield path, node
+        return
+    else:
+        found = jax.tree.leaves_with_path(node, is_leaf=lambda x: x is not node)
+        children = [(jax.tree_util.keystr(step, simple=True), child) for step, child in found]
+    for name, child in children:
+        yield from _leaves(child, (*path, name))
+
+
+def _shape(node: Any) -> tuple[int, ...] | None:
+    """Of the array that a nested list spells, or None if it spells none."""
+    if type(node) not in (list, tuple):
+        return np.shape(node) if isinstance(node, _NUMBERS) else None
+    shape, *others = set(map(_shape, node)) or {()}
+    return None if others or shape is None else (len(node), *shape)
+
+
+def _as_output(name: str, value: Any) -> Array | np.ndarray:
+    if _shape(value) is None:
+        raise ValueError(
+            f"fn's output {name!r} is {type(value).__name__}, but needs to be an array"
+        )
+    if not any(isinstance(x, Array) for x in jax.tree.leaves(value)):
+        host, limit = np.asarray(value), np.iinfo(jax.dtypes.canonicalize_dtype(int)).max
+        if host.dtype == object:  # Integers beyond 64 bits.
+            return host.astype(float)
+        if host.dtype.kind in "iu" and host.itemsize == 8 and np.abs(host).max(initial=0) > limit:
+            return host
+    array = jnp.asarray(value)
+    if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+        raise ValueError(f"fn's output {name!r} is a key: return jax.random.key_data of it")
+    return array
