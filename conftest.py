@@ -17,6 +17,19 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--uncut", action="store_true", help="Run every sweep as one program.")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def cutter_setting(pytestconfig: pytest.Config) -> Iterator[None]:
+    """The cutter is only an optimisation, so the tests also pass without it."""
+    from tests.platforms import cutting
+
+    with cutting(not pytestconfig.getoption("--uncut")):
+        yield
+
+
 def pytest_configure(config: pytest.Config) -> None:
     """Compiling is most of the time, so skip XLA's slow passes and keep programs between runs.
 

@@ -223,7 +223,7 @@ def test_every_public_routine_has_a_case():
         for name in module.__all__
         if inspect.isfunction(getattr(module, name))
     }
-    assert public - set(EXPORTED) == {"sweep", "load_sweep", "run_replicate"}
+    assert public - set(EXPORTED) == {"sweep", "plan_sweep", "load_sweep", "run_replicate"}
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ It hashes a computation, cuts it into pieces, and estimates what they cost. The 
 uses only the names here, so a change in JAX's records is mended in this folder alone.
 """
 
-from ssml_jax._pieces.costs import calls_lapack, largest_bytes, work
+from ssml_jax._pieces.costs import calls_lapack, diverges, largest_bytes, work
 from ssml_jax._pieces.fingerprint import Fingerprint, digest
 from ssml_jax._pieces.graph import KEY, Graph, Piece, Sources, Value
 from ssml_jax._pieces.memory import Footprint
@@ -23,6 +23,7 @@ __all__ = [
     "calls_lapack",
     "count_steps",
     "digest",
+    "diverges",
     "largest_bytes",
     "work",
 ]

@@ -22,6 +22,11 @@ def calls_lapack(piece: Piece, stacked: bool = False) -> bool:
     )
 
 
+def diverges(piece: Piece) -> bool:
+    """Whether it has a branch or a loop of unknown length, at which lanes wait for each other."""
+    return any(len(bodies(x, "cpu")) > 1 for x in equations(piece.jaxpr.eqns, "cpu"))
+
+
 def largest_bytes(piece: Piece) -> int:
     """Of the largest array that a replicate holds. Data that all replicates share do not count."""
     made = (size_in_bytes(v) for x in equations(piece.jaxpr.eqns, "cpu") for v in x.outvars)

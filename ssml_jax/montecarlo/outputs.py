@@ -55,8 +55,10 @@ def _as_output(name: str, value: Any) -> Array | np.ndarray:
         )
     if not any(isinstance(x, Array) for x in jax.tree.leaves(value)):
         host, limit = np.asarray(value), np.iinfo(jax.dtypes.canonicalize_dtype(int)).max
-        if host.dtype == object:  # Integers beyond 64 bits.
+        if host.dtype == object and all(type(x) is int for x in host.flat):  # Beyond 64 bits.
             return host.astype(float)
+        if not jnp.issubdtype(host.dtype, jnp.number) and host.dtype != bool:
+            raise ValueError(f"fn's output {name!r} is an array of {host.dtype}, but needs numbers")
         if host.dtype.kind in "iu" and host.itemsize == 8 and np.abs(host).max(initial=0) > limit:
             return host
     array = jnp.asarray(value)

@@ -1,8 +1,7 @@
 """Choose how much of a sweep to run in one call.
 
 An accelerator gets as many cells side by side as its memory holds. A CPU gets what fits in a core's
-cache, in sizes that depend on neither the number of replicates nor the length of a short axis, so
-that changing those compiles nothing.
+cache, in a few fixed sizes, so that another number of replicates or grid values seldom compiles.
 """
 
 import bisect
@@ -14,13 +13,24 @@ from typing import Any
 
 import jax
 
-from ssml_jax._pieces import KEY, Footprint, Graph, Piece, calls_lapack, largest_bytes, work
+from ssml_jax._pieces import (
+    KEY,
+    Footprint,
+    Graph,
+    Piece,
+    calls_lapack,
+    diverges,
+    largest_bytes,
+    work,
+)
 
 _CPU_ROOM = 2**30  # The most bytes for a call on a CPU, unless one cell needs more.
 # On a CPU: the replicates in a call, and the most bytes that its pieces may then pass on.
-_CPU_BATCHES = {4096: 2**23, 256: 2**23, 16: 2**27, 2: 2**27}
+_CPU_BATCHES = {65536: 2**23, 4096: 2**23, 256: 2**26, 16: 2**27, 2: 2**27}
 _CACHE_BYTES = 2**19  # The largest array of a CPU's lanes should stay in a core's cache.
 _CPU_WORK = 2**27  # Entries that a core computes in well under a second.
+_LONG_SWEEP = 2**32  # Entries that take several seconds.
+_GRID_BYTES = 2**23  # The most for one array over the grid points that a core takes together.
 _CPU_LANES, _CPU_POINTS = 2**10, 2**6
 
 
@@ -113,7 +123,9 @@ def plan(
             f"{hardware.memory:,}. Make the replicate smaller, or use a device with more memory."
         )
     block = tuple(lengths)
-    most_points = _cpu_points(graph, widths, math.prod(block)) if on_cpu else math.inf
+    most_points = (
+        _cpu_points(graph, widths, num_replicates, math.prod(block)) if on_cpu else math.inf
+    )
     while math.prod(block) > 1 and (
         math.prod(block) > most_points or batch(1, block).nbytes > room
     ):
@@ -146,16 +158,21 @@ def _cpu_cells(piece: Piece) -> int:
     )
 
 
-def _cpu_points(graph: Graph, widths: list[int], num_points: int) -> int:
-    """How many grid points a core takes in a call.
+def _cpu_points(graph: Graph, widths: list[int], num_replicates: int, num_points: int) -> int:
+    """How many grid points a core takes side by side.
 
-    Pieces share their work from call to call, so they take one, unless the points are many and
-    light. An uncut replicate shares its work only under `vmap`.
+    An uncut replicate shares its work only under `vmap`. Pieces also share theirs from call to
+    call, so they take one point, unless they are light or the sweep is long enough to gain.
     """
-    if not graph.is_cut and not graph.pieces[0].has_effects:
-        return num_points
-    light = all(n >= _CPU_POINTS for n, x in zip(widths, graph.pieces, strict=True) if x.sources)
-    return _CPU_POINTS if light and num_points >= _CPU_POINTS else 1
+    if not graph.is_cut:
+        return 1 if graph.pieces[0].has_effects else num_points
+    on_grid = {x: n for x, n in zip(graph.pieces, widths, strict=True) if x.sources - {KEY}}
+    if all(n >= _CPU_POINTS for n in on_grid.values()):
+        return _CPU_POINTS
+    if any(calls_lapack(x) or diverges(x) for x in on_grid):
+        return 1
+    long = num_replicates * num_points * sum(map(work, on_grid)) >= _LONG_SWEEP
+    return min(_GRID_BYTES // (max(map(largest_bytes, on_grid)) + 1), _CPU_POINTS) if long else 1
 
 
 def _cpu_replicates(graph: Graph, block: tuple[int, ...]) -> int:

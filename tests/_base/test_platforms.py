@@ -1,17 +1,21 @@
 """The forms that only an accelerator runs, run here on the CPU, and what is lowered for one."""
 
 import re
+from pathlib import Path
 
 import jax
 import jax.export
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import ssml_jax as sj
-from ssml_jax._base import draws
-from ssml_jax._base.factorisations import by_cholesky, measured_eigenvalues, scaled_eigh
-from ssml_jax._base.sorting import sorted_lengths, top_k_in_rounds
-from tests.helpers import KEY, keys
+from ssml_jax._base import draws, factorisations
+from ssml_jax._base.eigen import iterated_eigenpairs
+from ssml_jax._base.factorisations import by_cholesky, eigh, measured_eigenvalues
+from ssml_jax._base.sorting import sorted_lengths
+from tests.helpers import KEY, assert_trees_close, blobs, keys
+from tests.platforms import counted_waits, forms_of
 
 X = np.random.default_rng(0).normal(size=(40, 6)).astype(np.float32)
 
@@ -29,17 +33,89 @@ def test_cholesky_qr_gives_an_orthonormal_basis(condition):
 def test_a_tpus_eigenvalues_and_their_bounds(scale):
     matrix = np.float32(scale * X.T @ X)
     exact = np.linalg.eigvalsh(matrix.astype(float))
-    np.testing.assert_allclose(jax.jit(scaled_eigh)(matrix)[0], exact, rtol=1e-5)
-    bounds = jax.jit(measured_eigenvalues)(matrix)
+    with forms_of("tpu"):
+        np.testing.assert_allclose(jax.jit(eigh)(matrix)[0], exact, rtol=1e-5)
+        bounds = jax.jit(measured_eigenvalues)(matrix)
     assert (exact <= bounds).all()
     np.testing.assert_allclose(bounds, exact, rtol=1e-4)
 
 
+def test_no_nan_reaches_the_eigensolver(monkeypatch):
+    solve, finite = jnp.linalg.eigh, []
+
+    def watched(matrix):
+        jax.debug.callback(lambda x: finite.append(np.isfinite(x).all()), matrix)
+        return solve(matrix)
+
+    monkeypatch.setattr(jnp.linalg, "eigh", watched)
+    views = jnp.asarray(X).at[0, 0].set(np.nan).reshape(10, 4, 6)
+    with forms_of("tpu"), counted_waits():
+        metric = sj.spectral_metric(sj.view_moments(views), rank=2, weighting="whitened")
+        model = sj.factor_model(KEY, dim=6, eigenvalues=[1.0], noise=views[0].T @ views[0])
+    assert np.isnan(metric.factor).all() and np.isnan(model.noise_root).all()
+    assert len(finite) >= 3 and all(finite)
+    sources = [x.read_text("utf-8") for x in Path(sj.__file__).parent.rglob("*.py")]
+    assert sum(len(re.findall(r"(?:jnp|lax)\.linalg\.eig", text)) for text in sources) == 1
+
+
+def test_a_nan_among_many_lanes_fails_the_test_of_cholesky_qr():
+    columns = np.tile(X, (200, 1, 1))
+    columns[77, :, 1] = columns[77, :, 0]
+    q = np.asarray(jax.jit(jax.vmap(by_cholesky))(columns), float)
+    np.testing.assert_allclose(q.mT @ q, np.tile(np.eye(6), (200, 1, 1)), atol=1e-5)
+
+
+@pytest.mark.parametrize("lam", [1.0, 2.0, 4.0])
+def test_the_papers_spectra_need_no_householder_qr_on_a_gpu(lam, monkeypatch):
+    def spectrum(key):
+        model = sj.studies.Design().model(key, lam=lam, rank=10)
+        moments = sj.sample_moments(key, model, num_samples=5000, num_views=10)
+        matrix = sj.signal_covariance(moments)
+        return matrix, iterated_eigenpairs(matrix, 10)
+
+    monkeypatch.setattr(factorisations, "_householder", lambda x: jnp.nan * x)
+    with forms_of("cuda"), counted_waits():
+        matrices, (values, _, proved) = jax.jit(jax.vmap(spectrum))(keys(64))
+    assert proved.all()
+    exact = np.linalg.eigvalsh(np.asarray(matrices, float))[:, :-11:-1]
+    np.testing.assert_allclose(values, exact, atol=4e-6 * lam**2)
+
+
+@pytest.mark.parametrize("limit", [1, 3, 11, 300])
+@pytest.mark.parametrize("far", [0, 1e15])
+def test_lloyds_counted_steps_end_where_single_steps_do(limit, far):
+    x = blobs(0, 200, separation=1.0)[0]
+    x[0] += far
+
+    def run():
+        return sj.kmeans(KEY, x, num_clusters=4, max_iterations=limit)
+
+    with forms_of("cuda"):
+        counted = run()
+    assert_trees_close(counted, run(), 1e-5)
+
+
+def test_a_gpus_neighbours_are_those_of_brute_force_on_ties():
+    rng = np.random.default_rng(0)
+    z, queries, y = rng.integers(4, size=(90, 3)), rng.integers(4, size=(37, 3)), np.arange(90) % 3
+    nearest = np.argsort(np.square(queries[:, None] - z).sum(axis=2), stable=True)[:, :20]
+    with forms_of("cuda"):
+        labels = sj.knn_predict(z, y, queries, num_neighbors=20, num_classes=3)
+    assert labels.tolist() == [np.bincount(votes).argmax() for votes in y[nearest]]
+
+
+@pytest.mark.slow
+def test_table_4_seldom_waits_for_the_host():
+    grid = {"r": [0.4, 0.6, 0.8, 1.0]}
+    with forms_of("cuda"), counted_waits() as waits:
+        run = jax.jit(
+            lambda: sj.pure_sweep(sj.studies.clustering, KEY, num_replicates=4, grid=grid)
+        )
+        jax.block_until_ready(run())
+    assert 14 * 5 < len(waits) < 200
+
+
 def test_sorting_matches_numpy():
-    tied = np.abs(X.T).round(1)
-    values, places = jax.jit(top_k_in_rounds, static_argnums=1)(tied, 35)
-    np.testing.assert_array_equal(places, np.argsort(-tied, stable=True)[:, :35])
-    np.testing.assert_array_equal(values, -np.sort(-tied)[:, :35])
     lengths = np.float32([np.inf, 0, *np.abs(X[0]), 1e-30])
     np.testing.assert_array_equal(sorted_lengths(lengths), np.sort(lengths))
 
@@ -65,7 +141,7 @@ def test_a_gpu_gets_its_fast_top_k_and_no_serial_search():
     text = lowered_for_cuda(
         lambda z: sj.knn_predict(z, y, z, num_neighbors=40, num_classes=2), 400, 3
     )
-    assert max(map(int, re.findall(r"\bk = (\d+)", text))) == 16
+    assert set(re.findall(r"\bk = (\d+)", text)) == {"40", "41"}  # The rows are ranked whole.
     text = lowered_for_cuda(lambda z: sj.verification_scores(z, y).auc, 400, 3)
     # There are two passes over the pairs. Later versions of JAX also spell out a running sum.
     assert text.count("stablehlo.while") - text.count("private @chlo.scan.impl") == 2

@@ -27,12 +27,12 @@ def table(start, stop):
     return pd.DataFrame(x, columns=["a", "b", "c"]), rows[:, 0] // 3
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_sweep_of_each_version_opens_and_extends(tmp_path, version):
     store, key = shutil.copytree(HERE / f"sweep-v{version}", tmp_path / "store"), jax.random.key(7)
     fresh = sj.sweep(draw, key, num_replicates=6, grid=GRID)
     loaded = sj.load_sweep(store)
-    extended = sj.sweep(draw, key, num_replicates=6, grid=GRID, store=store)
+    extended = sj.sweep(draw, key, num_replicates=6, grid=GRID, store=store, if_changed="replay")
     assert loaded.grid == GRID
     for name, values in fresh.values.items():
         np.testing.assert_allclose(loaded.values[name], values[:, :, :4], rtol=1e-6, strict=True)
@@ -71,7 +71,9 @@ def test_a_study_of_release_712c394_extends_with_the_same_draws(tmp_path):
 
     store, key = shutil.copytree(HERE / "study-v1", tmp_path / "store"), jax.random.key(7)
     options = {"num_replicates": 6, "grid": {"r": [0.0, 0.5]}, "batch_size": 2}
-    extended = sj.sweep(study, key, **options, store=store).values["energy"]
+    with pytest.raises(ValueError, match='if_changed="replay"'):
+        sj.sweep(study, key, **options, store=store)
+    extended = sj.sweep(study, key, **options, store=store, if_changed="replay").values["energy"]
     np.testing.assert_allclose(
         extended, sj.sweep(study, key, **options).values["energy"], atol=1e-4
     )

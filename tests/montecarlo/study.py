@@ -11,6 +11,7 @@ import numpy as np
 
 import ssml_jax as sj
 from ssml_jax.montecarlo import cells
+from tests.platforms import cutting, planned_for
 
 GRID = {"scale": [1.0, 2.0], "size": [3, 4]}
 TABLE = np.float32([0.5, 1.5])
@@ -18,7 +19,8 @@ TABLE = np.float32([0.5, 1.5])
 
 def replicate(key, scale, size):
     x = scale * jax.random.normal(key, (size, size))
-    return {"top": jnp.linalg.eigvalsh(x @ x.T)[-1] * TABLE, "positive": x[0, 0] > 0}
+    top = jnp.linalg.eigvalsh(x @ x.T)[-1] * TABLE
+    return {"top": top, "positive": x[0, 0] > 0, "fixed": scale * size}
 
 
 def run(num_replicates=23, grid=GRID, **options):
@@ -54,6 +56,7 @@ if __name__ == "__main__":
         )
     if "kill" in settings:
         kill_at(*settings["kill"])
-    for options in settings["sweeps"]:
-        result = run(**options)
+    with cutting(settings["cut"]), planned_for(settings["platform"]):
+        for options in settings["sweeps"]:
+            result = run(**options)
     np.savez(settings["out"], devices=jax.device_count(), **result.values)

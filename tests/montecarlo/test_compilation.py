@@ -1,6 +1,7 @@
-"""What an edit compiles again, and the batches that an accelerator would get."""
+"""What an edit compiles again."""
 
-import types
+import re
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -8,24 +9,25 @@ import numpy as np
 import pytest
 
 import ssml_jax as sj
+from ssml_jax._pieces import Recording
 from ssml_jax.estimators import SDPKMeans
-from ssml_jax.montecarlo import executable, plan, program
+from ssml_jax.montecarlo import compiling
 from tests.helpers import KEY, blobs
-
-GPU = types.SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": 2**34})
+from tests.platforms import cutting
 
 
 @pytest.fixture
 def compiled(monkeypatch):
-    """For each piece that a sweep compiles, the names of its steps."""
-    pieces, lower = [], executable.Executable._lower
+    """With the cutter on: for each piece that a sweep compiles, the names of its steps."""
+    pieces, lower = [], compiling.lower
 
-    def counted(self, piece, width):
+    def counted(piece, *arguments):
         pieces.append({e.params.get("name", e.primitive.name) for e in piece.jaxpr.eqns})
-        return lower(self, piece, width)
+        return lower(piece, *arguments)
 
-    monkeypatch.setattr(executable.Executable, "_lower", counted)
-    return pieces
+    monkeypatch.setattr(compiling, "lower", counted)
+    with cutting(True):
+        yield pieces
 
 
 def study(level=0.05, views=3, line=False, count=6, shifts=(0.0, 0.4)):
@@ -59,6 +61,14 @@ def test_an_edit_compiles_only_what_it_changed(compiled, edit, most):
     assert not any({"sample_moments", "spectral_metric"} & names for names in compiled)
 
 
+def test_only_one_folder_reads_jaxprs():
+    package = Path(sj.__file__).parent
+    readers = [
+        x for x in package.rglob("*.py") if re.search("jaxpr|jax.extend", x.read_text("utf-8"))
+    ]
+    assert {x.parent.name for x in readers} == {"_pieces"}
+
+
 def test_a_changed_constant_is_used_though_nothing_is_compiled():
     np.testing.assert_allclose(study(level=1.05), study() - 1, atol=1e-5)
     assert (study(views=7) != study()).all()
@@ -74,29 +84,15 @@ def test_another_number_of_clusters_compiles_nothing(caplog):
         assert "Compiling" in caplog.text
 
 
-def gpu_batch(fn):
-    return plan.plan(program.Program(fn, KEY, {}, {}).cut, (), GPU, None).replicates
-
-
-def test_a_gpus_batch_counts_each_replicates_arrays_and_not_shared_data():
-    data = jnp.zeros((6000, 784))
-    assert gpu_batch(lambda key: {"x": jax.random.choice(key, data).sum()}) == 1024
-
-    def large(dtype):
-        return lambda key: {"x": jnp.full(2**22, jax.random.normal(key), dtype).cumsum()[-1]}
-
-    assert gpu_batch(large(np.float32)) == 2 * gpu_batch(large(np.complex64)) < 64
-
-
 def test_a_print_runs_once_a_replicate(capsys):
     def fn(key):
         x = jax.random.normal(key)
         jax.debug.print("drew {}", x)
         return {"x": x}
 
-    sj.sweep(fn, KEY, num_replicates=4, batch_size=1)
+    sj.sweep(fn, KEY, num_replicates=5)
     jax.effects_barrier()
-    assert capsys.readouterr().out.count("drew") == 4
+    assert capsys.readouterr().out.count("drew") == 5
 
 
 def test_functions_that_differ_only_off_the_cpu_have_different_fingerprints():
@@ -105,7 +101,7 @@ def test_functions_that_differ_only_off_the_cpu_have_different_fingerprints():
             x = jax.random.normal(key)
             return {"x": jax.lax.platform_dependent(x, cpu=jnp.sin, default=elsewhere)}
 
-        return program.Program(fn, KEY, {}, {}).fingerprint.code
+        return Recording(fn, KEY).fingerprint.code
 
     assert mark(jnp.sin) == mark(jnp.sin) != mark(jnp.cos)
 

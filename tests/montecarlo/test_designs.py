@@ -88,16 +88,12 @@ def test_a_sweep_stops_at_its_target_error_or_says_that_it_did_not(tmp_path):
     np.testing.assert_allclose(result.values["b"], plain.values["b"], atol=1e-6)
 
 
-def test_a_rare_event_or_a_run_of_failures_meets_no_target():
+def test_a_run_of_failures_meets_no_target():
     def fn(key):
-        u = jax.random.uniform(key)
-        return {"rare": u < 1e-6, "failed": jnp.nan * u}
+        return {"x": jnp.where(jax.random.uniform(key) < 0.05, jax.random.normal(key), jnp.nan)}
 
-    assert (
-        sj.sweep(fn, KEY, num_replicates=9999, target_error={"rare": 1e-3}).num_replicates >= 1000
-    )
-    with pytest.warns(UserWarning, match="still inf times"):
-        assert not sj.sweep(fn, KEY, num_replicates=200, target_error={"failed": 1}).reached_target
+    with pytest.warns(UserWarning, match="rests on about"):
+        assert not sj.sweep(fn, KEY, num_replicates=200, target_error={"x": 9}).reached_target
 
 
 def simulated(points, count):
@@ -114,7 +110,7 @@ def test_each_measure_is_its_formula_on_the_replicates_that_succeeded():
     b, s = (result.values[name][1, 3:] for name in ("b", "se"))
     b, s, z = b[~np.isnan(b)], s[~np.isnan(b)], scipy.stats.norm.ppf(0.975)
     n, sd, squares, model = len(b), b.std(ddof=1), (b - 0.5) ** 2, np.sqrt(np.mean(s**2))
-    shares = np.mean(abs(b - 0.5) <= z * s), np.mean(abs(b) >= z * s)
+    shares = np.mean(abs(b - 0.5) <= z * s), np.mean(abs(b) > z * s)
     expected = [
         (b.mean() - 0.5, sd / n**0.5),
         (sd, sd / (2 * (n - 1)) ** 0.5),

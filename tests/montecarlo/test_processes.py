@@ -6,11 +6,14 @@ import signal
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pytest
 
+import ssml_jax as sj
 from tests.montecarlo import study
 
+ENGINES = [("cpu", True), ("cuda", True), ("cpu", False), ("cuda", False)]
 LOOPBACK_UP = (
     "import fcntl, socket, struct;"
     "fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH22x', b'lo', 0x41))"
@@ -19,10 +22,14 @@ LOOPBACK_UP = (
 
 @pytest.fixture(scope="module")
 def clean():
-    return study.run().values
+    key = jax.random.key(0)
+    return jax.jit(
+        lambda: sj.pure_sweep(study.replicate, key, num_replicates=23, grid=study.GRID)
+    )()
 
 
-def command(**settings):
+def command(engine, **settings):
+    settings |= dict(zip(("platform", "cut"), engine, strict=True))
     return [sys.executable, "-m", "tests.montecarlo.study", json.dumps(settings, default=str)]
 
 
@@ -37,10 +44,16 @@ def assert_same(values, clean):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("moment", [("fill", 1), ("fsync", 2), ("replace", 2), ("fill", 20)])
-def test_a_killed_sweep_resumes_to_the_clean_result(tmp_path, clean, moment, standard_promotion):
+@pytest.mark.parametrize(
+    ("engine", "moment"),
+    [
+        *((ENGINES[0], moment) for moment in [("fill", 1), ("fsync", 2), ("replace", 2)]),
+        *((engine, ("fill", 20)) for engine in ENGINES),
+    ],
+)
+def test_a_killed_sweep_resumes_to_the_clean_result(tmp_path, clean, engine, moment):
     options = {"store": tmp_path, "batch_size": 2}
-    assert launch(command(kill=moment, sweeps=[options])) == -signal.SIGKILL
+    assert launch(command(engine, kill=moment, sweeps=[options])) == -signal.SIGKILL
     kept = {path: path.read_bytes() for path in tmp_path.glob("batch-*")}
     assert bool(kept) == (moment != ("fill", 1))
     assert_same(study.run(store=tmp_path, batch_size=5).values, clean)
@@ -48,22 +61,28 @@ def test_a_killed_sweep_resumes_to_the_clean_result(tmp_path, clean, moment, sta
     assert not list(tmp_path.glob(".*"))
 
 
-def test_four_devices_extend_the_store_of_one(tmp_path, clean):
+@pytest.mark.parametrize("engine", ENGINES)
+def test_four_devices_extend_the_store_of_one(tmp_path, clean, engine):
     store, out = tmp_path / "store", tmp_path / "out.npz"
     study.run(5, store=store)
-    assert launch(command(sweeps=[{"store": store}], out=out), devices=4) == 0
+    assert launch(command(engine, sweeps=[{"store": store}], out=out), devices=4) == 0
     assert np.load(out)["devices"] == 4
     assert_same(np.load(out), clean)
 
 
 @pytest.mark.slow
-def test_two_processes_on_loopback_share_a_sweep_and_its_store(tmp_path, clean):
+@pytest.mark.parametrize("engine", ENGINES)
+def test_two_processes_on_loopback_share_a_sweep_and_its_store(tmp_path, clean, engine):
     isolated, up = ["unshare", "-n", "sh", "-c"], shlex.join([sys.executable, "-c", LOOPBACK_UP])
     if not shutil.which("unshare") or launch([*isolated, up]):
         pytest.skip("cannot make a network namespace that has only loopback")
-    sweeps = [{"store": tmp_path / "store", "num_replicates": n} for n in (7, 23)]
+    # The first leaves a store with another hash, which process 0 alone runs again.
+    store, whole = tmp_path / "store", {"scale": [1, 2], "size": [3, 4]}
+    sweeps = [{"store": store, "num_replicates": 7, "grid": whole}]
+    sweeps += [{"store": store, "if_changed": "replay"}]
     first, second = (
-        shlex.join(command(process=i, sweeps=sweeps, out=tmp_path / f"{i}.npz")) for i in (0, 1)
+        shlex.join(command(engine, process=i, sweeps=sweeps, out=tmp_path / f"{i}.npz"))
+        for i in (0, 1)
     )
     assert launch([*isolated, f"{up} && {{ {first} & {second} && wait $!; }}"], devices=2) == 0
     for i in (0, 1):

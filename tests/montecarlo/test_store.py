@@ -1,9 +1,7 @@
 import errno
+import math
 import os
 import platform
-import shutil
-import warnings
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +9,7 @@ import numpy as np
 import pytest
 
 import ssml_jax as sj
-from ssml_jax.montecarlo import executable, identity, store
+from ssml_jax.montecarlo import executable, store
 from tests.helpers import KEY, assert_trees_close
 from tests.montecarlo import study
 
@@ -21,24 +19,25 @@ def computed(monkeypatch):
     """The number of cells in each call of a compiled sweep."""
     counts, call = [], executable.Executable.__call__
 
-    def counted(self, indices, points):
-        counts.append(len(indices) * len(points))
-        return call(self, indices, points)
+    def counted(self, replicates, blocks):
+        counts.append(len(replicates) * sum(math.prod(map(len, block)) for block in blocks))
+        return call(self, replicates, blocks)
 
     monkeypatch.setattr(executable.Executable, "__call__", counted)
     return counts
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.iterdir()}
 
 
 def draw(key, scale, size=2, table=(1.0, 1.0)):
     return {"x": scale * (jax.random.normal(key, (size,)).sum() + np.float32(table)).sum()}
 
 
-def run(folder, fn=draw, key=KEY, count=6, **grid):
-    return sj.sweep(fn, key, num_replicates=count, grid=grid or {"scale": [1.0]}, store=folder)
+def run(folder, fn=draw, key=KEY, count=6, if_changed="refuse", **grid):
+    options = {"grid": grid or {"scale": [1.0]}, "store": folder, "if_changed": if_changed}
+    return sj.sweep(fn, key, num_replicates=count, **options)
 
 
 def test_only_missing_cells_are_computed(tmp_path, computed):
@@ -57,7 +56,10 @@ def test_only_missing_cells_are_computed(tmp_path, computed):
 
 def test_whole_numbers_extend_to_fractions(tmp_path, standard_promotion):
     run(tmp_path, scale=[1, 2])
-    assert_trees_close(run(tmp_path, scale=[1, 1.5]).values, run(None, scale=[1, 1.5]).values)
+    with pytest.raises(ValueError, match='if_changed="replay"'):
+        run(tmp_path, scale=[1, 1.5])
+    extended = run(tmp_path, scale=[1, 1.5], if_changed="replay")
+    assert_trees_close(extended.values, run(None, scale=[1, 1.5]).values)
 
 
 def test_a_ragged_store_is_read_in_parts(tmp_path):
@@ -83,6 +85,8 @@ def test_a_ragged_store_is_read_in_parts(tmp_path):
 def test_another_sweep_is_refused_and_the_store_left_whole(tmp_path, options, cause):
     grid = {"scale": [1.0], "size": [2]}
     run(tmp_path, **grid)
+    (tmp_path / "lock").unlink(missing_ok=True)
+    (tmp_path / ".left.partial").touch()
     before = contents(tmp_path)
     with pytest.raises(ValueError, match=cause):
         run(tmp_path, **grid | options)
@@ -118,19 +122,41 @@ def test_one_entry_of_a_hidden_array_counts(tmp_path, hide):
         return lambda key, scale: {"x": helper(scale)}
 
     run(tmp_path, make(0.0))
-    assert run(tmp_path, make(0.0)).mean("x") == 1
+    if hide is in_a_callback:  # No hash can see what Python does.
+        with pytest.raises(ValueError, match="calls back into Python"):
+            run(tmp_path, make(0.0))
+    else:
+        assert run(tmp_path, make(0.0)).mean("x") == 1
+    assert run(tmp_path, make(0.0), if_changed="replay").mean("x") == 1
     assert run(None, make(1.0)).mean("x") == 2
-    with pytest.raises(ValueError, match="another computation"):
-        run(tmp_path, make(1.0))
+    for if_changed in ("refuse", "replay"):
+        with pytest.raises(ValueError, match="another computation"):
+            run(tmp_path, make(1.0), if_changed=if_changed)
 
 
-def test_after_an_upgrade_stored_replicates_are_checked_by_running_them(tmp_path, monkeypatch):
-    run(tmp_path)
-    monkeypatch.setattr(identity, "_software", lambda: "newer")
-    with pytest.raises(ValueError, match="other results"):
-        run(tmp_path, lambda key, scale: draw(key, 1.01 * scale))
-    rewritten = run(tmp_path, lambda key, scale: draw(key, jnp.exp(jnp.log(scale))), count=9)
-    assert_trees_close(rewritten.values, run(None, count=9).values)
+def test_a_replay_accepts_other_code_only_with_the_same_results(tmp_path, computed):
+    def rewritten(key, scale):
+        return draw(key, jnp.exp(jnp.log(scale)))
+
+    run(tmp_path, count=400)
+    before = contents(tmp_path)
+    with pytest.raises(ValueError, match="come out differently"):
+        run(tmp_path, lambda key, scale: draw(key, 1.01 * scale), if_changed="replay")
+    with pytest.raises(ValueError, match="shares no grid point"):
+        run(tmp_path, rewritten, scale=[2.0], if_changed="replay")
+    assert contents(tmp_path) == before
+    computed.clear()
+    longer = run(tmp_path, rewritten, count=409, if_changed="replay")
+    assert sum(computed) == 400 // 8 + 9
+    assert_trees_close(longer.values, run(None, count=409).values)
+
+
+def test_a_replay_sees_a_change_at_one_of_many_points(tmp_path):
+    scales = np.arange(1.0, 201.0).tolist()
+    run(tmp_path, scale=scales)
+    with pytest.raises(ValueError, match="come out differently"):
+        changed = lambda key, scale: draw(key, jnp.where(scale == 1, 1.01, scale))  # noqa: E731
+        run(tmp_path, changed, scale=scales, if_changed="replay")
 
 
 def test_a_damaged_batch_is_computed_again(tmp_path):
@@ -160,9 +186,9 @@ def test_a_second_writer_and_a_newer_format_are_refused(tmp_path, monkeypatch):
     with store._locked(tmp_path), pytest.raises(RuntimeError, match="Another sweep"):
         run(tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(store, "_VERSION", 3)
+        patch.setattr(store, "_VERSION", 4)
         run(tmp_path)
-    with pytest.raises(ValueError, match="version 3"):
+    with pytest.raises(ValueError, match="version 4"):
         run(tmp_path)
 
 
@@ -176,64 +202,51 @@ def test_grid_values_need_distinct_names(tmp_path):
         run(tmp_path, fn, link=[lambda x: x, lambda x: -x])
 
 
-def rejections(level=0.05, table=None):
-    table = np.ones(200, np.float32) if table is None else table
-
-    def fn(key, scale):
-        rarely = jnp.asarray(table)[jax.random.randint(key, (), 0, len(table))]
-        return {"x": scale * (jax.random.uniform(key) < level).astype(float) * rarely}
-
-    return fn
+def chosen_from(table):
+    return lambda key, scale: {"x": scale * jax.random.choice(key, np.float32(table))}
 
 
-def changed(size, by):
-    return np.float32(1 + by * (np.arange(size) == 123))
-
-
-@pytest.mark.parametrize("size", [200, 100_000])
-@pytest.mark.parametrize("move", ["host", "software"])
-def test_elsewhere_constants_may_differ_by_rounding_only(tmp_path, monkeypatch, move, size):
-    run(tmp_path, rejections(table=changed(size, 0)))
-    monkeypatch.setattr(
-        *{"host": (platform, "node"), "software": (identity, "_software")}[move], lambda: "new"
-    )
-    for level, by in [(0.07, 0), (0.05, 1000), (0.05, 0.01)]:
-        with pytest.raises(ValueError, match="another computation"):
-            run(tmp_path, rejections(level, changed(size, by)))
-    with warnings.catch_warnings(action="error"):
-        rounded = run(tmp_path, rejections(table=changed(size, 0) + np.float32(2e-7)), count=9)
-    assert rounded.num_replicates == 9
-
-
-def test_another_kind_of_device_is_checked_by_running_again(tmp_path, monkeypatch, computed):
-    describe = identity.describe
-    with monkeypatch.context() as patch:
-        patch.setattr(identity, "describe", lambda *x: describe(*x) | {"device": "another"})
-        run(tmp_path)
+@pytest.mark.parametrize("seed", range(3))
+def test_on_another_host_only_the_same_constants_resume(tmp_path, monkeypatch, computed, seed):
+    key = jax.random.key(seed)
+    run(tmp_path, chosen_from([10000, 5000, 0.01]), key)
+    monkeypatch.setattr(platform, "node", lambda: "another host")
     computed.clear()
-    run(tmp_path)
-    assert sum(computed) == 6
+    run(tmp_path, chosen_from([10000, 5000, 0.01]), key)
+    assert not computed
+    for last in (0.02, np.nextafter(np.float32(0.01), 1)):
+        with pytest.raises(ValueError, match="another computation"):
+            run(tmp_path, chosen_from([10000, 5000, last]), key)
 
 
-def test_a_store_that_cannot_tell_says_so(tmp_path):
-    from tests.formats import test_formats
-
-    folder = shutil.copytree(Path(test_formats.__file__).parent / "sweep-v1", tmp_path / "store")
-    options = {"grid": test_formats.GRID, "store": folder, "num_replicates": 2}
-    with pytest.warns(UserWarning, match="too little to tell whether it is stale"):
-        sj.sweep(test_formats.draw, jax.random.key(7), **options)
+def test_a_global_behind_a_cached_helper_changes_the_hash(tmp_path):
+    settings = {"shift": 0.0}
+    helper = jax.jit(lambda x: x + settings["shift"])
+    run(tmp_path, lambda key, scale: draw(key, helper(scale)))
+    settings["shift"] = 1.0
+    with pytest.raises(ValueError, match="another computation"):
+        run(tmp_path, lambda key, scale: draw(key, helper(scale)))
 
 
 @pytest.mark.filterwarnings("ignore:fn ignores its key")
-def test_an_overflow_is_pointed_out_and_not_handed_back(tmp_path):
-    def square(key, m):
-        return {"x": m**2}
-
-    with pytest.warns(UserWarning, match=r"\['m'\] overflows"):
-        run(tmp_path, square, m=[50_000])
+def test_a_long_integer_is_stored_whole_and_changes_the_hash(tmp_path):
+    run(tmp_path, lambda key, m: {"x": m**2}, m=[50_001])
+    assert (sj.load_sweep(tmp_path).values["x"] == 50_001**2).all()
     with pytest.raises(ValueError, match="another computation"):
-        run(tmp_path, square, m=[50_000.0])
-    assert run(None, square, m=[50_000.0]).mean("x") == 2.5e9
+        run(tmp_path, lambda key, m: {"x": m**2 + 1}, m=[50_001])
+
+
+def test_another_sweep_that_got_in_first_is_refused(tmp_path, monkeypatch):
+    locked = store._locked
+
+    def overtaken(folder):
+        monkeypatch.setattr(store, "_locked", locked)
+        run(folder, key=jax.random.key(1))
+        return locked(folder)
+
+    monkeypatch.setattr(store, "_locked", overtaken)
+    with pytest.raises(ValueError, match="another seed"):
+        run(tmp_path)
 
 
 @pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])

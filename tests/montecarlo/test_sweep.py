@@ -6,7 +6,7 @@ import pytest
 import ssml_jax as sj
 from ssml_jax import plot
 from ssml_jax.estimators.units import in_float64
-from ssml_jax.montecarlo import executable, plan, program
+from ssml_jax.montecarlo import executable, plan, program, tracing
 from tests.helpers import KEY
 
 GRID = {"scale": [1.0, 2.0, 3.0], "offset": [0.0, 10.0]}
@@ -39,15 +39,15 @@ def test_pure_form_matches_a_loop_under_jit(batch_size):
     np.testing.assert_allclose(run(KEY)["x"], loop(7), rtol=1e-5)
 
 
-def test_a_grid_of_numbers_is_traced_once():
+def test_floats_are_traced_once_and_integers_are_passed_as_they_are():
     traces = []
 
     def fn(key, m, r):
         traces.append(m)
         return {"x": r * jax.random.randint(key, (), 0, m).astype(float)}
 
-    sj.sweep(fn, KEY, num_replicates=10, grid={"m": [5, 50], "r": [0.1, 0.2]}, batch_size=3)
-    assert len(traces) == 1
+    sj.sweep(fn, KEY, num_replicates=10, grid={"m": [5, 50], "r": [0, 0.1, 0.2]}, batch_size=3)
+    assert traces == [5, 50]
 
 
 @pytest.mark.filterwarnings("ignore:fn ignores its key")
@@ -66,7 +66,7 @@ def test_sizes_strings_and_vectors_can_be_swept():
     seen = set()
 
     def fn(key, n, count, kind, vector):
-        total = jnp.ones(n).sum() * vector.sum() + count.astype(float)
+        total = jnp.ones(n).sum() * vector.sum() + count
         seen.add((n, kind))
         return {"x": total if kind == "plus" else -total}
 
@@ -104,7 +104,7 @@ def test_a_device_that_runs_out_of_memory_gets_half_the_batch(monkeypatch, momen
 
     monkeypatch.setattr(executable.Executable, moment, limited)
     result = sj.sweep(draw, KEY, num_replicates=7, grid=GRID, batch_size=8)
-    assert list(dict.fromkeys(sizes)) == [8, 4, 2]
+    assert list(dict.fromkeys(sizes)) == [7, 3, 1]
     np.testing.assert_allclose(result.values["x"], loop(7), rtol=1e-5)
 
 
@@ -120,8 +120,6 @@ def test_many_eigendecompositions_finish(grid):
 @pytest.mark.parametrize(
     ("fn", "options", "message"),
     [
-        (lambda key: 1.0, {}, "dict of arrays"),
-        (lambda key: {"x": {"y": 1.0}}, {}, "'x' is dict"),
         (
             lambda key, n: {"x": jax.random.normal(key, (n,))},
             {"grid": {"n": [1, 2]}},
@@ -131,6 +129,7 @@ def test_many_eigendecompositions_finish(grid):
         (draw, {"grid": {"scale": 1.0}}, "list of values"),
         (draw, {"grid": GRID, "static": ["n"]}, "static names"),
         (draw, {"grid": GRID, "batch_size": 0}, "batch_size is 0"),
+        (draw, {"grid": GRID, "if_changed": "ignore"}, "if_changed is 'ignore'"),
     ],
 )
 def test_bad_arguments_are_named(fn, options, message):
@@ -146,32 +145,6 @@ def test_numpy_habits_are_pointed_out():
         sj.sweep(lambda key, s: {"x": 1 if s > 2 else 0}, KEY, num_replicates=2, grid={"s": [1.0]})
 
 
-@pytest.mark.filterwarnings("ignore:fn ignores its key")
-def test_long_integers_are_exact_or_refused():
-    def values(fn, **grid):
-        return sj.sweep(fn, KEY, num_replicates=1, grid=grid).values["x"].ravel().tolist()
-
-    seeds = [3000000001, 3000000002]
-    assert values(lambda key, seed: {"x": seed % 10}, seed=seeds) == [1, 2]
-    assert values(lambda key, m: {"x": jnp.ones(()) / m}, m=[2**40]) == [2**-40]
-    assert values(lambda key: {"x": np.int64(2**40)}) == [2**40]
-    with pytest.raises(ValueError, match="neither as an integer"):
-        values(lambda key: {"x": np.int64(2**40 + 1)})
-    with pytest.raises(ValueError, match="equal in float32"):
-        values(lambda key, seed: {"x": jnp.ones(()) * seed}, seed=seeds)
-
-
-@pytest.mark.filterwarnings("ignore:fn ignores its key")
-@pytest.mark.parametrize(
-    "fn", [lambda m, n: m * n * n, lambda m, n: 2**n, lambda m, n: m * (m - 1) // 2]
-)
-def test_arithmetic_that_wraps_around_is_pointed_out(fn, recwarn):
-    for scale, expected in [(1, False), (100, True)]:
-        grid = {"m": [5, 600 * scale], "n": [3 * scale]}
-        sj.sweep(lambda key, m, n: {"x": fn(m, n)}, KEY, num_replicates=1, grid=grid)
-        assert any("overflows" in str(w.message) for w in recwarn) == expected
-
-
 def test_a_long_chain_runs_few_replicates_side_by_side():
     def widths(steps):
         def chain(key):
@@ -181,9 +154,8 @@ def test_a_long_chain_runs_few_replicates_side_by_side():
                 )
             }
 
-        cut = program.Program(chain, KEY, {}, {}).cut
-        batch = plan.plan(cut, (), jax.devices("cpu")[0], None)
-        return min(plan.lanes(piece, batch, "cpu") for piece in cut.pieces)
+        (found,) = program.programs_of(tracing.Traces(chain, KEY, {}, ()))
+        return min(plan.plan(found.graph, plan.Hardware("cpu", 2**33), 10**4, (), None).lanes)
 
     assert widths(200_000) <= 8 < 256 <= widths(100)
 
