@@ -42,7 +42,7 @@ class Executable:
     ) -> None:
         """`room` is the bytes on each device for arrays that are kept between calls."""
         self.program, self.batch, self.devices = program, batch, devices
-        self._room = room * len(devices) // 2
+        self._room, self._x64 = room * len(devices) // 2, jax.config.jax_enable_x64
         self._everywhere, self._shares = sharding(devices, False), sharding(devices, True)
         self._key, self._fixed = self._place(key), _Kept(self._room)
         graph = program.graph
@@ -105,7 +105,8 @@ class Executable:
         """An input at a block's points, which repeat to fill a block that is short."""
         full = [np.resize(x, size) for x, size in zip(block, self.batch.block, strict=True)]
         shape = [self.batch.block[axis] for axis in mapped_axes(value.sources, self.batch)]
-        return [self._place(column.at(full).reshape((*shape, *value.shape)), value.dtype)]
+        with jax.enable_x64(self._x64):  # A worker's thread lacks the caller's scoped settings.
+            return [self._place(column.at(full).reshape((*shape, *value.shape)), value.dtype)]
 
     def _fetch(self, arrays: list[Array], block: Block, count: int) -> dict[str, np.ndarray]:
         """Bring a call's outputs to the host together, and drop their padding."""

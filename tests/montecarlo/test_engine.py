@@ -1,6 +1,7 @@
 """`sweep` is `pure_sweep`, whatever the plan, and does no work twice."""
 
 import itertools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,10 @@ import pytest
 
 import ssml_jax as sj
 from experiments.benchmarks import replicates
-from ssml_jax.montecarlo import executable
+from ssml_jax.montecarlo import executable, plan
+from ssml_jax.montecarlo.compiling import lower
+from ssml_jax.montecarlo.program import programs_of
+from ssml_jax.montecarlo.tracing import Traces
 from tests.helpers import KEY, assert_trees_close
 from tests.platforms import cutting, forms_of, planned_for
 
@@ -26,10 +30,11 @@ def replicate(key, m, r, size):
     top = jnp.linalg.eigvalsh(x @ x.T)[-1]
     halvings = jax.lax.while_loop(lambda y: y[0] > r + 1, lambda y: (y[0] / 2, y[1] + 1), (top, 0))
     wide = jnp.cumsum(jax.random.normal(second, (2000,)) * r + m).mean()
+    small = top / m
     return {
         "top": top * TABLE,
         "halvings": halvings[1],
-        "branch": jax.lax.cond(x[0, 0] > r, lambda: wide, lambda: top / m),
+        "branch": jax.lax.cond(x[0, 0] > r, lambda: wide, lambda: small),
         "fixed": m * size + r,
         "given": r,
         "one": 1.0,
@@ -83,11 +88,8 @@ def test_every_plan_gives_the_cells_of_the_definition(definition, calls, cut, pl
 
 @pytest.mark.parametrize("cut", [True, False])
 @pytest.mark.parametrize("platform", ["cpu", "cuda"])
-@pytest.mark.parametrize("values", [[1.0, 2.0, 3.0], [1, 2, 3]])
-def test_work_that_an_axis_does_not_change_is_done_once(cut, platform, values, monkeypatch):
-    # A callback counts the work. Its hash is unknown, which would keep an integer axis apart.
-    monkeypatch.setattr("ssml_jax._pieces.fingerprint._Reader.result", _never_opaque())
-    seen = []
+def test_work_that_an_axis_does_not_change_is_done_once(cut, platform):
+    values, seen = [1.0, 2.0, 3.0], []
 
     def costly(x):
         seen.append(float(x))
@@ -103,16 +105,19 @@ def test_work_that_an_axis_does_not_change_is_done_once(cut, platform, values, m
     np.testing.assert_allclose(result.values["x"], np.outer(values, seen), rtol=1e-6)
 
 
-def _never_opaque():
-    from ssml_jax._pieces.fingerprint import _Reader
+@pytest.mark.parametrize("cut", [True, False])
+def test_an_integer_axis_shares_its_draws_too(cut):
+    def sorts_needed(fn):
+        """The entries that a batch of 4 sorts, by the compiler's input."""
+        traces = Traces(fn, KEY, {"m": [2, 3, 5]}, ())
+        with cutting(cut):
+            (program,) = programs_of(traces)
+        batch = plan.plan(program.graph, plan.Hardware("cuda", 2**30), 4, [3], None)
+        text = "".join(lower(x, 4, batch, jax.devices()).as_text() for x in program.graph.pieces)
+        return re.findall(r"@sort\(%arg0: tensor<([\dx]+)xf32>", text)
 
-    result = _Reader.result
-
-    def clear(self):
-        self._opaque = False
-        return result(self)
-
-    return clear
+    assert sorts_needed(lambda key, m: jnp.sort(jax.random.normal(key, (9,))) * m) == ["4x9"]
+    assert sorts_needed(lambda key, m: jnp.sort(jax.random.normal(key, (9,)) * m)) == ["4x3x9"]
 
 
 def test_traces_are_joined_only_where_they_have_one_form():

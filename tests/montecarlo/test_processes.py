@@ -23,9 +23,8 @@ LOOPBACK_UP = (
 @pytest.fixture(scope="module")
 def clean():
     key = jax.random.key(0)
-    return jax.jit(
-        lambda: sj.pure_sweep(study.replicate, key, num_replicates=23, grid=study.GRID)
-    )()
+    run = jax.jit(lambda: sj.pure_sweep(study.replicate, key, num_replicates=23, grid=study.GRID))
+    return jax.device_get(run())
 
 
 def command(engine, **settings):

@@ -101,7 +101,7 @@ def test_a_global_that_a_cached_helper_reads_is_never_stale(monkeypatch):
             assert_mean(values["square"], 1 / (1 - rho**2))
             np.testing.assert_allclose([values["helper"], values["law"]], rho)
         alone = sj.run_replicate(stationary, KEY, 3)
-        assert alone["square"] == pytest.approx(pure["square"][3], rel=1e-4)
+        np.testing.assert_allclose(alone["square"], pure["square"][3], rtol=1e-4)
 
 
 def rare(key, chance=0.005):
@@ -150,7 +150,9 @@ def test_an_estimate_of_zero_with_no_error_rejects_nothing():
         "b", truth=0.0, standard_error="se"
     )
     chances = np.outer(*[scipy.stats.binom.pmf(np.arange(21), 20, 0.02)] * 2).ravel()
-    assert chances @ table.power == pytest.approx(0.0008, abs=0.0004)
+    # Nearly every rejection has no event in one group and at least four in the other.
+    law = scipy.stats.binom(20, 0.02)
+    assert chances @ table.power == pytest.approx(2 * law.pmf(0) * law.sf(3), rel=0.01)
     assert (table.power + table.coverage == 1).all()
 
 
