@@ -16,6 +16,7 @@ except ModuleNotFoundError as error:
 
 from experiments import benchmarks, checks
 from experiments.benchmarks import accelerator, deviceless
+from experiments.benchmarks.replicates import SWEEPS
 from experiments.chen_yang import choices
 from experiments.real import curves, verification
 from experiments.report import InputError, Run
@@ -128,7 +129,7 @@ def compile_command(
     card: Annotated[str, typer.Option(help=f"One of {', '.join(deviceless.CARDS)}.")] = "t4",
     only: Annotated[
         list[str] | None,
-        typer.Option(help=f"Only these; repeatable: {', '.join(deviceless.SWEEPS)}."),
+        typer.Option(help=f"Only these; repeatable: {', '.join(SWEEPS)}."),
     ] = None,
 ) -> None:
     jax.config.update("jax_platforms", "cpu")

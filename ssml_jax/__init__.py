@@ -75,7 +75,7 @@ from ssml_jax.tasks.permanova import Permanova, permanova
 from ssml_jax.tasks.permutations import holm_adjusted
 from ssml_jax.tasks.verification import Verification, verification_scores
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Certificate",

@@ -14,6 +14,7 @@ import pandas as pd
 
 from experiments.benchmarks import cold
 from experiments.benchmarks.harness import Workload, measure
+from experiments.benchmarks.replicates import STUDIES
 from experiments.report import InputError, Run, panels
 from ssml_jax.montecarlo.plan import cpu_cores
 
@@ -23,6 +24,7 @@ WORKLOADS: dict[str, tuple] = {
     "estimator_raw": ("sweeps", "estimator", "raw"),
     "table3": ("sweeps", "identification"),
     "table4": ("sweeps", "clustering"),
+    **{f"pieces_{name}": ("sweeps", "in_pieces", name) for name in ("estimator", *STUDIES)},
     "kmeans": ("routines", "kmeans", 10),
     "kmeans_d100": ("routines", "kmeans", 100),
     "kmeans_sweep": ("routines", "kmeans_sweep"),

@@ -14,7 +14,7 @@ import pandas as pd
 
 from experiments.report import InputError
 
-RELEASE = "712c394"
+RELEASE = "81ea42d"
 ROUNDS = {"cold_sweep": 3, "cold_metric": 3, "cold_relaxation": 3, "cold_paper": 1}
 _ROOT = Path(__file__).parents[2]
 

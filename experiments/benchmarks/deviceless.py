@@ -12,7 +12,7 @@ import pandas as pd
 from jax.experimental import topologies
 
 import ssml_jax as sj
-from experiments.benchmarks import replicates
+from experiments.benchmarks.replicates import SWEEPS
 from experiments.report import InputError, Run
 from ssml_jax._pieces import KEY, Graph, Value
 from ssml_jax.montecarlo import compiling, plan
@@ -55,17 +55,6 @@ _EVERY_CARD = {
     "block_dim_limit_x": 2**31 - 1,
     "block_dim_limit_y": 2**16 - 1,
     "block_dim_limit_z": 2**16 - 1,
-}
-
-# The function, the grid and the number of replicates.
-SWEEPS: dict[str, tuple[Any, dict[str, list[float]], int]] = {
-    "estimator": (replicates.estimator, {}, 5000),
-    "knn": (replicates.neighbours, {}, 500),
-    "readme": (replicates.readme, {"r": [0.0, 0.4]}, 200),
-    **{
-        name: (getattr(sj.studies, name), {axis: values}, count)
-        for name, (axis, values, count) in replicates.STUDIES.items()
-    },
 }
 
 

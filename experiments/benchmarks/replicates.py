@@ -1,6 +1,7 @@
 """Replicates that more than one benchmark uses, and the four studies at the paper's sizes."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -41,3 +42,12 @@ def readme(key: Array, r: Array) -> dict[str, Array]:
     x, y = sj.sample_labelled(keys[2], model, num_samples=100)
     points = {"Euclidean": x, "learnt": sj.spectral_metric(moments, rank=2).transform(x)}
     return {name: sj.energy_test(keys[3], z, y).rejects(0.05) for name, z in points.items()}
+
+
+# The function, the grid and the number of replicates.
+SWEEPS: dict[str, tuple[Any, dict[str, list[float]], int]] = {
+    "estimator": (estimator, {}, 5000),
+    "knn": (neighbours, {}, 500),
+    "readme": (readme, {"r": [0.0, 0.4]}, 200),
+    **{k: (getattr(sj.studies, k), {axis: x}, count) for k, (axis, x, count) in STUDIES.items()},
+}

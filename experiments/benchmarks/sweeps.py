@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -11,6 +12,7 @@ import ssml_jax as sj
 from experiments.benchmarks import experts, loops, replicates
 from experiments.benchmarks.harness import Contender, Workload, same_means
 from experiments.wang import table3, table4
+from ssml_jax._pieces import cutter, graph
 
 KEY = jax.random.key(0)
 
@@ -52,10 +54,23 @@ def identification() -> Workload:
     """Table 3: both ranks, five separations and seven distances."""
     peers = ("NumPy", experts.table3, 300), (loops.table3, 4)
     study = sj.studies.identification
-    return against_loops("Table 3", study, 500, *peers, grid=table3.GRID, static=["rank"])
+    return against_loops("Table 3", study, 500, *peers, grid=table3.GRID)
 
 
 def clustering() -> Workload:
     """Table 4: four values of r, seven distances and both kinds of start."""
     peers = ("NumPy and scikit-learn", experts.table4, 10), (loops.table4, 3)
     return against_loops("Table 4", sj.studies.clustering, 96, *peers, grid=table4.GRID)
+
+
+def in_pieces(name: str) -> Workload:
+    """A sweep at the paper's size, beside the same sweep as one program."""
+    fn, grid, count = replicates.SWEEPS[name]
+
+    def sweep(cut: Callable[..., Any]) -> np.ndarray:
+        with mock.patch.object(cutter, "cut", cut):
+            result = sj.sweep(fn, KEY, num_replicates=count, grid=grid, progress=False)
+        return np.stack(list(result.values.values()))
+
+    ours, whole = (Contender(functools.partial(sweep, x), count) for x in (cutter.cut, graph.whole))
+    return Workload(f"In pieces: {name}", ours, {"one program": whole}, same_means)

@@ -59,7 +59,7 @@ def theorem3_3(run: Run) -> list[Verdict]:
 
     snrs, sizes = [8.0, 12.0, 16.0, 20.0, 24.0], [50, 100, 200]
     decay = run.sweep(replicate, 100, grid={"snr2": snrs}, vectorize_grid=False)
-    growth = run.sweep(replicate, 100, grid={"n": sizes}, static=["n"])
+    growth = run.sweep(replicate, 100, grid={"n": sizes})
     figure, (left, right) = panels("Theorem 3.3: the error of the relaxation", 2)
     reference = decay.mean("error")[0] * np.exp(-(np.array(snrs) - snrs[0]) / 8)
     left.plot(snrs, reference, "k--", label="exp(-SNR$^2$ / 8)")
@@ -94,7 +94,7 @@ def corollary3_4(run: Run) -> list[Verdict]:
         }
         return {name: recovered(found, truth) for name, found in labels.items()}
 
-    result = run.sweep(replicate, 40, grid=grid, static=["dim"], vectorize_grid=False)
+    result = run.sweep(replicate, 40, grid=grid, vectorize_grid=False)
     figure, axes = panels(f"Corollary 3.4: exact recovery, n = {size}, K = {clusters}", 3)
     for ax, name in zip(axes, result.values, strict=True):
         shares = result.mean(name)

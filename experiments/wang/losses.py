@@ -120,7 +120,7 @@ def margins(run: Run) -> pd.DataFrame:
 
 def sizes(run: Run) -> pd.DataFrame:
     """The errors as the sample grows."""
-    result = run.sweep(against_size, 4, grid={"noise": [0, 1], "m": SIZES}, static=["m"])
+    result = run.sweep(against_size, 4, grid={"noise": [0, 1], "m": SIZES})
     figure, axes = panels("To M* at the default margin, and to the exact minimiser at 1", 2)
     print("The largest ratio to the spectral error, and the slope in m")
     for noise, ax in enumerate(axes):

@@ -26,7 +26,7 @@ def exact_power(run: Run) -> pd.DataFrame:
 
 def main(run: Run) -> pd.DataFrame:
     """Table 3: sample identification under seven distances (500 replicates)."""
-    result = run.sweep(studies.identification, 500, grid=GRID, static=["rank"])
+    result = run.sweep(studies.identification, 500, grid=GRID)
     frame = comparison.tidy(result, "separation")
     frame["setting"] = "rank" + frame["rank"].astype(str)
     frame = comparison.beside_published(frame, 3).merge(exact_power(run), how="left")

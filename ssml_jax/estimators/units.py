@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.experimental
 import numpy as np
 
 from ssml_jax.matching.model import SubjectModel
@@ -20,8 +19,7 @@ _CHUNK_ENTRIES = 2**22
 def in_float64() -> Iterator[None]:
     """Let the core compute in float64 for a while. A TPU has no float64, so the CPU stands in."""
     with contextlib.ExitStack() as stack:
-        holder: Any = jax if hasattr(jax, "enable_x64") else jax.experimental  # Before jax 0.8.
-        stack.enter_context(holder.enable_x64(True))
+        stack.enter_context(jax.enable_x64(True))
         if jax.default_backend() == "tpu":
             stack.enter_context(jax.default_device(jax.local_devices(backend="cpu")[0]))
         yield

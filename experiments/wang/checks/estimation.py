@@ -60,7 +60,7 @@ def theorem6(run: Run) -> list[Verdict]:
     def replicate(key: Array, **point: Any) -> dict[str, Array]:
         return {k: x for k, x in errors(key, EIGENVALUES, **point).items() if k in WEIGHTINGS}
 
-    result = run.sweep(replicate, 4000, grid=GRID, static=["dim"])
+    result = run.sweep(replicate, 4000, grid=GRID)
     predicted = {
         w: over_grid(theory.estimation_error, EIGENVALUES, GRID, weighting=w) for w in WEIGHTINGS
     }
@@ -125,7 +125,6 @@ def theorem8(run: Run) -> list[Verdict]:
         lambda key, **point: errors(key, np.ones(2), **point, **sizes),
         300,
         grid=grid,
-        static=["dim"],
     )
     figure, axes = panels(
         "Theorem 8: the spectral estimator's error, and the lower rate (dashed)", 2, 2

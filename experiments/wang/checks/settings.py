@@ -25,7 +25,7 @@ def settings(run: Run) -> list[Verdict]:
         return {name: studies.clustering(key, r=1.0, num_starts=num_starts)[name]}
 
     power = run.sweep(identification, 5000, grid={"lam": [2.0, 3.0, 4.0]})
-    error = run.sweep(clustering, 1000, grid={"num_starts": [1, 10]}, static=["num_starts"])
+    error = run.sweep(clustering, 1000, grid={"num_starts": [1, 10]})
     figure, (left, right) = panels("Section 6.1's settings, against the published cells", 2)
     for ax, cell in [(left, POWER), (right, ERROR)]:
         ax.axhline(cell, color="k", ls="--", label="published")
