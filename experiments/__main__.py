@@ -18,7 +18,7 @@ from experiments import benchmarks, checks
 from experiments.benchmarks import accelerator, deviceless
 from experiments.benchmarks.replicates import SWEEPS
 from experiments.chen_yang import choices
-from experiments.real import curves, verification
+from experiments.real import curves, strangers, verification
 from experiments.report import InputError, Run
 from experiments.wang import (
     concepts,
@@ -26,6 +26,7 @@ from experiments.wang import (
     figure2,
     figure3,
     figure4,
+    hostile,
     levels,
     losses,
     table3,
@@ -70,6 +71,8 @@ add("figure3", figure3.main)
 add("figure1", figure1.main)
 add("losses", losses.main)
 add("levels", levels.main)
+add("hostile", hostile.main)
+add("strangers", strangers.main)
 add("concepts", concepts.main)
 add("choices", choices.main)
 

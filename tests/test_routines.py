@@ -100,7 +100,9 @@ CASES = {
     "energy_statistic": lambda x: sj.energy_statistic(x, LABELS),
     "energy_test": lambda x: sj.energy_test(KEY, x, LABELS, exponent=1, num_permutations=19),
     "factor_model": model,
-    "fit_metric": lambda x: sj.fit_metric(KEY, views(x), rank=2, num_steps=3).losses,
+    "fit_metric": lambda x: (
+        sj.fit_metric(KEY, views(x), rank=2, weighting="isotropic", num_steps=3).losses
+    ),
     "fit_encoder": lambda x: sj.fit_encoder(
         KEY, x, lambda w, x: jnp.tanh(x @ w), x[:2].T / 9, groups=GROUPS, num_steps=3
     ),
@@ -109,7 +111,9 @@ CASES = {
     "spectral_contrastive_loss": lambda x: sj.spectral_contrastive_loss(x, x + 1),
     "view_correlations": lambda x: sj.view_correlations(x, x**2),
     "encoder_spectrum": lambda x: theory.encoder_spectrum(gaussian(x), count=4),
-    "loss_minimiser": lambda x: theory.loss_minimiser(gaussian(x), loss="triplet").matrix,
+    "loss_minimiser": lambda x: (
+        theory.loss_minimiser(gaussian(x), loss="triplet", margin=1.0).matrix
+    ),
     "population_loss": lambda x: theory.population_loss(gaussian(x), metric(x), loss="contrastive"),
     "group_moments": lambda x: sj.group_moments(x, GROUPS, num_groups=8),
     "identification_threshold": lambda x: sj.identification_threshold(x, x[::-1], level=0.2),

@@ -1,5 +1,6 @@
 """Designs with several arms, for the size and the power of `permanova`."""
 
+import math
 from typing import Any
 
 import jax
@@ -57,4 +58,31 @@ def replicate(key: Array, design: str, effect: Any) -> dict[str, Array]:
     for name in {"covariates", "strata"} & set(given):
         x += 2 * jnp.asarray(given[name], x.dtype)[:, None]
     test = sj.permanova(keys[2], x, **given, **sizes, num_permutations=199)
-    return {"permanova": sj.EnergyTest(test.statistic, test.pvalue).rejects(0.05)}
+    return _rejections(test)
+
+
+# The sizes of two arms, the features, whether they are lognormal, and the first arm's spread.
+SPREADS = {
+    "2 and 20, the first 3 times as wide": (2, 20, 3, False, 3),
+    "3 and 20": (3, 20, 3, False, 1),
+    "5 and 20, the first 3 times as wide": (5, 20, 1, False, 3),
+    "10 and 40, lognormal": (10, 40, 1, True, 1),
+    "10 and 40, lognormal, the first 3 times as wide": (10, 40, 1, True, 3),
+    "The same with 3 features": (10, 40, 3, True, 3),
+    "The same with 10 features": (10, 40, 10, True, 3),
+    "5 and 40, with 100 features": (5, 40, 100, False, 1),
+}
+
+
+def uneven(key: Array, design: str, effect: Any) -> dict[str, Array]:
+    """One test of single rows, in which the first arm's mean is moved by `effect` of its spread."""
+    (few, many, dim, skewed, spread), keys = SPREADS[design], jax.random.split(key)
+    first, x = np.arange(few + many) < few, jax.random.normal(keys[0], (few + many, dim))
+    x = (jnp.exp(x) - math.exp(0.5)) / math.sqrt(math.e * (math.e - 1)) if skewed else x
+    x = jnp.where(first[:, None], spread * (x + effect / dim**0.25), x)
+    return _rejections(sj.permanova(keys[1], x, first, num_labels=2, num_permutations=199))
+
+
+def _rejections(test: Any) -> dict[str, Array]:
+    pvalues = {"permanova": test.pvalue, "spreads": test.spread_pvalue}
+    return {name: sj.EnergyTest(test.statistic, x).rejects(0.05) for name, x in pvalues.items()}

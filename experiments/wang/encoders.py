@@ -57,9 +57,9 @@ def replicate(key: Array) -> dict[str, Array]:
     ).metric
     affine = jnp.concatenate([jnp.ones((SAMPLES, 2, 1)), metric.transform(fresh)], axis=2)
     found = {"network": mlp(layers, fresh), "linear metric": affine}
-    return {name: sj.view_correlations(z[:, 0], z[:, 1]) for name, z in found.items()} | {
-        "explained": _explained(keys[1], layers)
-    }
+    return {
+        name: sj.view_correlations(z[:, 0], z[:, 1], centred=False) for name, z in found.items()
+    } | {"explained": _explained(keys[1], layers)}
 
 
 def _explained(key: Array, layers: Layers) -> Array:

@@ -67,6 +67,7 @@ def main(run: Run) -> pd.DataFrame:
             (two_arms, [*ARMS]),
             (one_factor, [*TABLES]),
             (arms.replicate, [*arms.DESIGNS]),
+            (arms.uneven, [*arms.SPREADS]),
         ]
     )
     show("Rejections at the level 0.05", frame, ["output", "design"], "effect")

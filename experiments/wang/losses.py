@@ -26,6 +26,7 @@ STYLES: dict[str, dict[str, Any]] = {
     **{loss: {"color": colour} for loss, colour in COLOURS.items()},
     **{f"{loss}, margin 1": {"color": colour, "ls": ":"} for loss, colour in COLOURS.items()},
 }
+MANY = {"n_pair": {"num_negatives": 63}}
 TO_TARGET = "$\\|\\hat M - M^*\\|_F$"
 
 
@@ -54,7 +55,7 @@ def setup(key: Array, noise: Array, m: int) -> tuple[sj.FactorModel, sj.Metric, 
 def against_margin(key: Array, noise: Array, margin: Array) -> dict[str, Array]:
     """Each fit's distance to M*. The exact N-pair loss is for many negatives, so the fit has 63."""
     _, target, fit, spectral = setup(key, noise, FIXED_SIZE)
-    fits = {loss: fit(loss=loss, margin=margin, num_negatives=63) for loss in COLOURS}
+    fits = {loss: fit(loss=loss, margin=margin, **MANY.get(loss, {})) for loss in COLOURS}
     fits["contrastive, raw sums"] = fit(loss="contrastive", margin=margin, raw_sums=True)
     return {"spectral": spectral} | {k: sj.metric_error(x.metric, target) for k, x in fits.items()}
 
@@ -64,9 +65,9 @@ def against_size(key: Array, noise: Array, m: int) -> dict[str, Array]:
     model, target, fit, spectral = setup(key, noise, m)
     errors = {loss: sj.metric_error(fit(loss=loss).metric, target) for loss in COLOURS}
     for loss in COLOURS:
-        found = fit(loss=loss, margin=1.0, num_negatives=63).metric
+        found = fit(loss=loss, margin=1.0, **MANY.get(loss, {})).metric
         errors[f"{loss}, margin 1"] = sj.metric_error(
-            found, theory.loss_minimiser(model, loss=loss)
+            found, theory.loss_minimiser(model, loss=loss, margin=1.0)
         )
     return {"spectral": spectral} | errors
 

@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
+from jax import Array
 
 from ssml_jax._base.arguments import as_data, as_static, check_key, is_optimizer
 from ssml_jax._base.freshness import traced_once
@@ -62,6 +63,18 @@ def compiled(
         return call
 
     return decorate
+
+
+def whole(routine: Callable[P, Array]) -> Callable[P, Any]:
+    """Outside `jit`, a routine's one whole float becomes an `int`, which can be a size."""
+
+    @functools.wraps(routine)
+    def call(*args: P.args, **kwargs: P.kwargs) -> Any:
+        size = routine(*args, **kwargs)
+        known = not isinstance(size, jax.core.Tracer) and size.ndim == 0
+        return int(size) if known and np.isfinite(size) else size
+
+    return call
 
 
 @jax.jit

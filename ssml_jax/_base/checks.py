@@ -40,6 +40,13 @@ def check_count(name: str, value: Any, low: int = 1, high: int | None = None, of
         raise ValueError(f"{name} is {value}, but can be at most {of}, {high}")
 
 
+def check_unused(reason: str, **given: Any) -> None:
+    """Raise if any of these arguments is not None, since it would be ignored for this reason."""
+    for name, value in given.items():
+        if value is not None:
+            raise ValueError(f"{name} is given, but {reason}, so it would be ignored: leave it out")
+
+
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     """Raise unless `value` is one of `choices`."""
     if value not in tuple(choices):

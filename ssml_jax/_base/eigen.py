@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +11,10 @@ from jax import Array
 
 from ssml_jax._base.factorisations import eigenpairs, kept_apart, orthonormal, unstacked
 from ssml_jax._base.guards import epsilon, if_needed, only_if, safe_divide, safe_sqrt
-from ssml_jax._base.products import matmul
+from ssml_jax._base.products import centre, einsum, matmul, scatter
 
 _SPARE = 6  # Columns that are iterated beyond those that are wanted.
+_POWER_STEPS = 12
 _SMALLEST = 48  # A smaller matrix is decomposed whole.
 
 
@@ -24,8 +26,10 @@ def top_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
     """
 
     def whole(_: object = None) -> tuple[Array, Array]:
-        values, vectors = eigenpairs(matrix)
-        return values[:count], vectors[:, :count]
+        # Unless a huge column comes first, `eigh` loses the others' digits in its rounding.
+        order = jnp.argsort(-jnp.abs(jnp.diag(matrix)))
+        values, vectors = eigenpairs(matrix[order][:, order])
+        return values[:count], jnp.zeros_like(vectors[:, :count]).at[order].set(vectors[:, :count])
 
     if len(matrix) < max(_SMALLEST, 4 * (count + _SPARE)):
         return whole()
@@ -42,8 +46,9 @@ def iterated_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array, Array]
     """The top eigenpairs by filtered subspace iteration, and whether they are proved to be those.
 
     Each round finds the Ritz pairs of a block, and then applies the Chebyshev polynomial of degree
-    3 that is small up to the spare Ritz values. Small residuals show that the pairs are eigenpairs.
-    A Cholesky factorisation shows that no other eigenvalue is above the last of them.
+    3 that is small up to the spare Ritz values. Residuals that are small beside each pair's gap
+    to those values show that the pairs are eigenpairs. A Cholesky factorisation shows that no other
+    eigenvalue is above the last of them.
     """
     peak = jnp.abs(matrix).max()
     a = safe_divide(matrix + matrix.T, 2 * peak)
@@ -58,7 +63,8 @@ def iterated_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array, Array]
         errors = jnp.square(image - vectors * values[None]).sum(axis=0)[:count]
         edge = 1.05 * jnp.abs(values[count:]).max()
         block = 4 * matmul(a, matmul(a, image)) - 3 * edge**2 * image
-        found = (errors <= jnp.square(tolerance * size)).all()
+        scales = jnp.minimum(size, 16 * (values[:count] - values[count]))
+        found = (errors <= jnp.square(tolerance * scales)).all()
         return block, values[:count], vectors[:, :count], size, found, state[5] + 1
 
     block = matmul(a, jnp.asarray(start_block(len(a), count), a.dtype))
@@ -84,6 +90,49 @@ def _top_eigenpairs_jvp(
     change = matmul(vectors.T, matmul((tangents[0] + tangents[0].T) / 2, top_vectors))
     rotation = change * safe_divide(1, top_values[None] - values[:, None])
     return (top_values, top_vectors), (jnp.diagonal(change), matmul(vectors, rotation))
+
+
+def scaled_eigenvectors(
+    matrix: Array, values: Array, vectors: Array, scale: Callable[[Array], Array]
+) -> Array:
+    """L = the matrix's top `vectors`, each times `scale` of its value.
+
+    The vectors of values that nearly tie have no useful gradient, but LL' has, and this keeps it.
+    """
+    return _scaled(matrix, vectors, *jax.jvp(scale, (values,), (jnp.ones_like(values),)))
+
+
+@jax.custom_jvp
+def _scaled(matrix: Array, vectors: Array, scales: Array, slopes: Array) -> Array:
+    return vectors * scales[None]
+
+
+@_scaled.defjvp
+def _scaled_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    matrix, top, scales, slopes = primals
+    (values, vectors), count = top_eigenpairs(matrix, len(matrix)), len(scales)
+    vectors = vectors.at[:, :count].set(top)
+    change = matmul(vectors.T, matmul((tangents[0] + tangents[0].T) / 2, top))
+    gaps = values[None, :count] - values[:, None]
+    tied = (jnp.abs(gaps) <= epsilon(gaps) ** 0.5 * jnp.abs(values[:, None])).at[count:].set(False)
+    gains = jnp.where(tied, slopes[None], safe_divide(scales[None], gaps))
+    return top * scales[None], matmul(vectors, change * gains)
+
+
+def principal_scores(x: Array, count: int) -> Array:
+    """Roughly, the rows' coordinates along their top principal axes, at no stated scale.
+
+    A fixed number of subspace iterations takes time in proportion to the size of `x`.
+    """
+    x = centre(x)[0]
+    x = safe_divide(x, jnp.abs(x).max())
+
+    def iterate(_: Array, axes: Array) -> Array:
+        return orthonormal(einsum("nd,nk->dk", x, matmul(x, axes)))
+
+    start = jnp.asarray(start_block(x.shape[1], count), x.dtype)
+    scores = matmul(x, jax.lax.fori_loop(0, _POWER_STEPS, iterate, start))
+    return matmul(scores, eigenpairs(scatter(scores))[1][:, :count])
 
 
 @jax.custom_jvp

@@ -1,6 +1,8 @@
 """Which rows belong to which subject. Public routines take this as `groups` and `num_groups`."""
 
 import numbers
+import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,6 +44,10 @@ class Subjects:
         """Each subject's mean of its rows of the matrix `x`, or zero if it has none."""
         return safe_divide(self.sums(x), self.counts.astype(x.dtype)[:, None])
 
+    def centred(self, x: Array) -> Array:
+        """The rows of the matrix `x` less their subject's mean. The others have to be zero."""
+        return jnp.where(self.used[:, None], x - self.means(x)[self.of_row], 0)
+
 
 def as_subjects(
     groups: ArrayLike, num_groups: int, length: int, where: ArrayLike | None = None
@@ -67,4 +73,27 @@ def as_codes(ids: Any) -> np.ndarray:
         absent = is_absent(cell) or cell != cell or (isinstance(cell, numbers.Real) and cell < 0)
         return -1 if absent else codes.setdefault(cell, len(codes))
 
-    return np.array([code(cell) for cell in cells.ravel().tolist()], np.int32).reshape(cells.shape)
+    found = np.array([code(cell) for cell in cells.ravel().tolist()], np.int32)
+    check_spellings("groups", codes)
+    return found.reshape(cells.shape)
+
+
+def check_spellings(name: str, ids: Iterable[Any]) -> None:
+    """Raise if two different ids are the same but for case, spaces or invisible characters."""
+    first: dict[Any, Any] = {}
+    for value in ids:
+        if isinstance(value, str | tuple) and first.setdefault(_plain(value), value) != value:
+            raise ValueError(
+                f"{name} has both {first[_plain(value)]!a} and {value!a}, which differ only in "
+                "case or spacing. Give them one spelling. If they really differ, pass numbers, "
+                "such as the codes of pandas.factorize."
+            )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_plain, value))
+    if not isinstance(value, str):
+        return value
+    letters = unicodedata.normalize("NFKC", value).casefold()
+    return "".join(x for x in letters if not x.isspace() and unicodedata.category(x) != "Cf")

@@ -27,7 +27,8 @@ class Recording:
         self._closed, self.result = jax.make_jaxpr(fn, return_shape=True)(*arguments)
         self._jaxpr = self._closed.jaxpr
         atoms = [*(v for step in self._jaxpr.eqns for v in step.invars), *self._jaxpr.outvars]
-        literals = [np.asarray(v.val, v.aval.dtype) for v in atoms if isinstance(v, Literal)]
+        numbers: list[Any] = [v for v in atoms if isinstance(v, Literal)]
+        literals = [np.asarray(v.val, v.aval.dtype) for v in numbers]
         self.constants: list[Any] = [*self._closed.consts, *literals]
         self.uses_first_input = any(v is x for x in self._jaxpr.invars[:1] for v in atoms)
 

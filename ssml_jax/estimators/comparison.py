@@ -1,6 +1,7 @@
 """Compare any number of arms on a table, as `permanova` does for arrays."""
 
 import itertools
+import math
 import warnings
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,7 +18,7 @@ from ssml_jax.estimators.units import bucket, in_float64, padded
 from ssml_jax.tasks.permanova import Permanova, permanova
 from ssml_jax.tasks.permutations import holm_adjusted
 
-_MAX_ARMS = 100
+_MAX_ARMS, _PERMUTATIONS = 100, 999
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,11 @@ class GroupComparison:
 
     Attributes:
         pvalue: The permutation p-value, for no difference between any of the arms.
-        statistic: The pseudo-F of the labels after the covariates.
-        r2: The share of the squared distances that the labels explain after the covariates.
+        spread_pvalue: The same for no difference in how far rows are from their arm's centre. It
+            is NaN if an arm has only two subjects.
+        statistic: The pseudo-F of the labels. It is taken after the covariates, and within the
+            strata or subjects in which labels are permuted.
+        r2: The share of all the squared distances that the labels explain in that way.
         interval: An approximate interval for that share in the population, as in `Permanova`.
         permuted: "between subjects" or "within subjects": where the labels were permuted.
         num_subjects: How many subjects took part in the permutations.
@@ -45,6 +49,7 @@ class GroupComparison:
     permuted: str
     num_subjects: int
     pairwise: pd.DataFrame | None = field(repr=False)
+    spread_pvalue: float = math.nan
 
 
 def compare_groups(
@@ -56,7 +61,7 @@ def compare_groups(
     distance: Any = "euclidean",
     random_state: Any = 0,
     *,
-    n_permutations: int = 999,
+    n_permutations: int | None = None,
     level: float = 0.05,
     pairwise: bool = True,
 ) -> GroupComparison:
@@ -68,41 +73,40 @@ def compare_groups(
 
     Args:
         X: (rows, features), or (rows, rows) distances.
-        labels: (rows,) each row's arm, as ids of any type. There can be 2 to 100 arms.
+        labels: (rows,) each row's arm, as ids of any type. There can be 2 to 100 arms, each with
+            two subjects or more.
         subjects: (rows,) each row's subject. By default each row is one.
         strata: (rows,) ids, such as sites or matched pairs. Permutations stay within them.
         covariates: (rows,) or (rows, p) values to allow for first. Text and categories are factors.
         distance: "euclidean"; a fitted `SpectralMetric` or a `Metric`; "precomputed"; "braycurtis"
             or another name of SciPy's `pdist`. The last three take at most 10,000 rows.
         random_state: Draws the permutations.
-        n_permutations: How many to draw.
+        n_permutations: How many to draw. The default is 999, and more for a pair of arms if Holm's
+            adjustment needs them.
         level: The interval misses with about this chance, and a test that could never reject at
             this level gives a warning.
         pairwise: Whether to test each pair of arms too, on its own rows.
 
     Returns:
         A `GroupComparison`, with the fields `pvalue`, `statistic`, `r2`, `interval`, `permuted`,
-        `num_subjects` and `pairwise`.
+        `num_subjects`, `pairwise` and `spread_pvalue`.
 
     >>> result = compare_groups(np.arange(12.0)[:, None], list("aaaaaabbbbbb"))
     >>> round(result.r2, 3), result.pvalue < 0.01
     (0.755, True)
     """
-    check_count("n_permutations", n_permutations)
+    usual = _PERMUTATIONS if n_permutations is None else n_permutations
+    check_count("n_permutations", usual)
     if not 0 < level <= 0.5:
         raise ValueError(f"level is {level!r}, but needs a type I error such as 0.05")
-    z, precomputed = read_distance(X, distance)
+    z, precomputed = read_distance(X, distance, subjects)
     _check_indexes(X, [labels, subjects, strata, covariates])
     arms, names = read_subjects(labels, X, len(z), "labels")
-    if not 2 <= len(names) <= min(_MAX_ARMS, len(z) - 1):
-        raise ValueError(
-            f"labels has {len(names)} arm(s) for {len(z)} rows, such as {names[0]!r}, but a "
-            f"comparison needs 2 to {_MAX_ARMS} arms, and one with several rows"
-        )
     design = _read_design(X, arms, subjects, strata, covariates)
+    _check_arms(arms, names, design["groups"])
     key = key_of(random_state)
 
-    def test(rows: np.ndarray, arms: np.ndarray, size: int) -> Permanova:
+    def test(rows: np.ndarray, arms: np.ndarray, size: int, draws: int, spreads: bool) -> Permanova:
         arguments = {name: padded(x[rows], size) for name, x in design.items()}
         codes = np.unique(arguments["groups"][: len(rows)], return_inverse=True)[1]
         count = size if codes.max() + 1 == len(rows) else bucket(int(codes.max()) + 1)
@@ -112,24 +116,27 @@ def compare_groups(
         sizes: dict[str, Any] = {"num_labels": int(arms[rows].max()) + 1, "num_groups": count}
         options: Any = {
             "precomputed": precomputed,
-            "num_permutations": n_permutations,
+            "num_permutations": draws,
+            "spreads": spreads,
             "level": level,
         }
         with in_float64():
             arguments = jax.device_put(arguments | {"where": np.arange(size) < len(rows)})
             return jax.device_get(permanova(key, **arguments, **sizes, **options))
 
-    whole = test(np.arange(len(z)), arms, bucket(len(z)))
+    whole = test(np.arange(len(z)), arms, bucket(len(z)), usual, True)
     _check_result(whole, len(names), design, level)
     pairs, frame = list(itertools.combinations(range(len(names)), 2)), None
     if pairwise:
         size = bucket(int(np.sort(np.bincount(arms))[-2:].sum()))
-        tests = [
-            test(np.flatnonzero(np.isin(arms, pair)), (arms == pair[1]).astype(int), size)
-            if len(pairs) > 1
-            else whole
-            for pair in pairs
-        ]
+        enough = usual if n_permutations else math.ceil(2 * len(pairs) / level)
+
+        def test_pair(pair: tuple[int, int]) -> Permanova:
+            own = np.flatnonzero(np.isin(arms, pair)), (arms == pair[1]).astype(int), size
+            found = test(*own, usual, False)
+            return test(*own, enough, False) if enough > usual and found.pvalue <= level else found
+
+        tests = list(map(test_pair, pairs)) if len(pairs) > 1 else [whole]
         frame = _pairwise([(names[a], names[b]) for a, b in pairs], tests, level)
     return GroupComparison(
         pvalue=float(whole.pvalue),
@@ -139,7 +146,30 @@ def compare_groups(
         permuted="within subjects" if whole.within else "between subjects",
         num_subjects=int(whole.num_subjects),
         pairwise=frame,
+        spread_pvalue=float(np.asarray(whole.spread_pvalue)),
     )
+
+
+def _check_arms(arms: np.ndarray, names: pd.Index, subjects: np.ndarray) -> None:
+    sizes = pd.Series(subjects).groupby(arms).nunique().to_numpy()
+    numeric = pd.Index(list(names), tupleize_cols=False).dtype.kind in "iufmM"
+    numeric &= not isinstance(names, pd.CategoricalIndex)
+    if numeric and len(names) > 8 and (sizes.min() < 2 or sizes.max() > 4 * sizes.min()):
+        raise ValueError(
+            f"labels looks continuous: it has {len(names)} different numbers, with "
+            f"{sizes.min()} to {sizes.max()} subjects each. Cut it into a few arms, as with "
+            "pandas.qcut. If the numbers name arms, pass them as text or categories."
+        )
+    if not 2 <= len(names) <= _MAX_ARMS:
+        raise ValueError(
+            f"labels has {len(names)} arm(s), such as {names[0]!r}, but a comparison needs 2 to "
+            f"{_MAX_ARMS}"
+        )
+    if sizes.min() < 2:
+        raise ValueError(
+            f"The arm {names.tolist()[sizes.argmin()]!r} has one subject, so it has no spread by "
+            "which to judge its centre. Leave it out, or merge it with another."
+        )
 
 
 def _check_indexes(table: Any, others: list[Any]) -> None:
@@ -232,7 +262,7 @@ def _pairwise(pairs: list[tuple[Any, Any]], tests: list[Permanova], level: float
     with in_float64():
         frame["adjusted_pvalue"] = np.array(holm_adjusted(frame.pvalue.to_numpy()))
     least = min(float(test.smallest_pvalue) for test in tests) * len(tests)
-    if len(tests) > 1 and least > level * (1 + 1e-6):
+    if len(tests) > 1 and frame.pvalue.min() <= level and least > level * (1 + 1e-6):
         warnings.warn(
             f"There are too few distinct permutations for {len(tests)} pairwise tests at the level "
             f"{level}: no adjusted p-value can be below about {min(least, 1):.2g}.",

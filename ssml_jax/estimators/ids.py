@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ssml_jax._base.subjects import check_spellings
+
 
 def read_subjects(
     ids: Any, table: Any, rows: int, name: str = "groups"
@@ -34,9 +36,7 @@ def read_subjects(
             f"{name} has no id at row {ids.index[missing.argmax()]} ({missing.sum()} are missing). "
             "Drop those rows, or give each its id."
         )
-    for value in names:
-        if isinstance(value, str) and value != value.strip() and value.strip() in names:
-            raise ValueError(f"{name} has both {value!r} and {value.strip()!r}: strip the spaces")
+    check_spellings(name, names)
     return codes, names
 
 

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ssml_jax._base.archive import read_archive, write_archive
 from ssml_jax.estimators.preparation import Preparation
+from ssml_jax.estimators.rates import with_distances
 from ssml_jax.estimators.spectral_metric import SpectralMetric
 from ssml_jax.estimators.subject_matcher import SubjectMatcher
 from ssml_jax.estimators.units import Scaling
@@ -23,7 +24,7 @@ from ssml_jax.metric.mahalanobis import Metric
 from ssml_jax.metric.moments import Moments
 
 _FORMAT, _VERSION = "ssml_jax metric", 2
-_MATCHER_FORMAT, _MATCHER_VERSION = "ssml_jax matcher", 1
+_MATCHER_FORMAT, _MATCHER_VERSION = "ssml_jax matcher", 2
 
 
 def save_metric(path: str | os.PathLike[str], metric: Metric | SpectralMetric) -> None:
@@ -137,6 +138,8 @@ def load_matcher(path: str | os.PathLike[str]) -> SubjectMatcher:
     matcher._enrolled, matcher._num_training = state["enrolled"], state["num_training"]
     matcher.model_ = _rebuilt(SubjectModel, "model", arrays)
     matcher.held_out_ = _rebuilt(HeldOutScores, "held_out", arrays)
+    if matcher.held_out_.distances is None:  # Version 1.
+        matcher.held_out_ = with_distances(matcher.held_out_, matcher.model_)
     matcher.n_features_in_ = len(matcher.model_.mean)
     names = [tuple(name) if isinstance(name, list) else name for name in state["subjects"]]
     matcher._set_gallery(_rebuilt(Gallery, "gallery", arrays), names)

@@ -21,7 +21,7 @@ from sklearn.base import (
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from ssml_jax._base.checks import check_choice, check_count
+from ssml_jax._base.checks import check_choice, check_count, check_unused
 from ssml_jax._base.programs import brief_work
 from ssml_jax._base.shifts import median_row
 from ssml_jax.estimators import routes
@@ -29,7 +29,7 @@ from ssml_jax.estimators.curves import CurveFiller
 from ssml_jax.estimators.inputs import forget, key_of, read_table, unchanged_on_error
 from ssml_jax.estimators.solver import Solver
 from ssml_jax.estimators.spaces import check_grid_order, fit_space
-from ssml_jax.estimators.suspects import curve_doubts
+from ssml_jax.estimators.suspects import check_features, curve_doubts
 from ssml_jax.estimators.units import in_float64
 from ssml_jax.hilbert.centroids import (
     cluster_summary,
@@ -163,6 +163,8 @@ class SDPKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
             given = read_table(self, X, reset=True, min_rows=2)
             self._check_parameters(len(given))
             check_grid_order(self._columns, self.grid)
+            if self.kernel != "precomputed":
+                check_features(given, '-X**2 / 2 with kernel="precomputed"')
             self._filler = CurveFiller.of(given, self.grid) if self.missing == "use" else None
             for message in curve_doubts(given, X, self.grid) if self._filler else ():
                 warnings.warn(message, stacklevel=2)
@@ -309,6 +311,11 @@ class SDPKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
                 'missing="use" is for curves, with the kernel "l2" or "sobolev" and a grid. Fill '
                 "the gaps of other rows first, as with sklearn.impute.IterativeImputer."
             )
+        check_unused(
+            f"the kernel is {self.kernel!r}",
+            bandwidth=None if self.kernel in ("rbf", "polynomial") else self.bandwidth,
+            degree=None if self.kernel == "polynomial" or self.degree == 3 else self.degree,
+        )
         check_choice("cuts", self.cuts, (False, True))
         check_count("max_iter", self.max_iter)
         check_count("max_points", self.max_points, 1, MAX_POINTS, of="the SDP's limit")

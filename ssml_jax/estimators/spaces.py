@@ -122,7 +122,7 @@ def fit_space(
     if kernel == "precomputed":
         _check_gram(x)
         blur = 8 * np.finfo(float).eps * len(x) * max(float(x.max()), -float(x.min())) / length
-        return Space(kernel, scaling.mean, length, degree, blur=blur)
+        return Space(kernel, scaling.mean, length, degree, blur=float(blur))
     if kernel == "polynomial":
         length = np.sqrt((scaling.mean**2 + scaling.spread**2).sum())
         return Space(kernel, np.zeros(x.shape[1]), float(bandwidth or length or 1), degree)

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ssml_jax._base.checks import check_choice, check_count
 from ssml_jax._base.shifts import median_row
+from ssml_jax._base.subjects import check_spellings
 from ssml_jax.estimators.inputs import forget, key_of, read_table, unchanged_on_error
 from ssml_jax.estimators.preparation import prepare
 from ssml_jax.estimators.repeated import AUTO, RepeatedMeasures, check_pairs
@@ -44,7 +45,7 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Repeated
         n_components: An integer, "auto", "sign_flip" for `choose_rank`'s, or "all" for every
             positive eigenvalue.
         weighting: "whitened", or the paper's "isotropic" (D**) or "anisotropic" (D*).
-        shrinkage: "auto", or from 0 to 1, as in `spectral_metric`. Only "whitened" uses it.
+        shrinkage: "auto", or from 0 to 1, as in `spectral_metric`. Only "whitened" takes one.
         standardize: "auto", or whether to bring the columns to unit variance first.
         missing: "raise" refuses a gap. "use" fits from the observed cells by `complete_rows`, and
             gives a new row's gaps their conditional mean.
@@ -309,6 +310,7 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Repeated
                 "partial_fit cannot go on from a fit with more features than rows, which keeps no "
                 "moments. Use partial_fit from the start, or fit all the rows."
             )
+        check_spellings("groups, with the previous call's,", [*self._last_ids, *ids])
         if repeated := set(self._last_ids).intersection(map(str, ids)):
             raise ValueError(
                 f"subject {min(repeated)} was in the previous call too, but partial_fit needs all "

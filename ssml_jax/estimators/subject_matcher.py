@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import warnings
 from typing import Any, Self
 
 import jax
@@ -11,15 +10,17 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from ssml_jax._base.checks import check_choice
+from ssml_jax._base.checks import check_choice, check_unused
+from ssml_jax._base.subjects import check_spellings
+from ssml_jax.estimators import rates
 from ssml_jax.estimators.ids import read_subjects
 from ssml_jax.estimators.inputs import forget, key_of, unchanged_on_error
 from ssml_jax.estimators.preparation import prepare
 from ssml_jax.estimators.repeated import AUTO, RepeatedMeasures, number_or_auto
 from ssml_jax.estimators.table import Table
 from ssml_jax.estimators.units import bucket, by_rows, chunks, in_float64, padded
-from ssml_jax.matching.calibration import FEWEST_SUBJECTS, false_accept_threshold
-from ssml_jax.matching.gallery import Gallery, enroll, mutual_scores, recognise
+from ssml_jax.matching.calibration import FEWEST_SUBJECTS
+from ssml_jax.matching.gallery import Gallery, enroll, recognise
 from ssml_jax.matching.model import as_distances, whitened_scores
 from ssml_jax.matching.selection import FLOORS, ModelSelection
 from ssml_jax.metric.folds import MIN_SUBJECTS
@@ -125,15 +126,7 @@ class SubjectMatcher(RepeatedMeasures):
         [[True, False]]
         """
         a = self._read_new(A)
-        whitened = by_rows(self.model_.whiten, a if B is None else self._read_new(B))
-        with in_float64():
-            b = jax.device_put(padded(whitened, bucket(count := len(whitened))))
-        del whitened
-
-        def scores(rows: jax.Array) -> jax.Array:
-            return whitened_scores(self.model_, self.model_.whiten(rows), b, 1)
-
-        return by_rows(scores, a, len(b))[:, :count]
+        return self._similarity(a, a if B is None else self._read_new(B))
 
     def enroll(self, X: Any, names: Any, *, reset: bool = False) -> Self:
         """Make subjects known to `predict`. The first call replaces the subjects of the fit.
@@ -158,12 +151,12 @@ class SubjectMatcher(RepeatedMeasures):
         known = (
             pd.Index(self.subjects_, tupleize_cols=False).append(ids).unique() if adding else ids
         )
+        check_spellings("names, with those already enrolled,", known)
         gallery = self._gallery_of(x, known.get_indexer(ids)[codes], len(known))
         if adding:
             gallery = jax.tree.map(lambda a, b: a + padded(b, len(a)), gallery, self._gallery)
         self._set_gallery(gallery, known)
         self._enrolled = True
-        self._warn_if_alike()
         return self
 
     def predict(
@@ -178,8 +171,9 @@ class SubjectMatcher(RepeatedMeasures):
 
         Args:
             X: (rows, features).
-            false_accept_rate: About the most often that a stranger's row may get any name. The
-                threshold is that of this rate over the number of known subjects.
+            false_accept_rate: About the most often that a stranger's row may get any name. A match
+                has to pass `recognise`'s three limits, each at this rate over the number of known
+                subjects. It is refused if the enrolled rows are plainly unlike those of the fit.
             threshold: Or the mean `similarity` to the subject's rows that a row has to exceed.
             unknown: The answer for "none of these". With neither option, every row is named.
 
@@ -191,10 +185,12 @@ class SubjectMatcher(RepeatedMeasures):
         ['a', None, 'b']
         """
         x = self._read_new(X)
+        limits = {} if threshold is None else {"threshold": float(threshold)}
         if false_accept_rate is not None:
             if threshold is not None:
                 raise ValueError("Pass false_accept_rate or threshold, but not both")
-            threshold = self._threshold(false_accept_rate, len(self.subjects_))
+            limits = self._limits(false_accept_rate)
+            threshold = limits["threshold"]
         if threshold is not None and math.isnan(threshold):
             raise ValueError("threshold is NaN, but needs to be a number")
         if unknown is not None and (threshold is None or unknown in self.subjects_.tolist()):
@@ -204,10 +200,7 @@ class SubjectMatcher(RepeatedMeasures):
             )
         size = bucket(len(self.subjects_))
         gallery = jax.tree.map(lambda x: padded(x, size), self._gallery)
-        least = -math.inf if threshold is None else float(threshold)
-        found = by_rows(
-            functools.partial(recognise, self.model_, gallery, threshold=least), x, size
-        )
+        found = by_rows(functools.partial(recognise, self.model_, gallery, **limits), x, size)
         if threshold is None and found.min() < 0:
             raise ValueError(f"X's row {found.argmin()}, counting from 0, is too large to score")
         names = self.subjects_[found]
@@ -235,10 +228,14 @@ class SubjectMatcher(RepeatedMeasures):
         True
         """
         if X is None:
+            check_unused("X is not", groups=groups)
             return self._threshold(false_accept_rate, 1)
-        scores = self.similarity(X)
-        subjects, ids = self._subjects(X, None, groups, len(scores))
-        return _calibrated(scores[subjects[:, None] < subjects], len(ids), false_accept_rate, 1)
+        x = self._read_new(X)
+        subjects, ids = self._subjects(X, None, groups, len(x))
+        rates.check_rate(false_accept_rate, len(ids))
+        return rates.threshold_of_rows(
+            lambda a, b: self._similarity(x[a], x[b]), subjects, false_accept_rate
+        )
 
     def evaluate(self, X: Any, groups: Any) -> Verification:
         """Score `similarity` over all pairs. That is honest only on subjects new to the fit.
@@ -278,6 +275,17 @@ class SubjectMatcher(RepeatedMeasures):
         1.0
         """
         return float(self.evaluate(X, y if groups is None else groups).auc)
+
+    def _similarity(self, a: np.ndarray, others: np.ndarray) -> np.ndarray:
+        whitened = by_rows(self.model_.whiten, others)
+        with in_float64():
+            b = jax.device_put(padded(whitened, bucket(count := len(whitened))))
+        del whitened
+
+        def scores(rows: jax.Array) -> jax.Array:
+            return whitened_scores(self.model_, self.model_.whiten(rows), b, 1)
+
+        return by_rows(scores, a, len(b))[:, :count]
 
     def _request(self) -> dict[str, Any]:
         check_choice("marginals", self.marginals, (AUTO, None, "normal"))
@@ -329,22 +337,17 @@ class SubjectMatcher(RepeatedMeasures):
         self._gallery = gallery
         self.subjects_ = pd.Index(list(names), tupleize_cols=False).to_numpy()
 
-    def _warn_if_alike(self) -> None:
-        """Check the calibration on the enrolled subjects, who are strangers to each other."""
-        count, different = min(len(self.subjects_), 64), self.held_out_.different
-        if count < 5 or not len(different):
-            return
-        with in_float64():
-            some = jax.tree.map(lambda x: padded(x[:count], 64), self._gallery)
-            scores = np.asarray(mutual_scores(self.model_, some))[np.triu_indices(count, 1)]
-        if (share := (scores > np.quantile(different, 0.9)).mean()) > 0.25 + 1.5 / count:
-            warnings.warn(
-                f"The enrolled subjects are far more alike than those of the fit: {share:.0%} of "
-                "their pairs reach a score that 10% should. False accepts will exceed the stated "
-                "rate. Look for another unit, a batch effect or many more gaps, and fit or "
-                "calibrate on rows like these.",
-                stacklevel=3,
-            )
+    def _limits(self, rate: float) -> dict[str, float]:
+        """The arguments of `recognise` at which a stranger gets any name at this rate."""
+        count, held_out = len(self.subjects_), jax.tree.map(np.asarray, self.held_out_)
+        threshold = self._threshold(rate, count)
+        if self._enrolled:
+            rates.check_enrolled(self.model_, self._gallery, held_out)
+        return {
+            "threshold": threshold,
+            "max_distance": -rates.upper_limit(-held_out.distances, rate / count),
+            "max_ratio": -rates.upper_limit(-held_out.ratios, rate / count),
+        }
 
     def _threshold(self, rate: float, comparisons: int) -> float:
         check_is_fitted(self)
@@ -354,21 +357,5 @@ class SubjectMatcher(RepeatedMeasures):
                 f"{FEWEST_SUBJECTS}, most with two rows. Or call threshold(rate, X, groups) with "
                 "other subjects."
             )
-        return _calibrated(self.held_out_.different, self._num_training, rate, comparisons)
-
-
-def _calibrated(scores: Any, subjects: int, rate: float, comparisons: int) -> float:
-    """The threshold at which any of so many comparisons is falsely accepted at about this rate."""
-    if not 0 < rate < 1:
-        raise ValueError(f"false_accept_rate is {rate!r}, but needs to be between 0 and 1")
-    each = f"A false-accept rate of {rate / comparisons:.2g} for each comparison"
-    if (len(scores) + 1) * rate < comparisons:
-        raise ValueError(f"{each} is too small to calibrate on {len(scores)} pairs of rows")
-    if math.comb(subjects, 2) * rate < comparisons:
-        warnings.warn(
-            f"{each} rests on the {math.comb(subjects, 2)} pairs of {subjects} subjects. Two new "
-            "subjects may be more alike than any of them, so the true rate may be higher.",
-            stacklevel=4,
-        )
-    with in_float64():
-        return float(false_accept_threshold(np.asarray(scores, float), rate / comparisons))
+        rates.check_rate(rate, self._num_training, comparisons)
+        return rates.upper_limit(self.held_out_.different, rate / comparisons)

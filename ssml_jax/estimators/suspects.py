@@ -43,6 +43,42 @@ def doubts(
         )
 
 
+def id_doubts(x: np.ndarray, subjects: np.ndarray, source: Any) -> Iterator[str]:
+    """A message if columns of whole numbers only number the subjects or the rows."""
+    names = source.columns.tolist() if isinstance(source, pd.DataFrame) else range(x.shape[1])
+    count, found = subjects.max() + 1, []
+    for column in np.flatnonzero((x[:64] == np.round(x[:64])).all(axis=0)):
+        values, codes = np.unique(x[:, column], return_inverse=True)
+        of_subject = len(values) == count == len(np.unique(codes * count + subjects))
+        dense = np.ptp(values) < 2 * len(values) and (values == np.round(values)).all()
+        numbering = (of_subject or len(values) == len(x)) and dense
+        if len(values) >= 8 and (numbering or (of_subject and count < len(x))):
+            found.append(names[column])
+    if found and x.shape[1] > 1:
+        yield (
+            f"{len(found)} column(s) only count rows or subjects, and may take over the test: "
+            f"{found[:5]}. Leave ids out of X."
+        )
+
+
+def check_features(x: np.ndarray, remedy: str) -> None:
+    """Raise if a table of features looks like a matrix of distances or similarities."""
+    if x.shape[0] != x.shape[1] or len(x) < 3 or (x == np.diag(np.diag(x))).all():
+        return
+    slack = 1e-3 * np.abs(x).max()
+    if np.abs(np.diag(x)).max() <= slack and x.min() >= -slack:
+        raise ValueError(
+            "X is square with a zero diagonal, so it looks like a matrix of distances and not like "
+            f"rows of features. If it is one, pass {remedy}. If not, add a column of zeros."
+        )
+    if np.abs(x - x.T).max() <= slack / 1000:
+        raise ValueError(
+            "X is symmetric, so it looks like a matrix of similarities and not like rows of "
+            f"features. If it is one, make it distances and pass {remedy}. If not, add a column of "
+            "zeros."
+        )
+
+
 def far_doubts(x: np.ndarray, source: Any, victim: str) -> Iterator[str]:
     """A message if a cell is far from the rest of its column. NaN counts as a typical value."""
     if (gaps := np.isnan(x)).any():

@@ -10,6 +10,7 @@ from jax import Array
 
 from ssml_jax._base.arguments import as_data
 from ssml_jax._base.casts import ArrayLike
+from ssml_jax._base.checks import check_unused
 from ssml_jax._base.subjects import as_codes, as_subjects
 
 
@@ -37,6 +38,13 @@ class Views:
     def num_rows(self) -> Array:
         """How many rows those subjects have."""
         return jnp.int32(len(self.rows)) if self.used is None else self.used.sum(dtype=jnp.int32)
+
+    @property
+    def of_row(self) -> Array:
+        """(N,) a number for each row's subject, below `len(counts)`."""
+        firsts = jnp.where(self.counts > 1, self.starts, len(self.rows))
+        marks = jnp.zeros_like(self.order).at[firsts].set(1, mode="drop")
+        return jnp.zeros_like(marks).at[self.order].set(jnp.cumsum(marks, dtype=marks.dtype) - 1)
 
     def check(self, loss: str, width: int) -> Array:
         """Whether `width` subjects can be drawn. Raises if the shapes already rule that out."""
@@ -74,7 +82,9 @@ def _distinct(bits: Array, size: Array) -> Array:
         taken = state[0] | jnp.take_along_axis(state[0], owners, axis=0)
         return taken, (taken != state[0]).any()
 
-    taken = jax.lax.while_loop(lambda state: state[1], spread, (repeats, repeats.any()))[0]
+    taken = repeats  # Of two entries, the first is never taken, so nothing spreads.
+    if len(bits) > 2:
+        taken = jax.lax.while_loop(lambda state: state[1], spread, (repeats, repeats.any()))[0]
     return jnp.where(taken, first + turns, picks)
 
 
@@ -86,6 +96,7 @@ def as_views(views: Array, groups: ArrayLike | None, num_groups: Any) -> Views:
             "features) with groups"
         )
     if groups is None:
+        check_unused("groups is not", num_groups=num_groups)
         (m, n), rows = views.shape[:2], views.reshape(-1, *views.shape[2:])
         order = jnp.arange(m * n, dtype=jnp.int32)
         return Views(rows, None, order, order[::n], jnp.full(m, n, jnp.int32), jnp.int32(m))

@@ -1,6 +1,7 @@
 """Train any encoder on a contrastive loss, and measure what it has learnt."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -16,9 +17,18 @@ from ssml_jax._base.casts import ArrayLike, as_float, as_floats
 from ssml_jax._base.checks import check_shape
 from ssml_jax._base.eigen import top_eigenpairs
 from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_divide, safe_sqrt
-from ssml_jax._base.products import matmul, scatter
-from ssml_jax.learning.batches import as_views, read_ids
-from ssml_jax.learning.objectives import DEFAULT_TEMPERATURE, Loss, Objective
+from ssml_jax._base.products import centre, matmul, scatter
+from ssml_jax._base.shifts import Shift
+from ssml_jax.learning.batches import as_views
+from ssml_jax.learning.objectives import (
+    DEFAULT_TEMPERATURE,
+    NUM_NEGATIVES,
+    Loss,
+    Objective,
+    check_options,
+    read_arguments,
+)
+from ssml_jax.learning.stationarity import embedding_residual, fresh_keys
 from ssml_jax.learning.training import as_optimizer, train
 
 
@@ -31,8 +41,9 @@ class EncoderFit:
         params: The parameters after the last step, in the structure that was given.
         losses: (num_steps,) the loss of each step's minibatch.
         num_iterations: The number of steps.
-        residual: As in `MetricFit`.
-        converged: As in `MetricFit`. A network may have come to rest at a local minimum.
+        residual: How far Newton's step from there would move the embedded views, relative to their
+            spread. It is infinite if the encoder maps all of them to one point.
+        converged: Whether the residual is at most 0.05. The minimum may be a local one.
         errors: (num_steps,) the value of `error` after each step, or None if none was given.
 
     >>> key = jax.random.key(0)
@@ -62,7 +73,7 @@ def fit_encoder(
     learning_rate: ArrayLike | None = None,
     num_steps: int = 3000,
     batch_size: int | None = None,
-    num_negatives: int = 3,
+    num_negatives: int = NUM_NEGATIVES,
     groups: ArrayLike | None = None,
     num_groups: int | None = None,
     error: Callable[[Any], Array] | None = None,
@@ -78,7 +89,8 @@ def fit_encoder(
             Flax it is `model.apply`, and for Equinox `lambda model, x: jax.vmap(model)(x)`.
         params: The start, as a pytree. Its arrays of floats are trained, and its other leaves kept.
         loss: As in `fit_metric`, except "linear", which has no minimum here.
-        margin: The margin or temperature. The default is 0.5 for "info_nce", and otherwise 1.
+        margin: The margin or temperature. The default is 0.5 for "info_nce", and 1 for Wang's
+            losses. The others refuse one.
         optimizer: Any optax optimiser. The default is Adam, with a rate that decays to 0.
         learning_rate: The default optimiser's first rate, by default 0.02. That suits a small
             network, and a large one needs less.
@@ -100,8 +112,6 @@ def fit_encoder(
     >>> round(float(fit.losses[-100:].mean()), 1)  # The least is -(4 / 5)^2.
     -0.6
     """
-    if loss == "linear":
-        raise ValueError("loss is 'linear', which has no minimum unless the encoder is constrained")
     if not callable(apply):
         raise ValueError(f"apply is {type(apply).__name__}, but needs to be apply(params, x)")
     leaves, tree = jax.tree.flatten(params)
@@ -140,7 +150,7 @@ def _is_trained(leaf: Any) -> bool:
 @compiled(
     *("apply", "error", "loss", "optimizer", "num_steps", "batch_size", "num_negatives"),
     "num_groups",
-    read=read_ids,
+    read=read_arguments,
 )
 def _fit_encoder(
     key: Array,
@@ -158,6 +168,9 @@ def _fit_encoder(
     groups: ArrayLike | None,
     num_groups: int | None,
 ) -> EncoderFit:
+    if loss == "linear":
+        raise ValueError("loss is 'linear', which has no minimum unless the encoder is constrained")
+    check_options(loss, margin, num_negatives)
     table = as_views(jnp.asarray(views), groups, num_groups)
     objective = Objective.of(loss, table, batch_size, 512, num_negatives)
     valid = table.check(objective.name, objective.width) & all_finite(table.rows)
@@ -167,46 +180,57 @@ def _fit_encoder(
     level = jnp.asarray(usual if margin is None else margin, dtype)
     check_shape("margin", level)
 
-    def value(params: Any, picks: Array) -> Array:
+    def embed(params: Any, picks: Array) -> Array:
         z = as_float(apply(params, table.rows[picks.ravel()]))
         check_shape("the result of apply", z, picks.size, "outputs")
-        return objective(z.reshape(*picks.shape, -1), level)
+        return z
 
-    run = train(
-        key,
-        value,
-        lambda key: table.draw(key, objective.width, objective.count),
-        params,
-        as_optimizer(optimizer, learning_rate, 0.02, num_steps, dtype),
-        num_steps,
-        lambda params: None if error is None else error(params),
+    def value(params: Any, picks: Array) -> Array:
+        return objective(embed(params, picks).reshape(*picks.shape, -1), level)
+
+    def draw(key: Array) -> Array:
+        return table.draw(key, objective.width, objective.count)
+
+    solver = as_optimizer(optimizer, learning_rate, 0.02, num_steps, dtype)
+    run = train(key, value, draw, params, solver, num_steps, lambda x: error and error(x))
+    rows_key, check_key = jax.random.split(jax.random.fold_in(key, num_steps))
+    residual = embedding_residual(
+        fresh_keys(check_key, objective.width * objective.count),
+        lambda params, key: jax.grad(value)(params, draw(key)),
+        run.params,
+        functools.partial(embed, picks=table.draw(rows_key, 1, 512)),
     )
     fit = EncoderFit(
-        run.params, run.losses, jnp.int32(num_steps), run.residual, run.converged, run.observed
+        run.params, run.losses, jnp.int32(num_steps), residual, residual <= 0.05, run.observed
     )
     return only_if(valid & (level >= 0), fit)
 
 
-@compiled()
-def view_correlations(anchors: ArrayLike, positives: ArrayLike) -> Array:
+@compiled(
+    "centred", shifts=[Shift(("anchors", "positives"), when=lambda x: x.get("centred", True))]
+)
+def view_correlations(anchors: ArrayLike, positives: ArrayLike, *, centred: bool = True) -> Array:
     """How well each direction of an embedding agrees between two views of one subject.
 
-    These are the eigenvalues of E f(x) f(x+)' against E f(x) f(x)'. Nothing is centred, so a
-    constant direction has the value 1, as in `theory.encoder_spectrum`.
+    These are the eigenvalues of Cov(f(x), f(x+)) against Var f(x).
 
     Args:
         anchors: (m, K) the embedding of one view of each of m subjects.
         positives: (m, K) that of another view of the same subjects.
+        centred: If False, use second moments in place of covariances. A constant direction then has
+            the value 1, as in `theory.encoder_spectrum`.
 
     Returns:
         (K,) descending, from -1 to 1. A direction that the embedding does not span gets 0.
 
-    >>> view_correlations([[1.0, 1.0], [1.0, -1.0]], [[1.0, -1.0], [1.0, 1.0]]).round(3).tolist()
+    >>> view_correlations([[1.0, 1.0], [5.0, -1.0]], [[1.0, -1.0], [5.0, 1.0]]).round(3).tolist()
     [1.0, -1.0]
     """
     anchors, positives = as_floats(anchors, positives)
     check_shape("anchors", anchors, "subjects", "outputs")
     check_shape("positives", positives, *anchors.shape)
+    if centred:
+        anchors, positives = jnp.split(centre(jnp.concatenate([anchors, positives]))[0], 2)
     sizes = jnp.maximum(jnp.abs(anchors), jnp.abs(positives)).max(axis=0, keepdims=True)
     sums, gaps = (safe_divide(anchors + sign * positives, sizes) for sign in (1, -1))
     rank = anchors.shape[1]

@@ -1,22 +1,58 @@
 """Each loss as a function of one minibatch of embedded pairs."""
 
+import functools
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.checks import check_choice, check_count
+from ssml_jax._base.checks import check_choice, check_count, check_unused
 from ssml_jax._base.products import einsum
 from ssml_jax.learning import losses
-from ssml_jax.learning.batches import Views
+from ssml_jax.learning.batches import Views, read_ids
 
 DISTANCE_LOSSES = ("contrastive", "triplet", "n_pair", "linear")
 LOSSES = (*DISTANCE_LOSSES, "info_nce", "spectral_contrastive")
+WITH_MARGIN = ("contrastive", "triplet", "n_pair", "info_nce")
+NUM_NEGATIVES = 3
 DEFAULT_TEMPERATURE = 0.5  # Of "info_nce".
 _BATCH = 512  # Subjects, for a loss that takes its negatives from the whole batch.
 
 Loss = str | Callable[[Array, Array], Array]
+
+
+def read_arguments(given: dict[str, Any]) -> None:
+    """Read a fit's ids, and take one of the library's loss functions for its name."""
+    read_ids(given)
+    loss = given.get("loss")
+    fn, fixed = (loss.func, loss.keywords) if isinstance(loss, functools.partial) else (loss, {})
+    name = next((x for x in LOSSES if fn is getattr(losses, f"{x}_loss")), None)
+    if name and set(fixed) <= {"margin", "temperature"}:
+        for value in fixed.values():
+            check_unused("the loss has its own", margin=given.get("margin"))
+            given["margin"] = value
+        given["loss"] = name
+    elif callable(loss) and "dissimilar" in inspect.signature(loss).parameters:
+        raise ValueError(
+            "loss takes distances, but a function of your own is given two embeddings, as "
+            f"loss(anchors, positives). Compute the distances inside it, or pass one of {LOSSES}."
+        )
+
+
+def check_options(loss: Loss, margin: Any, num_negatives: int, raw_sums: bool = False) -> None:
+    """Raise for an unknown loss, or for an option that this one does not have."""
+    if not callable(loss):
+        check_choice("loss", loss, LOSSES)
+    check_count("num_negatives", num_negatives)
+    check_unused(
+        "the loss is a function" if callable(loss) else f"the loss is {loss!r}",
+        margin=None if loss in WITH_MARGIN else margin,
+        num_negatives=None if loss == "n_pair" or num_negatives == NUM_NEGATIVES else num_negatives,
+        raw_sums=None if loss == "contrastive" else raw_sums or None,
+    )
 
 
 @dataclass(frozen=True)
@@ -32,9 +68,6 @@ class Objective:
         cls, loss: Loss, views: Views, batch_size: int | None, usual: int, num_negatives: int
     ) -> "Objective":
         """Read the public arguments. `usual` is the default batch of a loss of distances."""
-        if not callable(loss):
-            check_choice("loss", loss, LOSSES)
-        check_count("num_negatives", num_negatives)
         if batch_size is not None:
             check_count("batch_size", batch_size, low=1 if loss in DISTANCE_LOSSES else 2)
         if loss not in DISTANCE_LOSSES:

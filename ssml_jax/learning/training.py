@@ -1,8 +1,8 @@
-"""The optax loop behind every fit, and its test of convergence."""
+"""The optax loop behind every fit."""
 
 import inspect
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,30 +14,47 @@ from jax import Array
 from ssml_jax._base.arguments import is_optimizer
 from ssml_jax._base.casts import ArrayLike
 from ssml_jax._base.checks import check_count, check_shape
-from ssml_jax._base.guards import all_finite, safe_divide
 
 
 @dataclass(frozen=True)
 class Training:
-    """The last `params`, and each step's loss and what was `observed` after it."""
+    """The last `params`, each step's loss and what was `observed` after it.
+
+    `earlier` holds the parameters' means over the third and the fourth fifth of the steps.
+    """
 
     params: Any
+    earlier: list[Any]
     losses: Array
     observed: Any
-    residual: Array
-    converged: Array
+
+
+@contextmanager
+def foreign_code() -> Iterator[None]:
+    """optax needs standard promotion. It, QR's gradient and an encoder make their own products."""
+    with (
+        jax.numpy_dtype_promotion("standard"),
+        jax.numpy_rank_promotion("allow"),
+        jax.default_matmul_precision("highest"),
+    ):
+        yield
 
 
 def as_optimizer(
-    optimizer: Any, learning_rate: ArrayLike | None, usual: ArrayLike, num_steps: int, dtype: Any
+    optimizer: Any,
+    learning_rate: ArrayLike | None,
+    usual: ArrayLike,
+    num_steps: int,
+    dtype: Any,
+    eps: float = 1e-8,
 ) -> optax.GradientTransformation:
-    """The given optimiser, or Adam with a rate that decays to 0 along a cosine."""
+    """The given optimiser, or Adam with this `eps` and a rate that decays to 0 along a cosine."""
     check_count("num_steps", num_steps)
     if optimizer is None:
         rate = jnp.asarray(usual if learning_rate is None else learning_rate, dtype)
         check_shape("learning_rate", rate)
         decay = optax.cosine_decay_schedule(1.0, num_steps)
-        return optax.adam(lambda step: rate * jnp.asarray(decay(step), dtype))
+        return optax.adam(lambda step: rate * jnp.asarray(decay(step), dtype), eps=eps)
     if learning_rate is not None:
         raise ValueError("learning_rate sets the default optimiser's rate, but optimizer is given")
     if not is_optimizer(optimizer):
@@ -45,6 +62,7 @@ def as_optimizer(
     return optimizer
 
 
+@foreign_code()
 def train(
     key: Array,
     objective: Callable[[Any, Array], Array],
@@ -55,43 +73,37 @@ def train(
     observe: Callable[[Any], Any],
 ) -> Training:
     """Minimise `objective(params, draw(key))`, with a new key at each step."""
-    solver, late = optax.with_extra_args_support(optimizer), -(-num_steps // 4)
+    solver, span = optax.with_extra_args_support(optimizer), -(-num_steps // 5)
+    paired = isinstance(jax.eval_shape(solver.init, start), optax.LookaheadState)
+
+    def params_of(held: Any) -> Any:
+        return held.fast if paired else held
+
+    def added(mean: Any, params: Any, place: Array) -> Any:
+        weight = jnp.where((place >= 0) & (place < span), 1 / span, 0)
+        return jax.tree.map(lambda x, new: x + (weight * new).astype(x.dtype), mean, params)
 
     def step(state: tuple[Any, ...], index: Array) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        held, memory, drift = state
-        batch = draw(jax.random.fold_in(key, index))
+        held, memory, earlier = state
+        batch, params = draw(jax.random.fold_in(key, index)), params_of(held)
 
         # A line search refuses any extra argument that its function does not name.
         def loss(params: Any, obj_fn: Any = None, grad_fn: Any = None) -> Array:
             return objective(params, batch)
 
-        value, grad = jax.value_and_grad(loss)(held.fast if paired else held)
+        value, grad = jax.value_and_grad(loss)(params)
         extras = {"value": value, "grad": grad, "value_fn": loss, "obj_fn": loss}
         extras["grad_fn"] = lambda params, _: jax.grad(loss)(params)
         updates, memory = solver.update(grad, memory, held, **_wanted(solver.update, extras))
         moved = optax.apply_updates(held, updates)
-        weight = jnp.where(index >= num_steps - late, 1 / late, 0)
-        drift = jax.tree.map(lambda x, g: x + (weight * g).astype(x.dtype), drift, grad)
-        sizes = _norm(grad), safe_divide(_norm(updates), _norm(moved))
-        return (moved, memory, drift), (value, *sizes, observe(moved.fast if paired else moved))
+        earlier = [added(x, params, index - i * num_steps // 5) for i, x in enumerate(earlier, 2)]
+        return (moved, memory, earlier), (value, observe(params_of(moved)))
 
-    # optax needs standard promotion, and it, QR's gradient and an encoder make their own products.
-    with (
-        jax.numpy_dtype_promotion("standard"),
-        jax.numpy_rank_promotion("allow"),
-        jax.default_matmul_precision("highest"),
-    ):
-        paired = isinstance(jax.eval_shape(solver.init, start), optax.LookaheadState)
-        held = optax.LookaheadParams.init_synced(start) if paired else start
-        state = held, solver.init(held), jax.tree.map(jnp.zeros_like, start)
-        (held, _, drift), (values, lengths, moves, observed) = jax.lax.scan(
-            step, state, jnp.arange(num_steps)
-        )
-        residual = safe_divide(_norm(drift), jnp.sqrt(jnp.square(lengths[-late:]).mean()))
-        level = (residual < min(0.5, 3 / math.sqrt(late))) | (_norm(drift) < lengths.max() / 1000)
-        settled = moves[-max(late // 10, 1) :].mean() < 0.01
-        converged = level & settled & (moves.max() > 0) & (late >= 4) & all_finite(values, moves)
-    return Training(held.fast if paired else held, values, observed, residual, converged)
+    held = optax.LookaheadParams.init_synced(start) if paired else start
+    (held, _, earlier), (losses, observed) = jax.lax.scan(
+        step, (held, solver.init(held), [optax.tree.zeros_like(start)] * 2), jnp.arange(num_steps)
+    )
+    return Training(params_of(held), earlier, losses, observed)
 
 
 def _wanted(update: Callable[..., Any], extras: dict[str, Any]) -> dict[str, Any]:
@@ -99,7 +111,3 @@ def _wanted(update: Callable[..., Any], extras: dict[str, Any]) -> dict[str, Any
     names = inspect.signature(update).parameters
     takes_any = any(x.kind is x.VAR_KEYWORD for x in names.values())
     return {name: x for name, x in extras.items() if takes_any or name in names}
-
-
-def _norm(tree: Any) -> Array:
-    return jnp.sqrt(sum(jnp.square(x).sum() for x in jax.tree.leaves(tree)))

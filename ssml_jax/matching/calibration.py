@@ -8,9 +8,16 @@ from jax import Array
 
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_float
-from ssml_jax._base.guards import epsilon, only_if
+from ssml_jax._base.guards import epsilon, only_if, safe_divide
+from ssml_jax._base.products import matmul
 from ssml_jax._base.subjects import Subjects
-from ssml_jax.matching.model import model_of_moments, moments_of, whitened_scores
+from ssml_jax.matching.model import (
+    SubjectModel,
+    model_of_moments,
+    moments_of,
+    size_weights,
+    whitened_scores,
+)
 from ssml_jax.metric.folds import turns
 
 FEWEST_SUBJECTS = 6
@@ -25,6 +32,10 @@ class HeldOutScores:
     Attributes:
         same: Those of two rows of one subject.
         different: Those of rows of two subjects.
+        distances: For those pairs, the size of the rows' difference. A row's *size* is how much
+            less it scores with the mean row than that row does. A shared shift changes no distance.
+        ratios: Each distance over the sum of its two rows' sizes. A shared scale changes no ratio.
+        sizes: The sizes of the rows.
 
     >>> float(false_accept_threshold(HeldOutScores(jnp.ones(2), jnp.arange(9.0)).different, 0.1))
     8.0
@@ -32,6 +43,9 @@ class HeldOutScores:
 
     same: Array
     different: Array
+    distances: Array | None = None
+    ratios: Array | None = None
+    sizes: Array | None = None
 
 
 def held_out_pairs(
@@ -57,9 +71,22 @@ def held_out_pairs(
         scores = whitened_scores(model, z, z, 1)[first, second] + rest
         real = (rows[first] >= 0) & (rows[second] >= 0) & (present.sum() >= FEWEST_SUBJECTS)
         same = subjects.of_row[rows[first]] == subjects.of_row[rows[second]]
-        return HeldOutScores(only_if(real & same, scores), only_if(real & ~same, scores))
+        distances, ratios, sizes = pair_distances(model, z)
+        strangers = only_if(real & ~same, (scores, distances[first, second], ratios[first, second]))
+        sizes = only_if((rows >= 0) & (present.sum() >= FEWEST_SUBJECTS), sizes)
+        return HeldOutScores(only_if(real & same, scores), *strangers, sizes)
 
     return jax.tree.map(jnp.ravel, jax.lax.map(one_round, jax.random.split(key, _ROUNDS)))
+
+
+@compiled()
+def pair_distances(model: SubjectModel, z: Array) -> tuple[Array, Array, Array]:
+    """The distances and ratios of all pairs of whitened rows, and their sizes."""
+    z = z * jnp.sqrt(size_weights(model)).astype(z.dtype)[None]
+    sizes = jnp.square(z).sum(axis=1)
+    sums = sizes[:, None] + sizes[None]
+    distances = jnp.maximum(sums - 2 * matmul(z, z.T), 0)
+    return distances, safe_divide(distances, sums), sizes
 
 
 @compiled()

@@ -9,8 +9,9 @@ from jax import Array
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike
 from ssml_jax._base.guards import only_if, safe_divide
+from ssml_jax._base.products import matmul
 from ssml_jax._base.subjects import as_subjects
-from ssml_jax.matching.model import SubjectModel, whitened_scores
+from ssml_jax.matching.model import SubjectModel, size_weights, whitened_scores
 
 
 @jax.tree_util.register_dataclass
@@ -68,18 +69,30 @@ def enroll(
 
 @compiled()
 def recognise(
-    model: SubjectModel, gallery: Gallery, x: ArrayLike, *, threshold: ArrayLike = -float("inf")
+    model: SubjectModel,
+    gallery: Gallery,
+    x: ArrayLike,
+    *,
+    threshold: ArrayLike = -float("inf"),
+    max_distance: ArrayLike = float("inf"),
+    max_ratio: ArrayLike = float("inf"),
 ) -> Array:
     """Name the enrolled subject with the largest likelihood ratio, given all its rows.
 
     The name is kept if the row's mean `match_scores` with that subject's rows is above the
     threshold. So one threshold serves any number of enrolled rows.
 
+    Rows of a new batch that share a shift or a smaller scale all score highly with each other. The
+    two limits, at low quantiles of a `HeldOutScores`' `distances` and `ratios`, are proof against
+    one each.
+
     Args:
         model: The `SubjectModel`.
         gallery: The subjects that `enroll` summarised with it.
         x: (N, d) new rows.
         threshold: Such as a `false_accept_threshold`. By default every row is named.
+        max_distance: The most for the row's mean distance from the subject's rows.
+        max_ratio: The most for that distance over the sum of its size and their mean size.
 
     Returns:
         (N,) subjects, with -1 for "none of these" and for a bad value.
@@ -95,15 +108,30 @@ def recognise(
     scores = whitened_scores(model, z, means, 1) + _scatter(model, gallery, means)[None]
     score = jnp.take_along_axis(scores, best[:, None], axis=1)[:, 0]
     accepted = (score > jnp.asarray(threshold, z.dtype)) & (gallery.counts[best] > 0)
+    weights = size_weights(model).astype(z.dtype)
+    theirs = _sizes(model, gallery)[best]
+    distance = matmul(jnp.square(z - means[best]) - jnp.square(means[best]), weights) + theirs
+    ratio = safe_divide(distance, matmul(jnp.square(z), weights) + theirs)
+    accepted &= distance <= jnp.asarray(max_distance, z.dtype)
+    accepted &= ratio <= jnp.asarray(max_ratio, z.dtype)
     return only_if(accepted, best.astype(jnp.int32))
 
 
 @compiled()
-def mutual_scores(model: SubjectModel, gallery: Gallery) -> Array:
-    """(subjects, subjects) the mean score of a row of one enrolled subject with one of another."""
+def gallery_summary(model: SubjectModel, gallery: Gallery) -> tuple[Array, Array]:
+    """The size of the subjects' mean, and the mean distance between rows of two of them."""
+    present = (gallery.counts > 0).astype(gallery.sums.dtype)
+    count, weights = present.sum(), size_weights(model).astype(present.dtype)
     means = safe_divide(gallery.sums, gallery.counts[:, None])
-    scatter = _scatter(model, gallery, means)
-    return whitened_scores(model, means, means, 1) + scatter[:, None] + scatter[None]
+    shift, own = matmul(jnp.square(means.sum(axis=0) / count), weights), matmul(means**2, weights)
+    products = safe_divide(count**2 * shift - own.sum(), count * (count - 1))
+    return shift, 2 * (matmul(present, _sizes(model, gallery)) / count - products)
+
+
+def _sizes(model: SubjectModel, gallery: Gallery) -> Array:
+    """The mean size of each subject's rows."""
+    origin = _against_mean(model, jnp.zeros_like(gallery.sums[:1]))
+    return origin - safe_divide(gallery.anchors, gallery.counts)
 
 
 def _scatter(model: SubjectModel, gallery: Gallery, means: Array) -> Array:

@@ -224,3 +224,9 @@ def as_distances(model: SubjectModel, whitened: Array) -> tuple[Array, Array]:
     signal = model.variances.astype(whitened.dtype)
     points = whitened * jnp.sqrt(signal / (2 + 4 * signal))[None]
     return points, -matmul(jnp.square(whitened), signal / (2 * (1 + signal) * (1 + 2 * signal)))
+
+
+def size_weights(model: SubjectModel) -> Array:
+    """The u of a whitened row's *size* sum u z^2, by which its score with the mean row falls."""
+    signal = model.variances
+    return jnp.square(signal) / (2 * (1 + signal) * (1 + 2 * signal))

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
+from ssml_jax._base.boundary import compiled, whole
 from ssml_jax._base.casts import ArrayLike, as_floats, as_points
 from ssml_jax._base.checks import check_shape
 from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_divide
@@ -71,6 +71,7 @@ def reliability(
     return only_if(valid, Reliability(columns, columns.mean(where=spreads > 0)))
 
 
+@whole
 @compiled()
 def repeats_needed(single: ArrayLike, target: ArrayLike) -> Array:
     """How many rows to average for a wanted reliability, by the Spearman-Brown formula.
@@ -82,15 +83,16 @@ def repeats_needed(single: ArrayLike, target: ArrayLike) -> Array:
         target: The wanted one, between 0 and 1.
 
     Returns:
-        n, at least 1, as floats. It is infinite where `single` is not positive.
+        n, at least 1: an `int` for one value outside `jit`, and otherwise whole floats. It
+        is infinite where `single` is not positive.
 
-    >>> float(repeats_needed(0.5, 0.8))
-    4.0
+    >>> repeats_needed(0.5, 0.8)
+    4
     """
     single, target = jnp.broadcast_arrays(*as_floats(single, target))
     exact = target * (1 - single) / (single * (1 - target))
-    whole = jnp.maximum(jnp.ceil(exact * (1 - 4 * epsilon(exact) / (1 - target))), 1)
-    return only_if((target > 0) & (target < 1), jnp.where(single <= 0, jnp.inf, whole))
+    count = jnp.maximum(jnp.ceil(exact * (1 - 4 * epsilon(exact) / (1 - target))), 1)
+    return only_if((target > 0) & (target < 1), jnp.where(single <= 0, jnp.inf, count))
 
 
 @compiled()

@@ -13,7 +13,7 @@ from ssml_jax._base.factorisations import eigenpairs
 from ssml_jax._base.guards import all_finite, only_if, safe_divide
 from ssml_jax._base.products import centre, matmul, scatter
 from ssml_jax._base.shifts import Shift
-from ssml_jax._base.subjects import as_subjects
+from ssml_jax._base.subjects import Subjects, as_subjects
 from ssml_jax.metric.spectral import whitener
 from ssml_jax.metric.wide import row_coordinates
 
@@ -46,7 +46,7 @@ def choose_rank(
     groups: ArrayLike,
     *,
     num_groups: int,
-    num_flips: int = 19,
+    num_flips: int = 39,
     shrinkage: ArrayLike | None = None,
     where: ArrayLike | None = None,
 ) -> RankChoice:
@@ -57,7 +57,7 @@ def choose_rank(
     unknown, so the views that a flip turns and those that it leaves are centred separately, and
     the flip is compared with the same views unflipped. Under symmetric noise the two have one law.
     The test misses weak factors, and finds one in pure noise with a chance of about
-    1 / (1 + num_flips). It is beyond Wang's paper.
+    1 / (1 + num_flips) for each shrinkage that it tries. It is beyond Wang's paper.
 
     Args:
         key: Draws the signs.
@@ -65,8 +65,9 @@ def choose_rank(
         groups: (N,) each row's subject, in 0, ..., num_groups - 1.
         num_groups: An upper bound on m.
         num_flips: How many to draw.
-        shrinkage: Of SSB + SSW towards a multiple of I. The default is 0, which is free of the
-            features' units, if N - m > 2d, and otherwise 0.9.
+        shrinkage: Of SSB + SSW towards a multiple of I. By default 0 and 0.9 are both tried, and
+            the larger rank is taken. The first finds a factor in quiet features whatever their
+            units, and the second needs fewer subjects.
         where: (N,) booleans. Rows marked False are left out.
 
     Returns:
@@ -82,12 +83,24 @@ def choose_rank(
     dim, subjects = x.shape[1], as_subjects(groups, num_groups, len(x), where)
     counts = subjects.counts.astype(x.dtype)
     num_samples, total_views = (counts > 0).sum().astype(x.dtype), counts.sum()
-    if shrinkage is None:
-        shrinkage = jnp.where(total_views - num_samples > 2 * dim, 0.0, 0.9)
-    shrinkage = jnp.asarray(shrinkage, x.dtype)
-
+    valid = subjects.valid & (num_samples > 1) & (total_views > num_samples)
     x, _ = centre(jax.lax.stop_gradient(x), subjects.used)
     x = row_coordinates(safe_divide(x, jnp.abs(x).max()))
+    heads = jax.random.bernoulli(key, jnp.float32(0.5), (num_flips, len(x)))
+    if shrinkage is not None:
+        return only_if(valid, _test(x, subjects, heads, jnp.asarray(shrinkage, x.dtype), dim))
+    # With no shrinkage and as many features as rows within subjects, every share is 1.
+    shrinkages = jnp.array([0.0, 0.9] if len(x) > dim + 2 else [0.9], x.dtype)
+    choices = jax.lax.map(lambda g: _test(x, subjects, heads, g, dim), shrinkages)
+    best = jnp.where(
+        (shrinkages > 0) | (total_views - num_samples > dim), choices.rank, -1
+    ).argmax()
+    return only_if(valid, jax.tree.map(lambda x: x[best], choices))
+
+
+def _test(x: Array, subjects: Subjects, heads: Array, shrinkage: Array, dim: int) -> RankChoice:
+    """The choice at one shrinkage, for centred rows and the (flips, rows) views to turn."""
+    counts, num_flips = subjects.counts.astype(x.dtype), len(heads)
     total = scatter(x)  # No flip changes it, so the views are whitened once.
     white = matmul(x, whitener(0 * total, total, jnp.diag(total), shrinkage, dim))
 
@@ -107,12 +120,10 @@ def choose_rank(
         between = scatter(rows if len(rows) > rows.shape[1] else rows.T)
         return eigenpairs(between)[0]
 
-    heads = jax.random.bernoulli(key, jnp.float32(0.5), (1 + num_flips, len(x))).at[0].set(False)
-    turns = jnp.concatenate([heads, heads[1:]]), jnp.arange(1 + 2 * num_flips) > num_flips
+    splits = jnp.concatenate([jnp.zeros_like(heads[:1]), heads, heads])
+    turns = splits, jnp.arange(1 + 2 * num_flips) > num_flips
     spectra = jax.lax.map(shares, turns)
     unflipped, flipped = spectra[1:, 0].reshape(2, num_flips)
     threshold = spectra[0, 0] + (flipped - unflipped).max()
     choice = RankChoice((spectra[0] > threshold).sum().astype(jnp.int32), spectra[0], threshold)
-    valid = all_finite(total, spectra) & subjects.valid
-    valid &= (num_samples > 1) & (total_views > num_samples) & (shrinkage >= 0) & (shrinkage <= 1)
-    return only_if(valid, choice)
+    return only_if(all_finite(total, spectra) & (shrinkage >= 0) & (shrinkage <= 1), choice)

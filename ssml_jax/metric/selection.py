@@ -28,7 +28,7 @@ from ssml_jax.metric.settings import (
     untuned_settings,
     wide_metric_at,
 )
-from ssml_jax.metric.spectral import WEIGHTINGS
+from ssml_jax.metric.spectral import read_shrinkage
 from ssml_jax.metric.validation import SCORINGS, ValidationScores, held_out_scores, judge
 from ssml_jax.metric.wide import is_wide, row_coordinates
 
@@ -122,7 +122,7 @@ def select_metric(
     x = as_points("x", x)
     (size, dim), subjects = x.shape, as_subjects(groups, num_groups, len(x), where)
     check_count("the smaller of x's sizes", min(x.shape), 1, MAX_ORDER, of="the limit")
-    check_choice("weighting", weighting, WEIGHTINGS)
+    read_shrinkage(shrinkage, weighting)
     check_choice("scoring", scoring, SCORINGS)
     most = max(min(dim, num_groups - 1), 1)
     if isinstance(rank, str):
@@ -189,6 +189,8 @@ def _choose(
     if request.rank == "sign_flip" or (tunable and request.rank == "auto"):
         table = jnp.where(enough | untuned.standardize, tables[-1], tables[0])
         options: dict[str, Any] = {"num_groups": len(subjects.counts), "where": subjects.used}
+        if request.rank == "auto":  # It is then only one candidate, so a rough test will do.
+            options["num_flips"] = 9
         tested = choose_rank(flip_key, table, subjects.of_row, **options).rank
         ranks = jnp.maximum(tested, 1)[None]
     if request.rank == "sign_flip":

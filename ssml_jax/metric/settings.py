@@ -5,7 +5,6 @@ from one table, and very uneven units cost no precision.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +17,7 @@ from ssml_jax._base.products import centre, matmul
 from ssml_jax._base.subjects import Subjects
 from ssml_jax.metric.mahalanobis import Metric, unit_norm
 from ssml_jax.metric.moments import Moments, affine_moments
-from ssml_jax.metric.spectral import spectral_metric, within_range
+from ssml_jax.metric.spectral import metric_of_moments, within_range
 from ssml_jax.metric.wide import wide_spectral_metric
 
 UNTUNED_SHRINKAGE = 0.2
@@ -73,12 +72,8 @@ def narrow_metric_at(
 ) -> Metric:
     """The metric for standardised columns, from their moments. It has all d eigenvalues."""
     scaled = affine_moments(moments, 0.0, gains(spreads, settings.standardize))
-    options: dict[str, Any] = {
-        "rank": len(spreads),
-        "weighting": weighting,
-        "shrinkage": settings.shrinkage,
-    }
-    metric = _for_standardised(spectral_metric(scaled, **options), spreads, settings, weighting)
+    metric = metric_of_moments(scaled, len(spreads), weighting, settings.shrinkage, len(spreads))
+    metric = _for_standardised(metric, spreads, settings, weighting)
 
     # Undoing a standardisation puts weight on exact dependences among the columns. Take it off,
     # unless that would move the rows, as it does if the dependence is only nearly exact.
@@ -104,7 +99,7 @@ def wide_metric_at(
         num_groups=len(subjects.counts),
         rank=width,
         weighting=weighting,
-        shrinkage=settings.shrinkage,
+        shrinkage=settings.shrinkage if weighting == "whitened" else None,
         where=subjects.used,
     )
     return _for_standardised(metric, spreads, settings, weighting)

@@ -8,8 +8,8 @@ from jax import Array
 
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike
-from ssml_jax._base.checks import check_choice, check_count
-from ssml_jax._base.eigen import top_eigenpairs
+from ssml_jax._base.checks import check_choice, check_count, check_unused
+from ssml_jax._base.eigen import scaled_eigenvectors, top_eigenpairs
 from ssml_jax._base.factorisations import eigh, unstacked
 from ssml_jax._base.guards import all_finite, epsilon, if_needed, only_if, safe_divide, safe_sqrt
 from ssml_jax._base.products import matmul
@@ -26,7 +26,7 @@ def spectral_metric(
     *,
     rank: int,
     weighting: str = "isotropic",
-    shrinkage: ArrayLike = DEFAULT_SHRINKAGE,
+    shrinkage: ArrayLike | None = None,
 ) -> Metric:
     """Estimate the metric from the top eigenpairs (l_k, u_k) of R-hat (Wang, Algorithm 1).
 
@@ -39,7 +39,7 @@ def spectral_metric(
         weighting: "anisotropic" has w = l and estimates D*. "isotropic" has w = 1 and estimates
             D** (Section 5.3). "whitened" is beyond the paper: it has w = l / (1 + l), for the
             eigenpairs of R-hat against S = (1 - g) S_w + g tr(S_w) I / d, with u'Su = 1.
-        shrinkage: g, from 0 to 1. Only "whitened" uses it.
+        shrinkage: g, from 0 to 1, and by default 0.03. Only "whitened" takes it.
 
     Returns:
         A `Metric` with a (d, K) factor. The fields are `factor` and `eigenvalues`.
@@ -48,7 +48,16 @@ def spectral_metric(
     >>> float(spectral_metric(view_moments(views), rank=1).distance([0, 0], [3, 5]))
     9.0
     """
+    shrinkage = read_shrinkage(shrinkage, weighting)
     return metric_of_moments(moments, rank, weighting, shrinkage, len(moments.mean))
+
+
+def read_shrinkage(shrinkage: ArrayLike | None, weighting: str) -> ArrayLike:
+    """The shrinkage or its default. Raises if it is given with a weighting that has none."""
+    check_choice("weighting", weighting, WEIGHTINGS)
+    if weighting != "whitened":
+        check_unused(f"the weighting is {weighting!r}, not 'whitened'", shrinkage=shrinkage)
+    return DEFAULT_SHRINKAGE if shrinkage is None else shrinkage
 
 
 @compiled("rank", "weighting")
@@ -82,15 +91,22 @@ def metric_of_covariances(
         shrinkage = jnp.asarray(shrinkage, signal.dtype)
         valid &= (shrinkage >= 0) & (shrinkage <= 1)
         basis = whitener(signal, noise, variances, shrinkage, dim)
-        values, rotation = top_eigenpairs(matmul(matmul(basis.T, signal), basis), rank)
-        vectors = matmul(basis, rotation)
-    else:
-        values, vectors = top_eigenpairs(signal, rank)
+        signal = matmul(matmul(basis.T, signal), basis)
 
-    rounding = _resolution(signal) * (jnp.abs(values[0]) + matmul(variances, jnp.square(vectors)))
-    kept = jnp.where(values > rounding, values, 0)
-    weights = {"anisotropic": kept, "isotropic": jnp.sign(kept), "whitened": kept / (1 + kept)}
-    return only_if(valid, normalised_metric(vectors * safe_sqrt(weights[weighting])[None], values))
+    def in_features(columns: Array) -> Array:
+        return matmul(basis, columns) if weighting == "whitened" else columns
+
+    values, vectors = top_eigenpairs(signal, rank)
+    own = matmul(variances, jnp.square(in_features(vectors)))
+    rounding = _resolution(signal) * (jnp.abs(values[0]) + own)
+
+    def roots(values: Array) -> Array:
+        kept = jnp.where(values > rounding, values, 0)
+        weights = {"anisotropic": kept, "isotropic": jnp.sign(kept), "whitened": kept / (1 + kept)}
+        return safe_sqrt(weights[weighting])
+
+    factor = in_features(scaled_eigenvectors(signal, values, vectors, roots))
+    return only_if(valid, normalised_metric(factor, values))
 
 
 def whitener(
@@ -107,8 +123,11 @@ def whitener(
     floor = _resolution(noise)
     spread = safe_sqrt(jnp.maximum(jnp.diag(shrunk), floor * variances))
     scale = safe_divide(1, spread)
-    values, vectors = top_eigenpairs(shrunk * scale[:, None] * scale[None], len(noise))
-    basis = scale[:, None] * vectors / jnp.sqrt(jnp.maximum(values, floor))[None]
+    shrunk *= scale[:, None] * scale[None]
+    values, vectors = top_eigenpairs(shrunk, len(noise))
+    basis = scale[:, None] * scaled_eigenvectors(
+        shrunk, values, vectors, lambda values: 1 / jnp.sqrt(jnp.maximum(values, floor))
+    )
     total = jax.lax.stop_gradient(signal + noise)
     return within_range(basis, total, values[-1] < floor)
 

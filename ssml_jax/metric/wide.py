@@ -11,7 +11,7 @@ from ssml_jax._base.products import centre, matmul
 from ssml_jax._base.shifts import Shift
 from ssml_jax.metric.mahalanobis import Metric, normalised_metric
 from ssml_jax.metric.moments import group_moments
-from ssml_jax.metric.spectral import DEFAULT_SHRINKAGE, metric_of_moments
+from ssml_jax.metric.spectral import metric_of_moments, read_shrinkage
 
 _ALWAYS_NARROW = 256  # With so few features the d x d moments are cheap.
 
@@ -36,7 +36,7 @@ def wide_spectral_metric(
     num_groups: int,
     rank: int,
     weighting: str = "isotropic",
-    shrinkage: ArrayLike = DEFAULT_SHRINKAGE,
+    shrinkage: ArrayLike | None = None,
     where: ArrayLike | None = None,
 ) -> Metric:
     """`spectral_metric(group_moments(...))` with no d x d matrix (Wang, Algorithm 1).
@@ -62,6 +62,7 @@ def wide_spectral_metric(
     """
     x = as_points("x", x)
     check_count("rank", rank, high=x.shape[1], of="the dimension")
+    shrinkage = read_shrinkage(shrinkage, weighting)
     basis, triangle = jnp.linalg.qr(centre(x, as_mask(where, len(x)))[0].T)
     moments = group_moments(triangle.T, groups, num_groups=num_groups, where=where)
     inner = metric_of_moments(moments, min(rank, len(x)), weighting, shrinkage, x.shape[1])

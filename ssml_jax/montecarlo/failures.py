@@ -1,5 +1,7 @@
 """Say at which grid points every replicate of a sweep has failed, and why."""
 
+import contextlib
+import io
 import traceback
 import warnings
 from pathlib import Path
@@ -47,6 +49,7 @@ def _cause(fn: Replicate, key: Array, point: dict[str, Any], infinite: bool) -> 
     try:
         with (
             warnings.catch_warnings(action="error", category=UserWarning),
+            contextlib.redirect_stdout(io.StringIO()),  # JAX prints each NaN that it traces.
             (jax.debug_infs if infinite else jax.debug_nans)(True),
         ):
             run_replicate(fn, key, 0, point)

@@ -12,7 +12,7 @@ from ssml_jax._base.checks import check_count
 from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_divide
 from ssml_jax._base.shifts import Shift, exact_origin
 from ssml_jax.tasks.iterations import best_run
-from ssml_jax.tasks.kmeans import draw_starts
+from ssml_jax.tasks.kmeans import draw_starts, with_spectral_start
 
 THRESHOLD = 6.0
 
@@ -78,6 +78,7 @@ def choose_num_clusters(
 
     def inertia(count: Array) -> Array:
         starts = draw_starts(key, z, num_starts, size, count, "k-means++")
+        starts = with_spectral_start(key, z, starts, count)
         return best_run(z, jnp.zeros_like(z[0]), starts, count, 300).inertia
 
     counts = jnp.arange(1, size + 1, dtype=jnp.int32)

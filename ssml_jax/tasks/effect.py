@@ -9,7 +9,7 @@ from jax import Array
 from ssml_jax._base.guards import safe_divide, safe_sqrt
 from ssml_jax._base.products import matmul
 from ssml_jax._base.subjects import Subjects
-from ssml_jax.tasks.geometry import Geometry
+from ssml_jax.tasks.geometry import Geometry, design_bases, leverages
 
 
 @dataclass(frozen=True)
@@ -22,25 +22,30 @@ class Effect:
 
 
 def effect_size(
-    rows: Geometry, nuisance: Array, labels: Array, subjects: Subjects, level: Array
+    rows: Geometry,
+    covariates: Array,
+    indicators: Array,
+    subjects: Subjects,
+    blocks: Subjects,
+    level: Array,
 ) -> Effect:
-    """The effect of the `labels`' basis after the `nuisance` basis, on centred rows.
+    """The effect of the labels within the blocks and after the covariates, on centred rows.
 
     The interval is Student's for the root of R^2, with a variance from each subject's influence.
     Both its ends then lose the bias of R^2, which is the variance of the fitted effect.
     """
+    nuisance, labels = design_bases(covariates, indicators, blocks.centred)
     dtype, both = labels.dtype, jnp.concatenate([nuisance, labels], axis=1)
-    residuals, image = rows.without(both), rows.times(labels)
+    residuals, image = rows.mapped(blocks.centred).without(both), blocks.centred(rows.times(labels))
     inner, total = matmul(labels.T, image), rows.squares.sum()
     explained, r2 = jnp.trace(inner), safe_divide(jnp.trace(inner), total)
     tested, fitted = (x.any(axis=0).sum(dtype=dtype) for x in (labels, both))
-    spare = subjects.used.sum(dtype=dtype) - 1 - fitted
+    spare = subjects.used.sum(dtype=dtype) - (blocks.counts > 0).sum(dtype=dtype) - fitted
     statistic = (explained / tested) / (jnp.maximum(residuals.squares.sum(), 0) / spare)
 
-    # The residuals are too small where a subject has leverage.
-    sizes = jnp.maximum(subjects.counts.astype(dtype), 1)
-    leverages = jnp.square(subjects.sums(both)).sum(axis=1) / sizes + sizes / sizes.sum()
-    inflation = 1 / jnp.maximum(1 - leverages, 0.25)
+    # The residuals are too small where a subject has leverage. Its own block's does not count.
+    own = leverages(both, subjects, blocks)
+    inflation = 1 / jnp.maximum(1 - (own - jnp.floor(own + 1e-4)), 0.25)
     across = (labels * (image - matmul(both, matmul(both.T, image)))).sum(axis=1)
     along = (labels * matmul(labels, inner)).sum(axis=1)
     influence = subjects.sums(2 * across + along - r2 * rows.squares) * inflation

@@ -11,7 +11,7 @@ from jax import Array
 from ssml_jax._base import draws
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_float, as_labels, as_points
-from ssml_jax._base.checks import check_choice, check_count
+from ssml_jax._base.checks import check_choice, check_count, check_unused
 from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_divide
 from ssml_jax._base.shifts import Shift, typical_row
 from ssml_jax._base.subjects import as_subjects
@@ -123,7 +123,9 @@ def energy_test(
     z, y, valid = _checked(z, y, exponent)
     check_count("num_permutations", num_permutations)
     subjects, unit_labels = None, y
-    if groups is not None:
+    if groups is None:
+        check_unused("groups is not", num_groups=num_groups)
+    else:
         subjects = as_subjects(groups, cast(int, num_groups), len(z))
         unit_labels = jnp.full(num_groups, -1, y.dtype).at[subjects.of_row].max(y)
         valid &= subjects.valid & (unit_labels[subjects.of_row] == y).all()

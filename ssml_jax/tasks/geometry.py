@@ -9,6 +9,7 @@ from jax import Array
 from ssml_jax._base.factorisations import eigenpairs, unstacked
 from ssml_jax._base.guards import epsilon, safe_divide
 from ssml_jax._base.products import einsum, matmul, scatter
+from ssml_jax._base.subjects import Subjects
 
 
 @dataclass(frozen=True)
@@ -60,3 +61,11 @@ def design_bases(
 
     nuisance = basis(covariates, covariates[:, :0]) if covariates.size else covariates
     return nuisance, basis(indicators, nuisance)[:, : indicators.shape[1] - 1]
+
+
+def leverages(basis: Array, subjects: Subjects, blocks: Subjects) -> Array:
+    """Each subject's share in the fit of its own mean, by an orthonormal basis and block means."""
+    sizes = jnp.maximum(subjects.counts, 1).astype(basis.dtype)
+    shares = safe_divide(1, blocks.counts.astype(basis.dtype))[blocks.of_row]
+    own = subjects.sums(jnp.where(blocks.used, shares, 0))
+    return jnp.square(subjects.sums(basis)).sum(axis=1) / sizes + own

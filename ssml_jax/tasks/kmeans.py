@@ -8,10 +8,11 @@ from jax import Array
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_floats, as_labels, as_points
 from ssml_jax._base.checks import check_choice, check_count, check_shape
+from ssml_jax._base.eigen import principal_scores
 from ssml_jax._base.guards import only_if
 from ssml_jax._base.shifts import Shift, exact_origin
 from ssml_jax.tasks.iterations import Clustering, best_run
-from ssml_jax.tasks.partition import Count
+from ssml_jax.tasks.partition import Count, cluster_residuals
 
 
 @compiled(shifts=[Shift(("z", "centroids"), restore="centroids")])
@@ -54,6 +55,10 @@ def kmeans(
 ) -> Clustering:
     """The run of `lloyd` with the least inertia among random starts (Wang, Section 4.3).
 
+    Among many noisy features, Lloyd's iterations keep almost any partition that they start from. So
+    with "k-means++", several starts and d > 2K + 16, one more start is added: the best partition of
+    the points' top K - 1 principal components.
+
     Args:
         key: Draws the starts.
         z: (s, d) points.
@@ -75,8 +80,24 @@ def kmeans(
     check_count("num_starts", num_starts)
     check_choice("init", init, ("k-means++", "random"))
     origin = exact_origin(z)
-    starts = draw_starts(key, z - origin[None], num_starts, num_clusters, num_clusters, init)
-    return best_run(z - origin[None], origin, starts, num_clusters, max_iterations)
+    z = z - origin[None]
+    starts = draw_starts(key, z, num_starts, num_clusters, num_clusters, init)
+    if init == "k-means++" and num_starts > 1:
+        starts = with_spectral_start(key, z, starts, num_clusters)
+    return best_run(z, origin, starts, num_clusters, max_iterations)
+
+
+def with_spectral_start(key: Array, z: Array, starts: Array, count: Count) -> Array:
+    """The starts and, for wide data, the means of the clusters in the top principal components."""
+    num_starts, size, dim = starts.shape
+    if size == 1 or dim <= 2 * size + 16:
+        return starts
+    z = jax.lax.stop_gradient(z)
+    scores = principal_scores(z, size - 1)
+    scores = jnp.where(jnp.arange(size - 1, dtype=jnp.int32)[None] < count - 1, scores, 0)
+    seeds = draw_starts(key, scores, num_starts, size, count, "k-means++")
+    labels = best_run(scores, jnp.zeros_like(scores[0]), seeds, count, 100).labels
+    return jnp.concatenate([starts, cluster_residuals(z, labels, size)[1][None]])
 
 
 def draw_starts(key: Array, z: Array, num_starts: int, size: int, count: Count, init: str) -> Array:

@@ -13,14 +13,16 @@ from jax import Array
 
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike, as_labels, as_points
-from ssml_jax._base.checks import check_count, check_shape
+from ssml_jax._base.checks import check_count, check_shape, check_unused
 from ssml_jax._base.guards import all_finite, only_if, safe_divide
 from ssml_jax._base.products import centre, einsum
 from ssml_jax._base.shifts import Shift
-from ssml_jax._base.subjects import as_subjects
+from ssml_jax._base.subjects import Subjects, as_subjects
+from ssml_jax.tasks import rankings
 from ssml_jax.tasks.effect import effect_size
 from ssml_jax.tasks.geometry import Geometry, design_bases
-from ssml_jax.tasks.permutations import count_extreme, pvalue_of, smallest_pvalue
+from ssml_jax.tasks.permutations import Design, permuted, pvalue_of, smallest_pvalue
+from ssml_jax.tasks.spreads import distances_to_centres
 
 MAX_DISTANCES = 10_000  # The most rows of a matrix of distances.
 
@@ -32,8 +34,10 @@ class Permanova:
 
     Attributes:
         pvalue: The permutation p-value.
-        statistic: The pseudo-F of the labels after the covariates, over all rows.
-        r2: tr(HG) / tr G, for the Gower-centred matrix G of -D^2 / 2 and the labels' hat matrix H.
+        statistic: The pseudo-F of the labels over all rows. It is taken after the covariates, and
+            within the strata or subjects in which labels are permuted.
+        r2: tr(HG) / tr G, for the Gower-centred matrix G of -D^2 / 2 and the hat matrix H of what
+            the labels add to those.
         interval: (2,) an approximate interval for R^2 in the population, from the variation between
             subjects. `r2` is biased upwards, so it lies towards the upper end.
         within: Whether labels were permuted within subjects. Otherwise whole subjects were.
@@ -41,6 +45,8 @@ class Permanova:
         freedom: How many contrasts of the labels the covariates and strata leave. At 0 the p-value
             is NaN.
         smallest_pvalue: About the least p-value that this design and number of permutations allow.
+        spread_pvalue: The p-value for no difference in the rows' distances from their arm's spatial
+            median. It is NaN if an arm has only two subjects, and None if it was not asked for.
 
     >>> test = permanova(jax.random.key(0), [0, 1, 5, 6], [0, 0, 1, 1], num_labels=2)
     >>> round(float(test.smallest_pvalue), 3)
@@ -55,6 +61,7 @@ class Permanova:
     num_subjects: Array
     freedom: Array
     smallest_pvalue: Array
+    spread_pvalue: Array | None = None
 
 
 @compiled(
@@ -62,6 +69,7 @@ class Permanova:
     "num_groups",
     "precomputed",
     "num_permutations",
+    "spreads",
     shifts=[Shift(("z",), when=lambda given: not given.get("precomputed")), Shift(("covariates",))],
     squared="z",
 )
@@ -79,6 +87,7 @@ def permanova(
     num_permutations: int = 999,
     level: ArrayLike = 0.05,
     where: ArrayLike | None = None,
+    spreads: bool = True,
 ) -> Permanova:
     """Test whether K arms have the same centroid, with subjects as the units (PERMANOVA).
 
@@ -93,6 +102,11 @@ def permanova(
 
         (tr HG - tr HV) / sqrt(tr HVHV + sum_i (H_ii V_ii)^2 / (1 - h_i))
 
+    That is not enough for a small, wide or skewed arm. So if the arms' mean squares over their
+    sizes differ more than twofold, the permuted residuals are also scaled by those, which lets the
+    least certain arm set the null distribution. Those beyond their root mean square are first
+    stretched by the root of their ratio to it. The p-value is the larger of the two.
+
     Args:
         key: Draws the permutations.
         z: (N, d) points, or (N, N) distances if `precomputed`, with N at most 10,000 then.
@@ -106,11 +120,13 @@ def permanova(
         num_permutations: How many to draw.
         level: The interval misses with about this chance.
         where: (N,) booleans. Rows marked False are left out.
+        spreads: Whether to test the spreads too.
 
     Returns:
         A `Permanova`, with the fields `pvalue`, `statistic`, `r2`, `interval`, `within`,
-        `num_subjects`, `freedom` and `smallest_pvalue`. Its numbers are NaN for a bad value, and if
-        whole subjects are permuted but one lies in two strata.
+        `num_subjects`, `freedom`, `smallest_pvalue` and `spread_pvalue`. Its numbers are NaN for a
+        bad value, for an arm of one subject, and if whole subjects are permuted but one lies in two
+        strata.
 
     >>> test = permanova(jax.random.key(0), [0, 1, 5, 6], [0, 0, 1, 1], num_labels=2)
     >>> round(float(test.statistic), 2), round(float(test.r2), 3)
@@ -121,6 +137,7 @@ def permanova(
     check_count("num_labels", num_labels, 2, size, of="the number of rows")
     check_count("num_permutations", num_permutations)
     if groups is None:
+        check_unused("groups is not", num_groups=num_groups)
         groups, num_groups = jnp.arange(size), size
     subjects = as_subjects(groups, cast(int, num_groups), size, where)
     used, arms = subjects.used, as_labels("labels", labels, size, num_labels)
@@ -133,10 +150,6 @@ def permanova(
     extra = jnp.where(valid, extra, 0)
 
     indicators = jax.nn.one_hot(jnp.where(used, arms, -1), num_labels, dtype=z.dtype)
-    bases = design_bases(extra, indicators, lambda x: centre(x, used)[0])
-    allowed, added = (jnp.where(used[:, None], basis, 0) for basis in bases)
-    effect = effect_size(rows, allowed, added, subjects, jnp.asarray(level, z.dtype))
-
     within = ((subjects.sums(indicators) > 0).sum(axis=1) > 1).any()
     owners = jnp.where(within, subjects.of_row, 0)
     bound = size if strata is not None else min(size, len(subjects.counts) * num_labels)
@@ -146,18 +159,31 @@ def permanova(
     block_of_unit = jnp.full(bound, -1, jnp.int32).at[unit_of_row].max(block_of_row, mode="drop")
     blocks = as_subjects(block_of_unit, bound, bound, units.counts > 0)
 
-    def in_blocks(x: Array) -> Array:
-        return jnp.where(blocks.used[:, None], x - blocks.means(x)[blocks.of_row], 0)
+    row_blocks = as_subjects(block_of_row, bound, size, used)
+    effect = effect_size(rows, extra, indicators, subjects, row_blocks, jnp.asarray(level, z.dtype))
 
-    nuisance, tested = design_bases(units.means(extra), units.means(indicators), in_blocks)
-    residuals = rows.mapped(lambda y: in_blocks(units.means(y))).without(nuisance)
-    extreme = count_extreme(key, residuals, nuisance, tested, blocks, num_permutations)
-    freedom = tested.any(axis=0).sum(dtype=jnp.int32)
-    valid &= (freedom > 0) & all_finite(residuals.squares)
+    unit_arms = units.means(indicators)
+    design = Design(*design_bases(units.means(extra), unit_arms, blocks.centred), blocks)
 
-    table = blocks.sums(units.means(indicators))
+    def residuals(response: Geometry) -> Geometry:
+        return response.mapped(lambda y: blocks.centred(units.means(y))).without(design.nuisance)
+
+    tests = [rankings.of_centres(design, residuals(rows), unit_arms, ~within)]
+    if spreads:
+        coarse = _coarse(row_blocks, blocks.used.sum())
+        lengths = Geometry(
+            distances_to_centres(rows, extra, indicators, units, coarse)[:, None], False
+        )
+        tests.append(rankings.of_spreads(design, residuals(lengths), unit_arms, units.counts))
+    extreme = permuted(key, design, num_permutations, tests).sum(axis=0).max(axis=1)
+    pvalues, sizes = pvalue_of(extreme, num_permutations, z.dtype), unit_arms.sum(axis=0)
+    pvalues = only_if(jnp.array([True, ((sizes == 0) | (sizes > 2)).all()])[: len(tests)], pvalues)
+    freedom = design.tested.any(axis=0).sum(dtype=jnp.int32)
+    valid &= (freedom > 0) & (sizes != 1).all()
+
+    table = blocks.sums(unit_arms)
     moving = used & ((table > 0).sum(axis=1) > 1)[block_of_row]
-    numbers = {"pvalue": pvalue_of(extreme, num_permutations, z.dtype), **vars(effect)}
+    numbers = {**dict(zip(("pvalue", "spread_pvalue"), pvalues, strict=False)), **vars(effect)}
     return Permanova(
         **only_if(valid, numbers),
         within=within,
@@ -165,6 +191,12 @@ def permanova(
         freedom=freedom,
         smallest_pvalue=jnp.maximum(smallest_pvalue(table), 1 / (1 + num_permutations)),
     )
+
+
+def _coarse(blocks: Subjects, num_units: Array) -> Subjects:
+    """The blocks, or one for all if they are so small that their means would hide the spreads."""
+    of_row = jnp.where(num_units >= 6 * (blocks.counts > 0).sum(), blocks.of_row, 0)
+    return as_subjects(of_row, len(blocks.counts), len(of_row), blocks.used)
 
 
 def _geometry(z: Array, used: Array, precomputed: bool) -> tuple[Geometry, Array]:
@@ -178,7 +210,7 @@ def _geometry(z: Array, used: Array, precomputed: bool) -> tuple[Geometry, Array
     check_count("the number of rows of distances", len(z), 1, MAX_DISTANCES, of="the limit")
     z = jnp.where(used[:, None] & used[None], z, 0)
     z = safe_divide(z, jnp.abs(z).max())
-    valid = (z >= 0).all() & (jnp.abs(z - z.T) <= 1e-5).all() & (jnp.diag(z) <= 1e-5).all()
+    valid = (z >= -1e-5).all() & (jnp.abs(z - z.T) <= 1e-5).all() & (jnp.diag(z) <= 1e-5).all()
     mean = used.astype(z.dtype)[:, None] / jnp.sqrt(used.sum(dtype=z.dtype))
     return Geometry(-jnp.square(z) / 2, True).without(mean), valid
 

@@ -1,6 +1,8 @@
 """Permutation p-values: drawing within blocks, counting, their least value, and adjusting them."""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -20,6 +22,9 @@ from ssml_jax._base.tiles import untile
 from ssml_jax.tasks.geometry import Geometry
 
 _ENTRIES = 2**20  # Of the permuted designs, held at a time.
+_LANES = 64
+
+Test = Callable[[Array], Array]  # From (units, P) places to (P, ...) flags: as extreme as the data?
 
 
 def pvalue_of(extreme: Array, count: int, dtype: Any) -> Array:
@@ -31,46 +36,85 @@ def pvalue_of(extreme: Array, count: int, dtype: Any) -> Array:
     ]
 
 
-def count_extreme(
-    key: Array, residuals: Geometry, nuisance: Array, tested: Array, blocks: Subjects, count: int
-) -> Array:
-    """How many permutations are at least as extreme as the data, with rounding taken as a tie.
+@dataclass(frozen=True)
+class Design:
+    """Orthonormal bases of the covariates and of the labels, for units that are in blocks."""
 
-    Permuting the design's rows is the same as permuting the residuals, and is cheaper.
-    """
-    design, squares = jnp.concatenate([nuisance, tested], axis=1), residuals.squares[:, None]
-    (size, width), dtype = design.shape, design.dtype
-    own = safe_divide(1, blocks.counts.astype(dtype))[blocks.of_row]
-    slack, weights = 1 - own - jnp.square(design).sum(axis=1), jnp.square(tested).sum(axis=1)
-    # A unit that is fitted exactly has no residual, so the one without the labels stands in.
-    exact = slack < 1e-4
-    inflation = jnp.where(exact, 0, 1 / slack)
+    nuisance: Array
+    tested: Array
+    blocks: Subjects
 
-    def ratio(places: Array) -> tuple[Array, Array]:
-        """The excess, and its size plus its scale. Their ratio ranks alike, and is finite."""
+    def scores(self, residuals: Geometry, places: Array, scales: Array | None = None) -> Array:
+        """The statistic of each column of `places`, in a finite form that ranks alike.
+
+        Permuting the design's rows is the same as permuting the residuals, and is cheaper. With
+        `scales`, a residual is multiplied by that of the place to which it moves.
+        """
+        return safe_divide(*self._ratio(residuals, places, scales))
+
+    def explained(self, response: Geometry, places: Array) -> Array:
+        """The share of what the covariates leave of one variable that the labels explain."""
+        y = response.values[:, 0]
+        allowed, added = (
+            jnp.square(einsum("n,npk->pk", y, x[places])).sum(axis=1)
+            for x in (self.nuisance, self.tested)
+        )
+        return safe_divide(added, jnp.square(y).sum() - allowed)
+
+    def observed(self, residuals: Geometry) -> Array:
+        """The least score that is as extreme as the data's, with rounding taken as a tie."""
+        size, squares = len(self.tested), residuals.squares
+        excess, scale = self._ratio(residuals, jnp.arange(size, dtype=jnp.int32)[:, None], None)
+        terms = scale + jnp.abs(squares).sum() / self.blocks.used.sum(dtype=squares.dtype)
+        rounding = 8 * math.sqrt(size) * epsilon(squares) * safe_divide(terms, scale)
+        return jnp.where(scale == 0, -jnp.inf, safe_divide(excess, scale) - rounding)[0]
+
+    def _ratio(self, residuals: Geometry, places: Array, scales: Any) -> tuple[Array, Array]:
+        """The excess, and its size plus its scale."""
+        design, blocks = jnp.concatenate([self.nuisance, self.tested], axis=1), self.blocks
+        count, squares = self.tested.shape[1], residuals.squares[:, None]
+        own = safe_divide(1, blocks.counts.astype(design.dtype))[blocks.of_row]
+        slack = 1 - own - jnp.square(design).sum(axis=1)
+        # A unit that is fitted exactly has no residual, so the one without the labels stands in.
+        exact = slack < 1e-4
+        inflation = jnp.where(exact, 0, 1 / slack)
+        if scales is not None:  # Scaled residuals are no longer centred.
+            ones = blocks.used.astype(design.dtype)[:, None]
+            design = jnp.concatenate([ones / jnp.linalg.norm(ones), design], axis=1)
+            squares = squares * jnp.square(scales[places])
+
+        def scaled(x: Array) -> Array:
+            return x if scales is None else x * scales[places][:, None]
+
         moved = design[places].swapaxes(1, 2)
-        image = residuals.times(moved.reshape(size, -1)).reshape(moved.shape)
+        image = scaled(residuals.times(scaled(moved).reshape(len(moved), -1)).reshape(moved.shape))
         inner = einsum("nkp,nlp->klp", moved, image)
         fitted = einsum("nkp,klp->nlp", moved, inner)
         left = squares + (moved * (fitted - 2 * image)).sum(axis=1)
         variances = jnp.where(exact[places], squares, inflation[places] * left)
-        labels, shares = moved[:, nuisance.shape[1] :], weights[places] * variances
-        excess = jnp.diagonal(inner)[:, nuisance.shape[1] :].sum(axis=1) - shares.sum(axis=0)
+        labels, shares = moved[:, -count:], jnp.square(self.tested).sum(axis=1)[places] * variances
+        excess = jnp.diagonal(inner)[:, -count:].sum(axis=1) - shares.sum(axis=0)
         spread = jnp.square(einsum("nkp,nlp->klp", labels * variances[:, None], labels)).sum((0, 1))
         spread += (inflation[places] * jnp.square(shares)).sum(axis=0)
         return excess, jnp.sqrt(spread) + jnp.abs(excess)
 
+
+def permuted(key: Array, design: Design, count: int, tests: list[Test]) -> Array:
+    """(count, tests, ...) each test's flags for the same random permutations."""
+    size, width = len(design.tested), design.nuisance.shape[1] + design.tested.shape[1]
     batches = -(-count * size * width // _ENTRIES)
     batch = -(-count // batches)
-    excess, scale = ratio(jnp.arange(size, dtype=jnp.int32)[:, None])
+    together = min(-(-_LANES // batch), batches)  # A shuffle is a loop, which needs many lanes.
 
-    def scores(key: Array) -> Array:
-        return safe_divide(*ratio(_shuffles(key, blocks, batch)))
+    def scores(places: Array) -> Array:
+        return jnp.stack([test(places) for test in tests], axis=1)
 
-    permuted = untile(jax.lax.map(scores, jax.random.split(key, batches)), count)
-    terms = scale + jnp.abs(squares).sum() / blocks.used.sum(dtype=dtype)
-    rounding = 8 * math.sqrt(size) * epsilon(design) * safe_divide(terms, scale)
-    return ((permuted >= safe_divide(excess, scale) - rounding) | (scale == 0)).sum()
+    def some(key: Array) -> Array:
+        places = _shuffles(key, design.blocks, together * batch).reshape(size, together, batch)
+        return untile(jax.lax.map(scores, places.swapaxes(0, 1)), together * batch)
+
+    keys = jax.random.split(key, -(-count // (together * batch)))
+    return untile(jax.lax.map(some, keys), count)
 
 
 def _shuffles(key: Array, blocks: Subjects, count: int) -> Array:

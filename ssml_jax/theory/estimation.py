@@ -9,7 +9,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
+from ssml_jax._base.boundary import compiled, whole
 from ssml_jax._base.casts import ArrayLike, as_floats
 from ssml_jax._base.checks import check_choice, check_shape
 from ssml_jax._base.guards import only_if
@@ -172,6 +172,7 @@ def _least_count(error_at: Callable[[Array], Array], error: Array) -> Array:
     return only_if((error > 0) & ~jnp.isnan(floor), jnp.where(floor > error, jnp.inf, count))
 
 
+@whole
 @compiled("weighting")
 def samples_for_error(
     eigenvalues: ArrayLike,
@@ -193,9 +194,9 @@ def samples_for_error(
         weighting: "isotropic" for D**, or "anisotropic" for D*.
 
     Returns:
-        m, as a whole float.
+        m, as an `int`. Under `jit` it is a whole float.
 
-    >>> int(samples_for_error([4.0, 1.0], dim=50, noise=1.0, error=0.01, num_views=5))
+    >>> samples_for_error([4.0, 1.0], dim=50, noise=1.0, error=0.01, num_views=5)
     1456
     """
     values, error = as_floats(eigenvalues, error)
@@ -205,6 +206,7 @@ def samples_for_error(
     )
 
 
+@whole
 @compiled("weighting")
 def views_for_error(
     eigenvalues: ArrayLike,
@@ -228,9 +230,9 @@ def views_for_error(
         weighting: "isotropic" for D**, or "anisotropic" for D*.
 
     Returns:
-        n, as a whole float.
+        n, as an `int`. Under `jit` it is a whole float.
 
-    >>> int(views_for_error([4.0, 1.0], dim=50, noise=1.0, error=0.01, num_samples=1000))
+    >>> views_for_error([4.0, 1.0], dim=50, noise=1.0, error=0.01, num_samples=1000)
     7
     """
     values, error = as_floats(eigenvalues, error)

@@ -16,7 +16,7 @@ from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_divide, saf
 from ssml_jax._base.products import matmul, scatter
 from ssml_jax.metric.mahalanobis import Metric, normalised_metric, unit_norm
 from ssml_jax.simulate.model import FactorModel
-from ssml_jax.theory.population import check_loss, excess_loss
+from ssml_jax.theory.population import WITHOUT_MARGIN, check_loss, excess_loss
 
 _MAX_STEPS = 500
 
@@ -35,7 +35,11 @@ def _canonical(model: FactorModel) -> tuple[Array, Array, Array]:
 
 @compiled("loss", "weighting")
 def loss_minimiser(
-    model: FactorModel, *, loss: str, margin: ArrayLike = 1.0, weighting: str = "anisotropic"
+    model: FactorModel,
+    *,
+    loss: str,
+    margin: ArrayLike | None = None,
+    weighting: str = "anisotropic",
 ) -> Metric:
     """The M that minimises `population_loss`: the exact target of `fit_metric` at rank K or more.
 
@@ -51,7 +55,8 @@ def loss_minimiser(
         model: The factor model, with any noise covariance.
         loss: "contrastive", "triplet", "n_pair" or "spectral_contrastive", or "linear" under the
             constraint. "info_nce" and a function have no exact answer, and are refused.
-        margin: The margin or temperature t, which has to be positive.
+        margin: The margin or temperature t, which has to be positive. The first three losses
+            require it, and the others refuse it.
         weighting: "anisotropic" for ||M||_F <= 1, or "unconstrained". "isotropic" is refused: its
             set is not convex, so no solve could promise the minimum.
 
@@ -66,7 +71,7 @@ def loss_minimiser(
     >>> [round(float(x), 3) for x in best.eigenvalues]
     [0.25, 0.16]
     """
-    check_loss(model, loss)
+    check_loss(model, loss, margin)
     if weighting == "isotropic":
         raise ValueError(
             "weighting is 'isotropic', whose set of metrics is not convex, so there is no exact "
@@ -75,7 +80,13 @@ def loss_minimiser(
     check_choice("weighting", weighting, ("anisotropic", "unconstrained"))
     if (loss, weighting) == ("linear", "unconstrained"):
         raise ValueError("loss is 'linear', which has no minimum unless M is constrained")
-    margin = jnp.asarray(margin, model.loadings.dtype)
+    if margin is None and loss not in WITHOUT_MARGIN:
+        raise ValueError(
+            f"loss_minimiser needs the margin of the {loss} loss, such as a fit's `margin`. The "
+            "minimiser approaches BB' / ||BB'||_F as the margin grows, and equals it for the "
+            "linear loss."
+        )
+    margin = jnp.asarray(1 if margin is None else margin, model.loadings.dtype)
     check_shape("margin", margin)
     factor = unit_norm(model.loadings)
     if loss != "linear":

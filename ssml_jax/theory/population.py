@@ -12,7 +12,7 @@ from jax import Array
 
 from ssml_jax._base.boundary import compiled
 from ssml_jax._base.casts import ArrayLike
-from ssml_jax._base.checks import check_choice, check_shape
+from ssml_jax._base.checks import check_choice, check_shape, check_unused
 from ssml_jax._base.factorisations import eigh, orthonormal
 from ssml_jax._base.guards import only_if
 from ssml_jax._base.products import matmul, scatter
@@ -21,9 +21,10 @@ from ssml_jax.simulate.model import FactorModel, colour_noise
 from ssml_jax.theory.quadratic import expected_shortfall
 
 LOSSES = ("contrastive", "triplet", "n_pair", "spectral_contrastive", "linear")
+WITHOUT_MARGIN = ("spectral_contrastive", "linear")
 
 
-def check_loss(model: FactorModel, loss: object) -> None:
+def check_loss(model: FactorModel, loss: object, margin: object) -> None:
     """Raise unless the loss has an exact expectation under this model."""
     if loss == "info_nce" or callable(loss):
         raise ValueError(
@@ -31,7 +32,9 @@ def check_loss(model: FactorModel, loss: object) -> None:
             f"These have one: {LOSSES}. Fit a large sample with fit_metric to approximate it."
         )
     check_choice("loss", loss, LOSSES)
-    if model.shift is not None and loss not in ("spectral_contrastive", "linear"):
+    if loss in WITHOUT_MARGIN:
+        check_unused(f"the loss is {loss!r}", margin=margin)
+    elif model.shift is not None:
         raise ValueError(
             f"model has a shift, so it is a mixture, but the {loss} loss has an exact expectation "
             "only for Gaussian factors. Make the model with shift=None."
@@ -40,7 +43,12 @@ def check_loss(model: FactorModel, loss: object) -> None:
 
 @compiled("loss")
 def population_loss(
-    model: FactorModel, metric: Metric, *, loss: str, margin: ArrayLike = 1.0, norm: ArrayLike = 1.0
+    model: FactorModel,
+    metric: Metric,
+    *,
+    loss: str,
+    margin: ArrayLike | None = None,
+    norm: ArrayLike = 1.0,
 ) -> Array:
     """The expectation of a loss at M = `norm` x `metric.matrix`, with no simulation.
 
@@ -54,7 +62,8 @@ def population_loss(
             factors.
         metric: The direction of M.
         loss: "contrastive", "triplet", "n_pair", "spectral_contrastive" or "linear".
-        margin: The margin or temperature, which has to be positive.
+        margin: The margin or temperature, which has to be positive. The default is 1, as in the
+            loss functions. A fit has its own, in `MetricFit.margin`.
         norm: The multiple of the metric to take, such as a `MetricFit`'s `norm`.
 
     Returns:
@@ -64,7 +73,8 @@ def population_loss(
     >>> round(float(population_loss(model, target_metric(model), loss="linear")), 3)
     -8.0
     """
-    check_loss(model, loss)
+    check_loss(model, loss, margin)
+    margin = 1.0 if margin is None else margin
     factor = jnp.asarray(metric.factor, model.loadings.dtype)
     check_shape("the metric's factor", factor, len(model.loadings), "rank")
     margin, norm = (jnp.asarray(x, factor.dtype) for x in (margin, norm))

@@ -5,8 +5,9 @@ Every function takes a model and a metric. A metric of None is the Euclidean dis
 
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.special import gammaln, ndtri
 
-from ssml_jax._base.boundary import compiled
+from ssml_jax._base.boundary import compiled, whole
 from ssml_jax._base.casts import ArrayLike
 from ssml_jax._base.checks import check_shape
 from ssml_jax._base.factorisations import eigh
@@ -143,13 +144,17 @@ def energy_power(
     return _power(weights, jnp.asarray(num_samples, means.dtype) * means, level)
 
 
+@whole
 @compiled()
 def samples_for_power(
     model: FactorModel, metric: Metric | None, *, power: ArrayLike = 0.8, level: ArrayLike = 0.05
 ) -> Array:
-    """The least s, in both classes together, at which `energy_power` reaches `power`.
+    """A size s, in both classes together, at which `energy_test` has this power (Wang, Theorem 3).
 
-    It is a whole float, and infinite if the metric sees no difference (Wang, Theorem 3).
+    It starts from the s at which `energy_power` does. A finite test also estimates its variance,
+    and its classes have random sizes. For that 2 + (z_level^2 + z_power^2) / 2 points are added,
+    with z the normal quantile, and a few more for the chance in 999 random permutations. And s is
+    so large that the classes seldom have too few distinct permutations to reach the level.
 
     Args:
         model: A `FactorModel`.
@@ -158,11 +163,26 @@ def samples_for_power(
         level: The type I error.
 
     Returns:
-        s, a scalar.
+        s, as an `int`, or infinity if the metric sees no difference. Under `jit` it is a float.
 
     >>> model = factor_model(jax.random.key(0), dim=20, eigenvalues=[4.0, 1.0], shift=[0, 0.5])
-    >>> int(samples_for_power(model, None))
-    133
+    >>> samples_for_power(model, None)
+    139
     """
     weights, means = _spectrum(metric, model.class_mean, model.class_covariance)
-    return jnp.ceil(_gain_needed(weights, means, power, level))
+    power, level = jnp.asarray(power, means.dtype), jnp.asarray(level, means.dtype)
+    size = _gain_needed(weights, means, power, level)
+    size += 2 + (jnp.square(ndtri(level / 2)) + jnp.square(ndtri(power))) / 2
+    size *= 1 + 1 / (2 * 1000 * level)
+    return jnp.maximum(jnp.ceil(size), _fewest_points(level / 2, (1 - power) / 2))
+
+
+def _fewest_points(pvalue: Array, chance: Array) -> Array:
+    """The least s at which a random split cannot give this p-value with at most this chance."""
+    s = jnp.arange(4, 65, dtype=pvalue.dtype)[:, None]
+    n = jnp.minimum(jnp.arange(65, dtype=pvalue.dtype)[None], s)
+    ways = gammaln(s + 1) - gammaln(n + 1) - gammaln(s - n + 1)
+    least = jnp.where(2 * n == s, 2, 1).astype(s.dtype) * jnp.exp(-ways)
+    usable = (jnp.minimum(n, s - n) >= 2) & (least <= pvalue)
+    failing = 1 - jnp.where(usable, jnp.exp(ways) / 2**s, 0).sum(axis=1) > chance
+    return jnp.where(failing, s[:, 0] + 1, 4).max()

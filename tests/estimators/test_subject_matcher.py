@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
+from experiments.real import strangers
 from ssml_jax import plot
 from ssml_jax.estimators import (
     SpectralMetric,
@@ -67,7 +70,7 @@ def test_enrolling_naming_and_none_of_these(matcher):
     assert (answers == "nobody").mean() > 0.8
     with pytest.raises(ValueError, match="too small to calibrate"):
         matcher.threshold(1e-9)
-    with pytest.warns(UserWarning, match="276 pairs of 24 subjects"):
+    with pytest.raises(ValueError, match="276 pairs of 24 subjects"):
         matcher.threshold(0.001)
     with pytest.raises(ValueError, match="names has no id at row 1"):
         matcher.enroll(NEW[:2], ["a", None])
@@ -198,14 +201,44 @@ def test_the_reliability_of_each_direction_is_the_models():
     assert_mean(found, signal / total)
 
 
-def test_enrolling_rows_that_break_the_calibration_warns(matcher, recwarn):
+@pytest.mark.parametrize(("rows", "cause"), [(NEW + 5, "are shifted"), (NEW / 3, "far more alike")])
+def test_a_rate_is_refused_for_rows_unlike_those_of_the_fit(matcher, rows, cause):
     for seed in range(2, 12):
         matcher.enroll(repeated_rows(seed, noise=0.3)[0], IDS, reset=True)
-    assert not recwarn
-    with pytest.warns(UserWarning, match="far more alike"):
-        matcher.enroll(NEW / 10 + 3, IDS, reset=True)
+        matcher.predict(NEW, false_accept_rate=0.1)
+    matcher.enroll(rows, IDS, reset=True)
+    with pytest.raises(ValueError, match=cause):
+        matcher.predict(rows, false_accept_rate=0.1)
     with pytest.raises(ValueError, match="needs a false_accept_rate"):
         matcher.predict(NEW, unknown="nobody")
+
+
+@pytest.mark.slow
+def test_the_rate_holds_on_a_shifted_a_halved_or_a_gappy_batch():
+    frame = pd.DataFrame(
+        [x for i in range(12) for x in strangers.trial(i, [None, "normal"][i % 2])]
+    )
+    rates = frame.groupby(["batch", "enrolled"]).strangers.agg(["mean", "sem"])
+    assert (rates["mean"] <= strangers.RATE + 3 * rates["sem"]).all()
+    usual = frame[frame.batch == "Like the training rows"]
+    assert usual.refused.sum() <= 1 and usual.known.mean() > 0.8
+
+
+def test_a_threshold_from_many_rows_takes_little_memory(matcher):
+    x, ids = repeated_rows(5, 6000, noise=0.3)
+    tracemalloc.start()
+    threshold = matcher.threshold(0.01, x, ids)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2e8  # All pairs would take 5e9.
+    scores = matcher.similarity(x[:12000:8], x[12000::8])
+    assert (scores > threshold).mean() == pytest.approx(0.01, rel=0.1)
+
+
+def test_names_that_differ_only_in_spelling_are_refused(matcher):
+    with pytest.raises(ValueError, match="both 'Ada' and 'ada'"):
+        matcher.enroll(NEW[:1], ["Ada"]).enroll(NEW[1:2], ["ada"])
+    assert matcher.subjects_.tolist() == ["Ada"]
 
 
 @pytest.mark.parametrize("row", [0, 3, 50])

@@ -1,3 +1,4 @@
+import functools
 import itertools
 
 import jax
@@ -12,6 +13,7 @@ from ssml_jax.learning.batches import as_views
 from tests.helpers import KEY, assert_mean, keys, make_views
 
 VIEWS = make_views(m=4, n=2, d=2, rank=1).astype(float)
+isotropic = functools.partial(sj.fit_metric, weighting="isotropic")
 
 
 def all_distances(factor, negatives):
@@ -55,7 +57,8 @@ def test_values_and_gradients_match_the_definitions(loss, x64):
 
 @pytest.mark.parametrize("loss", ["contrastive", "triplet", "n_pair"])
 def test_the_fit_minimises_the_named_loss_at_a_small_margin(loss):
-    fit = sj.fit_metric(KEY, VIEWS, rank=1, loss=loss, margin=2.0, num_negatives=2)
+    options = {"num_negatives": 2} if loss == "n_pair" else {}
+    fit = isotropic(KEY, VIEWS, rank=1, loss=loss, margin=2.0, **options)
     value = definition(loss, np.asarray(fit.metric.factor), 2.0)
     angles = np.linspace(0, np.pi, 90)
     values = [definition(loss, np.array([[np.cos(t)], [np.sin(t)]]), 2.0) for t in angles]
@@ -107,24 +110,24 @@ def test_raw_sums_give_principal_components():
 def test_any_optimiser_plugs_in_and_a_stalled_one_is_reported():
     views = make_views(m=200)
     spectral = sj.spectral_metric(sj.view_moments(views), rank=2).matrix
-    fit = sj.fit_metric(
+    fit = isotropic(
         KEY, views, rank=2, loss="linear", optimizer=optax.lbfgs(), num_steps=60, batch_size=20_000
     )
     assert np.linalg.norm(fit.metric.matrix - spectral) < 0.05
-    stalled = sj.fit_metric(KEY, views, rank=2, optimizer=optax.sgd(0.0), num_steps=20)
+    stalled = isotropic(KEY, views, rank=2, optimizer=optax.sgd(0.0), num_steps=20)
     assert np.linalg.norm(stalled.metric.matrix - spectral) > 0.3
     assert not stalled.converged
 
 
 def test_bad_input():
     with pytest.raises(ValueError, match="3 samples.*n_pair loss needs at least 4"):
-        sj.fit_metric(KEY, make_views(m=3), rank=1, loss="n_pair")
+        isotropic(KEY, make_views(m=3), rank=1, loss="n_pair")
     with pytest.raises(ValueError, match="1 views.*triplet loss"):
-        sj.fit_metric(KEY, make_views(n=1), rank=1)
+        isotropic(KEY, make_views(n=1), rank=1)
     views = np.ones((5, 2, 2))
-    assert sj.fit_metric(KEY, views, rank=1).metric.rank == 0
+    assert isotropic(KEY, views, rank=1).metric.rank == 0
     views[0, 0, 0] = np.nan
-    assert np.isnan(sj.fit_metric(KEY, views, rank=1).metric.matrix).all()
+    assert np.isnan(isotropic(KEY, views, rank=1).metric.matrix).all()
 
 
 @pytest.mark.slow

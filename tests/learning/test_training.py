@@ -144,6 +144,7 @@ def test_margins_and_rates_are_traced_axes(standard_promotion):
     def replicate(key, margin, rate):
         traces.append(key)
         options = {"rank": 2, "margin": margin, "target": target, "num_steps": 100}
+        options["weighting"] = "isotropic"
         own = sj.fit_metric(key, VIEWS, optimizer=optax.adam(rate), **options)
         fit = sj.fit_metric(key, VIEWS, learning_rate=rate, **options)
         last = sj.metric_error(fit.metric, target)
@@ -174,7 +175,9 @@ def test_info_nce_fits_its_sample_at_least_as_well_as_the_true_factors():
 
 def correlations(apply, params):
     fresh = mixed_views(jax.random.key(1), 20_000)
-    return sj.view_correlations(apply(params, fresh[:, 0]), apply(params, fresh[:, 1]))
+    return sj.view_correlations(
+        apply(params, fresh[:, 0]), apply(params, fresh[:, 1]), centred=False
+    )
 
 
 def flax_encoder():

@@ -14,7 +14,11 @@ def rows_of(views):
 @pytest.mark.parametrize("weighting", ["isotropic", "anisotropic", "whitened"])
 def test_the_wide_path_gives_the_same_metric(weighting):
     x, groups = rows_of(make_views(m=6, n=3, d=40))
-    options = {"rank": 25, "weighting": weighting, "shrinkage": 0.3}
+    options = {
+        "rank": 25,
+        "weighting": weighting,
+        "shrinkage": 0.3 if weighting == "whitened" else None,
+    }
     wide = sj.wide_spectral_metric(x, groups, num_groups=6, **options)
     narrow = sj.spectral_metric(sj.group_moments(x, groups, num_groups=6), **options)
     assert wide.factor.shape == (40, 25)
@@ -48,9 +52,29 @@ def test_pure_noise_has_a_factor_one_time_in_twenty_when_its_level_varies(counts
 
     def found(key):
         x = levels * jax.random.normal(jax.random.fold_in(key, 1), (len(groups), 4))
-        return sj.choose_rank(key, x, groups, num_groups=40).rank > 0
+        return [
+            sj.choose_rank(key, x, groups, num_groups=40, shrinkage=g).rank > 0 for g in (0, None)
+        ]
 
-    assert_rate(jax.lax.map(found, keys(1500)), 0.05)
+    one, both = jax.lax.map(found, keys(1500))
+    assert_rate(one, 1 / 40)
+    assert one.mean() <= both.mean() < 0.05 + 3 * np.sqrt(0.05 * 0.95 / 1500)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("quiet", [False, True])
+def test_one_more_subject_is_no_cliff(quiet):
+    noise = np.geomspace(0.1, 10, 50, dtype=np.float32) ** (0.5 * quiet)
+    loading = noise * np.eye(50, dtype=np.float32)[0] * (4 if quiet else 1.5) ** 0.5
+
+    def found(key, m):
+        x = noise[None] * jax.random.normal(jax.random.fold_in(key, 1), (202, 50))
+        x += jax.random.normal(jax.random.fold_in(key, 2), (101, 1)).repeat(2, 0) * loading[None]
+        groups = np.arange(202) // 2
+        return sj.choose_rank(key, x, groups, num_groups=101, where=groups < m).rank > 0
+
+    powers = jax.jit(lambda m: jax.lax.map(lambda key: found(key, m), keys(40)).mean())
+    assert min(powers(100), powers(101)) > 0.8
 
 
 def test_planted_ranks_are_found_in_wide_data_and_bad_values_are_flagged():

@@ -27,7 +27,7 @@ def test_matches_scipy(weighting, x64):
     values, u = scipy.linalg.eigh(np.cov(means.T) - noise / 3, against, subset_by_index=[3, 4])
     weights = {"isotropic": 1, "anisotropic": values, "whitened": values / (1 + values)}[weighting]
     expected = u * weights @ u.T
-    metric = fit(views, weighting=weighting, shrinkage=0.2)
+    metric = fit(views, weighting=weighting, shrinkage=0.2 if weighting == "whitened" else None)
     assert metric.factor.dtype == np.float64
     np.testing.assert_allclose(metric.matrix, expected / np.linalg.norm(expected), atol=1e-12)
     gap = views[0, 0] - views[1, 0]
@@ -55,7 +55,9 @@ def test_offset_and_scale_change_nothing(weighting, scale, offset):
 def test_null_directions_get_no_weight(weighting, shrinkage):
     a, b = np.moveaxis(make_views(d=2), -1, 0)
     views = np.stack([a, b, a + b, a, np.full_like(a, 7.3)], axis=-1)
-    metric = fit(views, rank=5, weighting=weighting, shrinkage=shrinkage)
+    metric = fit(
+        views, rank=5, weighting=weighting, shrinkage=shrinkage if weighting == "whitened" else None
+    )
     assert metric.rank == 2
     null = np.array([[1, 1, -1, 0, 0], [1, 0, 0, -1, 0], [0, 0, 0, 0, 1]])
     np.testing.assert_allclose(metric.transform(null), 0, atol=1e-3)

@@ -38,6 +38,12 @@ def test_the_shortfall_matches_closed_forms(level):
     assert shortfall(level, np.zeros(4, np.float32)) == pytest.approx(0, abs=1e-6 * level)
 
 
+def with_margin(loss, margin):
+    return {"loss": loss} | (
+        {} if loss in ("linear", "spectral_contrastive") else {"margin": margin}
+    )
+
+
 def batch_loss(loss, z, margin):
     """The library's loss on the (subjects, 2, K) embeddings of one batch."""
     similar = np.square(z[:, 0] - z[:, 1]).sum(axis=1)
@@ -58,7 +64,7 @@ def test_the_exact_loss_is_the_mean_of_the_librarys(loss, noise):
     batches = (np.asarray(views) @ FACTOR).reshape(100, -1, 2, 2)
     for margin in (1.0, 5.0):
         draws = [batch_loss(loss, z, margin) for z in batches]
-        options = {"loss": loss, "margin": margin}
+        options = with_margin(loss, margin)
         assert_mean(draws, theory.population_loss(model(noise), metric(FACTOR), **options), 3)
         with pytest.raises(AssertionError):
             wrong = theory.population_loss(model(noise), metric(FACTOR), **options, norm=3.0)
@@ -69,7 +75,7 @@ def test_the_exact_loss_is_the_mean_of_the_librarys(loss, noise):
     ("loss", "diagonal"), [("n_pair", [0.2266, 0.1545]), ("spectral_contrastive", [0.16, 0.25])]
 )
 def test_closed_forms(loss, diagonal):
-    best = theory.loss_minimiser(model(), loss=loss, weighting="unconstrained")
+    best = theory.loss_minimiser(model(), **with_margin(loss, 1.0), weighting="unconstrained")
     matrix = best.matrix * np.linalg.norm(best.eigenvalues)
     np.testing.assert_allclose(matrix, np.diag([*diagonal, 0, 0]), atol=1e-4)
 
@@ -79,7 +85,7 @@ def test_closed_forms(loss, diagonal):
 @pytest.mark.parametrize("loss", LOSSES)
 def test_scipy_finds_the_same_minimum_over_matrices_of_full_rank(loss, weighting, x64):
     for noise, margin in itertools.product(NOISES, [0.3, 5.0]):
-        truth, options = model(noise), {"loss": loss, "margin": margin}
+        truth, options = model(noise), with_margin(loss, margin)
 
         def value(x, truth=truth, options=options):
             factor = x.reshape(4, 4)
@@ -121,13 +127,12 @@ def test_the_minimiser_is_found_at_any_scale_and_tends_to_the_papers_target(loss
 def test_the_fit_reaches_the_exact_minimiser_and_not_the_papers_target(loss, noise):
     truth = model(noise)
     views = sj.sample_views(KEY, truth, num_samples=20_000, num_views=2)
-    options = {"loss": loss, "weighting": "anisotropic"}
+    negatives = {"num_negatives": 127} if loss == "n_pair" else {}
     for margin in (0.3, 1.0, 10.0):
-        best = theory.loss_minimiser(truth, margin=margin, **options)
+        options = with_margin(loss, margin) | {"weighting": "anisotropic"}
+        best = theory.loss_minimiser(truth, **options)
         fits = [
-            sj.fit_metric(
-                KEY, x, rank=2, margin=margin, num_negatives=127, batch_size=1024, **options
-            )
+            sj.fit_metric(KEY, x, rank=2, batch_size=1024, **negatives, **options)
             for x in (views, views[:200])
         ]
         errors = [sj.metric_error(fit.metric, best) for fit in fits]
@@ -154,6 +159,8 @@ def test_the_encoders_spectrum_lists_products_of_powers():
         ({"loss": lambda a, p: 0.0}, "no exact answer"),
         ({"loss": "triplet", "weighting": "isotropic"}, "not convex"),
         ({"loss": "linear", "weighting": "unconstrained"}, "no minimum"),
+        ({"loss": "triplet"}, "needs the margin.*BB' / "),
+        ({"loss": "spectral_contrastive", "margin": 2.0}, "margin is given.*ignored"),
     ],
 )
 def test_what_has_no_exact_answer_is_refused(options, message):

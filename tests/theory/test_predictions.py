@@ -34,8 +34,8 @@ def test_energy_power_is_the_z_tests_for_one_factor():
     assert theory.energy_power(model, metric, num_samples=100) == pytest.approx(
         z_test(100), abs=1e-4
     )
-    needed = int(theory.samples_for_power(model, metric, power=0.9))
-    assert z_test(needed - 1) < 0.9 <= z_test(needed)
+    needed = theory.samples_for_power(model, metric, power=0.9)
+    assert z_test(0.95 * needed) < 0.9 <= z_test(needed)
     assert theory.samples_for_power(make([0.0, 0.0]), None) == np.inf
 
 

@@ -1,0 +1,156 @@
+"""How far a fit still is from a minimum, judged at its last parameters and on fresh minibatches.
+
+One set of minibatches gives a direction of descent. Another gives the loss's slope along it, here
+and a short step on. The minimum is where that slope would reach zero. So neither the loss's scale
+nor the fit's first gradients play a part.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from ssml_jax._base.eigen import top_eigenpairs
+from ssml_jax._base.guards import epsilon, safe_divide
+from ssml_jax._base.products import centre, matmul, scatter
+from ssml_jax.learning.training import Training, foreign_code
+from ssml_jax.metric.mahalanobis import Metric, metric_error
+
+_STEP = 0.05  # Relative to the size of what it changes.
+_MOST_STEPS = 20
+_ANCHORS, _MOST_BATCHES = 2**13, 64  # In each set of minibatches.
+_CG_ITERATIONS = (2, 6, 24)  # Many find what the units hide, but in a network they also find noise.
+
+Gradient = Callable[[Any, Array], Any]  # Of the loss at the parameters, on the key's minibatch.
+
+
+def _relative_change(before: Array, after: Array) -> Array:
+    """||AA' - BB'||_F / ||BB'||_F, for two factors."""
+    peak = jnp.abs(after).max()
+    a, b = (Metric(x / peak, x[0]) for x in (before, after))
+    return metric_error(a, b) / jnp.linalg.norm(scatter(b.factor))
+
+
+@foreign_code()
+def factor_residual(
+    keys: Array,
+    gradient: Gradient,
+    start: Array,
+    run: Training,
+    factor_of: Callable[[Array], Array],
+    by_column: bool,
+) -> Array:
+    """The largest relative change of LL': on the way to the minimum, or since `run.earlier`.
+
+    A slope that noise explains counts as none, since a fit that is not held by the loss wanders.
+    That says nothing of a fit that has hardly left its start, so there the noise counts against it.
+    If the slope is judged `by_column`, a weak column matters as much as a strong one.
+    """
+    params, axis = run.params, 0 if by_column else None
+
+    def scaled(total: Array, _: Array) -> Array:
+        total = safe_divide(total, jnp.abs(total).max(axis))
+        lengths = (jnp.linalg.norm(x, axis=axis) for x in (_STEP * params, total))
+        return total * safe_divide(*lengths)
+
+    doubt = jnp.where(jnp.linalg.norm(params - start) > jnp.linalg.norm(start) / 2, -3, 3)
+    step = _to_minimum(keys, gradient, params, scaled, lambda a, b: (a * b).sum(axis), doubt)
+    others = jnp.stack([params - step, *run.earlier])
+    return jax.vmap(lambda x: _relative_change(factor_of(x), factor_of(params)))(others).max()
+
+
+@foreign_code()
+def embedding_residual(
+    keys: Array, gradient: Gradient, params: Any, embed: Callable[[Any], Array]
+) -> Array:
+    """How far the embedded rows would move on the way to the minimum, relative to their spread.
+
+    The direction is Gauss-Newton's, so the units and offsets of the inputs hide nothing. It is
+    infinite if the rows have collapsed to one point.
+    """
+    z, forward = jax.linearize(embed, params)
+    backward, spread = jax.linear_transpose(forward, params), jnp.linalg.norm(centre(z)[0])
+
+    def gauss_newton(iterations: Any, mean: Any, rms: Any) -> Any:
+        def scale(tree: Any) -> Any:
+            return jax.tree.map(safe_divide, tree, rms)
+
+        found, _ = jax.scipy.sparse.linalg.cg(
+            lambda x: scale(backward(forward(scale(x)))[0]),
+            scale(mean),
+            tol=1e-3,
+            maxiter=iterations,
+        )
+        length = jnp.linalg.norm(forward(direction := scale(found)))
+        return optax.tree.scale(safe_divide(2 * _STEP * spread, length), direction)
+
+    def move(iterations: Any) -> Array:
+        short_step = functools.partial(gauss_newton, iterations)
+        step = _to_minimum(keys, gradient, params, short_step, optax.tree.vdot, 0)
+        return jnp.linalg.norm(forward(step))
+
+    moved = jax.lax.map(move, jnp.array(_CG_ITERATIONS)).max()
+    collapsed = (spread <= 2**10 * epsilon(z) * jnp.linalg.norm(z)) | (moved == 0)
+    return jnp.where(collapsed, jnp.inf, moved / spread)
+
+
+def sampling_blur(signal: Array, total: Array, rank: int, isotropic: bool) -> Array:
+    """The relative error in M that one triplet's noise leaves under a linear loss, to first order.
+
+    Where the signal hardly tells two directions apart, no test of the slope can see an error.
+    """
+    values, vectors = top_eigenpairs(signal, len(signal))
+    variances = jnp.abs((vectors * matmul(total, vectors)).sum(axis=0))
+    weights = jnp.ones_like(values) if isotropic else jnp.maximum(values, 0)
+    weights = weights.at[rank:].set(0) / jnp.linalg.norm(weights[:rank])
+    gains = safe_divide(weights[:, None] - weights[None], values[:, None] - values[None])
+    return jnp.linalg.norm(gains * jnp.sqrt(1.5 * variances[:, None]) * jnp.sqrt(variances[None]))
+
+
+def fresh_keys(key: Array, batch_size: int) -> Array:
+    """The keys of the two sets of minibatches."""
+    return jax.random.split(key, (2, min(max(_ANCHORS // batch_size, 8), _MOST_BATCHES)))
+
+
+def _to_minimum(
+    keys: Array,
+    gradient: Gradient,
+    params: Any,
+    short_step: Callable[[Any, Any], Any],
+    dot: Callable[[Any, Any], Array],
+    doubt: Array | int,
+) -> Any:
+    """What to subtract from the parameters, if the slope is `doubt` standard errors steeper.
+
+    `short_step` takes the sum of some gradients, and the root of the sum of their squares.
+    """
+
+    def turn(step: Any, index: Array) -> tuple[Any, Array]:
+        """Find the step, then the slopes here, then those there, with one compiled gradient."""
+        place = optax.tree.where(index == 2, optax.tree.sub(params, step), params)
+
+        def add(sums: Any, key: Array) -> tuple[Any, Array]:
+            found = gradient(place, key)
+            return optax.tree.add(sums, (found, jax.tree.map(jnp.square, found))), dot(found, step)
+
+        none = optax.tree.zeros_like((params, params))
+        (total, squares), slopes = jax.lax.scan(add, none, keys[jnp.minimum(index, 1)])
+        roots = jax.tree.map(jnp.sqrt, squares)
+        return jax.lax.cond(
+            index == 0, lambda: cast(short_step(total, roots)), lambda: step
+        ), slopes
+
+    def cast(tree: Any) -> Any:
+        return jax.tree.map(lambda x, like: x.astype(like.dtype), tree, params)
+
+    params = jax.lax.stop_gradient(params)
+    step, slopes = jax.lax.scan(turn, optax.tree.zeros_like(params), jnp.arange(3))
+    here, there = slopes[1], slopes[2]
+    slope = jnp.abs(here.mean(axis=0)) + doubt * here.std(axis=0, ddof=1) / len(here) ** 0.5
+    curvature = jnp.maximum((here - there).mean(axis=0), 0)
+    count = jnp.where(slope <= 0, 0, jnp.minimum(slope / curvature, _MOST_STEPS))
+    return cast(jax.tree.map(lambda x: x * count, step))
