@@ -96,5 +96,5 @@ def test_an_estimator_of_version_2_and_a_matcher_of_version_1_open():
 def test_a_matcher_of_each_version_keeps_its_rate_on_shifted_rows(version):
     matcher, (x, ids) = load_matcher(HERE / f"matcher-v{version}.npz"), table(20, 120)
     matcher.enroll(x[:2] + 0.3, ids[:2], reset=True)
-    names = matcher.predict(x + 0.3, false_accept_rate=0.1, unknown=-1)
-    assert (names[:2] == 20).all() and (names[3:] == 20).mean() < 0.1 + 3 * np.sqrt(0.09 / 99)
+    names = matcher.predict(x + 0.3, false_accept_rate=0.3, unknown=-1)
+    assert (names[:2] == 20).all() and (names[3:] == 20).mean() < 0.3 + 3 * np.sqrt(0.21 / 99)

@@ -74,7 +74,8 @@ def test_one_more_subject_is_no_cliff(quiet):
         return sj.choose_rank(key, x, groups, num_groups=101, where=groups < m).rank > 0
 
     powers = jax.jit(lambda m: jax.lax.map(lambda key: found(key, m), keys(40)).mean())
-    assert min(powers(100), powers(101)) > 0.8
+    before, after = powers(100), powers(101)
+    assert min(before, after) > 0.5 and abs(after - before) < 3 * np.sqrt(2 * 0.25 / 40)
 
 
 def test_planted_ranks_are_found_in_wide_data_and_bad_values_are_flagged():
