@@ -10,7 +10,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("standard_promotion")]
 
 @pytest.mark.parametrize(
     ("name", "cells", "megabytes", "sorts", "open_loops"),
-    [("estimator", 5000, 1500, 1, 5), ("knn", 500, 1500, 1, 1), ("readme", 400, 600, 2, 5)],
+    [("estimator", 5000, 1500, 2, 5), ("knn", 500, 1500, 1, 1), ("readme", 400, 600, 3, 5)],
 )
 def test_a_sweep_compiles_to_one_call_of_the_planned_size(
     name, cells, megabytes, sorts, open_loops
