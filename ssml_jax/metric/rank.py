@@ -92,9 +92,8 @@ def choose_rank(
     # With no shrinkage and as many features as rows within subjects, every share is 1.
     shrinkages = jnp.array([0.0, 0.9] if len(x) > dim + 2 else [0.9], x.dtype)
     choices = jax.lax.map(lambda g: _test(x, subjects, heads, g, dim), shrinkages)
-    best = jnp.where(
-        (shrinkages > 0) | (total_views - num_samples > dim), choices.rank, -1
-    ).argmax()
+    usable = (shrinkages > 0) | (total_views - num_samples > dim)
+    best = jnp.where(usable, choices.rank, -1).argmax()
     return only_if(valid, jax.tree.map(lambda x: x[best], choices))
 
 
