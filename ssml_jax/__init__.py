@@ -10,13 +10,13 @@ from ssml_jax.hilbert.curves import l2_gram, l2_points, sobolev_gram, sobolev_po
 from ssml_jax.hilbert.features import KernelFeatures, nystrom_features
 from ssml_jax.hilbert.gram import linear_gram, polynomial_gram, rbf_gram
 from ssml_jax.hilbert.rounding import Rounding, round_membership
+from ssml_jax.hilbert.routes import CertifiedClustering, certified_kmeans
 from ssml_jax.hilbert.sdp import sdp_kmeans
 from ssml_jax.hilbert.solution import SDPClustering
 from ssml_jax.hilbert.subsets import CertifiedGap, certified_gap
 from ssml_jax.learning.encoder import EncoderFit, fit_encoder, view_correlations
 from ssml_jax.learning.fit import MetricFit, fit_metric
 from ssml_jax.learning.losses import (
-    anisotropic_factor,
     contrastive_loss,
     info_nce_loss,
     isotropic_factor,
@@ -69,8 +69,9 @@ from ssml_jax.simulate.views import (
 from ssml_jax.tasks.cluster_count import ClusterPath, choose_num_clusters
 from ssml_jax.tasks.energy import EnergyTest, energy_statistic, energy_test
 from ssml_jax.tasks.identification import identification_threshold, identify
-from ssml_jax.tasks.kmeans import Clustering, kmeans, lloyd, misclustering_rate
+from ssml_jax.tasks.kmeans import Clustering, kmeans, lloyd
 from ssml_jax.tasks.knn import knn_predict
+from ssml_jax.tasks.misclustering import misclustering_rate
 from ssml_jax.tasks.permanova import Permanova, permanova
 from ssml_jax.tasks.permutations import holm_adjusted
 from ssml_jax.tasks.verification import Verification, verification_scores
@@ -79,6 +80,7 @@ __version__ = "0.3.0"
 
 __all__ = [
     "Certificate",
+    "CertifiedClustering",
     "CertifiedGap",
     "ClusterPath",
     "Clustering",
@@ -107,8 +109,8 @@ __all__ = [
     "SweepResult",
     "ValidationScores",
     "Verification",
-    "anisotropic_factor",
     "certified_gap",
+    "certified_kmeans",
     "certify",
     "choose_num_clusters",
     "choose_rank",

@@ -6,7 +6,7 @@ from unittest import mock
 
 import jax
 
-from ssml_jax._base.programs import PROGRAMS
+from ssml_jax._boundary.programs import PROGRAMS
 from ssml_jax._pieces import cutter, graph
 from ssml_jax.montecarlo import plan
 

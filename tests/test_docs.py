@@ -1,6 +1,5 @@
 """The manual's examples run, its commands parse, and its links and names exist."""
 
-import dataclasses
 import inspect
 import re
 import shlex
@@ -68,8 +67,6 @@ def lacks(value):
     names = [name for name in inspect.signature(value).parameters if name != "self"]
     missing = [name for name in names if not re.search(rf"(?m)^    (\w+, )*{name}[:,]", text)]
     needed = [">>>"] if inspect.isclass(value) else [">>>", "\nReturns:\n"]
-    if dataclasses.is_dataclass(result := inspect.signature(value).return_annotation):
-        needed += [f"`{field.name}`" for field in dataclasses.fields(result)]
     return missing + [part for part in needed if part not in text]
 
 

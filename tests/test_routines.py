@@ -91,7 +91,7 @@ CASES = {
     "permanova": lambda x: sj.permanova(
         KEY, x, LABELS, num_labels=2, groups=GROUPS, num_groups=8, covariates=x[:, :1] ** 2
     ),
-    "anisotropic_factor": sj.anisotropic_factor,
+    "certified_kmeans": lambda x: sj.certified_kmeans(KEY, x, num_clusters=2, max_points=9).gap,
     "certified_gap": lambda x: sj.certified_gap(KEY, x, LABELS, num_clusters=2, group_size=12),
     "certify": lambda x: sj.certify(x, LABELS, num_clusters=2),
     "choose_rank": lambda x: sj.choose_rank(KEY, x, GROUPS, num_groups=8),

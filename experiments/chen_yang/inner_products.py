@@ -47,7 +47,7 @@ def sobolev(run: Run) -> list[Verdict]:
         }
 
     grid = {"deviation": [0, 0.05, 0.15, 0.3]}
-    result = run.sweep(replicate, 30, grid=grid, vectorize_grid=False)
+    result = run.sweep(replicate, 30, grid=grid)
     figure, (left, right) = panels("Section 3.4: Sobolev against L2", 2)
     mixture = make_mixture(0.05)
     for curve, label in zip(*sj.sample_curves(run.key, mixture, cluster_sizes=(6, 6)), strict=True):

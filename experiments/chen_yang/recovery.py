@@ -58,7 +58,7 @@ def theorem3_3(run: Run) -> list[Verdict]:
         return {"error": jnp.abs(z - membership(labels)).sum()}
 
     snrs, sizes = [8.0, 12.0, 16.0, 20.0, 24.0], [50, 100, 200]
-    decay = run.sweep(replicate, 100, grid={"snr2": snrs}, vectorize_grid=False)
+    decay = run.sweep(replicate, 100, grid={"snr2": snrs})
     growth = run.sweep(replicate, 100, grid={"n": sizes})
     figure, (left, right) = panels("Theorem 3.3: the error of the relaxation", 2)
     reference = decay.mean("error")[0] * np.exp(-(np.array(snrs) - snrs[0]) / 8)
@@ -94,7 +94,7 @@ def corollary3_4(run: Run) -> list[Verdict]:
         }
         return {name: recovered(found, truth) for name, found in labels.items()}
 
-    result = run.sweep(replicate, 40, grid=grid, vectorize_grid=False)
+    result = run.sweep(replicate, 40, grid=grid)
     figure, axes = panels(f"Corollary 3.4: exact recovery, n = {size}, K = {clusters}", 3)
     for ax, name in zip(axes, result.values, strict=True):
         shares = result.mean(name)
@@ -147,7 +147,7 @@ def debiasing(run: Run) -> list[Verdict]:
         }
         return {name: recovered(x.labels, truth) for name, x in results.items()}
 
-    result = run.sweep(replicate, 40, grid={"contrast": [0, 0.1, 0.25, 0.5]}, vectorize_grid=False)
+    result = run.sweep(replicate, 40, grid={"contrast": [0, 0.1, 0.25, 0.5]})
     figure, (ax,) = panels("Unequal covariances: n = 60, p = 2000, separation 14")
     plot.sweep(result, ax=ax).set(
         xlabel="c, for deviations 1 - c and 1 + c", ylabel="exact recovery"

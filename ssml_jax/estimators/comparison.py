@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from ssml_jax._base.checks import check_count
+from ssml_jax._boundary.checks import check_count
 from ssml_jax.estimators.distances import read_distance
 from ssml_jax.estimators.ids import aligned, read_subjects
 from ssml_jax.estimators.inputs import key_of
@@ -49,7 +49,7 @@ class GroupComparison:
     permuted: str
     num_subjects: int
     pairwise: pd.DataFrame | None = field(repr=False)
-    spread_pvalue: float = math.nan
+    spread_pvalue: float
 
 
 def compare_groups(
@@ -88,8 +88,7 @@ def compare_groups(
         pairwise: Whether to test each pair of arms too, on its own rows.
 
     Returns:
-        A `GroupComparison`, with the fields `pvalue`, `statistic`, `r2`, `interval`, `permuted`,
-        `num_subjects`, `pairwise` and `spread_pvalue`.
+        A `GroupComparison`.
 
     >>> result = compare_groups(np.arange(12.0)[:, None], list("aaaaaabbbbbb"))
     >>> round(result.r2, 3), result.pvalue < 0.01

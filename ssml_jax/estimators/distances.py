@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.spatial.distance import pdist, squareform
 from sklearn.base import BaseEstimator
 
-from ssml_jax._base.checks import check_count
+from ssml_jax._boundary.checks import check_count
 from ssml_jax.estimators.ids import read_subjects
 from ssml_jax.estimators.inputs import place_of, read_table
 from ssml_jax.estimators.suspects import check_features, far_doubts, id_doubts

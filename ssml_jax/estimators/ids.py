@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ssml_jax._base.subjects import check_spellings
+from ssml_jax._boundary.ids import check_spellings
 
 
 def read_subjects(

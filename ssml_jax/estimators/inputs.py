@@ -11,8 +11,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
-from ssml_jax._base.arguments import TIMES
-from ssml_jax._base.checks import check_choice, check_rows
+from ssml_jax._boundary.arguments import TIMES
+from ssml_jax._boundary.checks import check_choice, check_rows
 
 _USE_GAPS = 'Pass missing="use" to work from the observed cells.'
 

@@ -9,13 +9,13 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from ssml_jax._base.checks import check_choice, check_count
+from ssml_jax._boundary.checks import check_choice
 from ssml_jax.estimators.ids import read_subjects
 from ssml_jax.estimators.inputs import read_table
 from ssml_jax.estimators.preparation import Preparation
 from ssml_jax.estimators.suspects import doubts
 from ssml_jax.estimators.table import Table
-from ssml_jax.metric.selection import MAX_ORDER
+from ssml_jax.metric.tuning import check_order
 
 AUTO = "auto"
 
@@ -27,7 +27,7 @@ class RepeatedMeasures(BaseEstimator):
     shrinkage: float | str
     standardize: bool | str
     _columns: list[str] | None
-    _preparation = Preparation()
+    _preparation: Preparation
     __metadata_request__fit: ClassVar = {"groups": True}
     # Pipeline.score routes a sample_weight of None, and fails unless some step knows the name.
     __metadata_request__score: ClassVar = {"groups": True, "sample_weight": None}
@@ -61,7 +61,7 @@ class RepeatedMeasures(BaseEstimator):
         x = read_table(self, table, reset=True)
         subjects, ids = self._subjects(table, y, groups, len(x))
         check_pairs(subjects, "fit")
-        check_count("the smaller of X's sizes", min(x.shape), 1, MAX_ORDER, of="the limit")
+        check_order(x)
         return x, subjects, ids
 
     def _read_new(self, table: Any) -> np.ndarray:

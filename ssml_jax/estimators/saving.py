@@ -6,20 +6,20 @@ import os
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from ssml_jax._base.archive import read_archive, write_archive
+from ssml_jax._boundary.archive import read_archive, write_archive
 from ssml_jax.estimators.preparation import Preparation
-from ssml_jax.estimators.rates import with_distances
 from ssml_jax.estimators.spectral_metric import SpectralMetric
 from ssml_jax.estimators.subject_matcher import SubjectMatcher
-from ssml_jax.estimators.units import Scaling
-from ssml_jax.matching.calibration import HeldOutScores
+from ssml_jax.estimators.units import Scaling, in_float64
+from ssml_jax.matching.calibration import HeldOutScores, pair_distances
 from ssml_jax.matching.gallery import Gallery
 from ssml_jax.matching.marginals import Marginals
-from ssml_jax.matching.model import SubjectModel
+from ssml_jax.matching.model import SubjectModel, whitened_scores
 from ssml_jax.metric.mahalanobis import Metric
 from ssml_jax.metric.moments import Moments
 
@@ -52,7 +52,7 @@ def save_metric(path: str | os.PathLike[str], metric: Metric | SpectralMetric) -
             "eigenvalues": metric.eigenvalues_,
             "mean": metric.mean_,
         }
-        if getattr(metric, "_spreads", None) is not None:
+        if metric._spreads is not None:
             arrays["spreads"] = metric._spreads
     else:
         raise ValueError(
@@ -139,7 +139,7 @@ def load_matcher(path: str | os.PathLike[str]) -> SubjectMatcher:
     matcher.model_ = _rebuilt(SubjectModel, "model", arrays)
     matcher.held_out_ = _rebuilt(HeldOutScores, "held_out", arrays)
     if matcher.held_out_.distances is None:  # Version 1.
-        matcher.held_out_ = with_distances(matcher.held_out_, matcher.model_)
+        matcher.held_out_ = _with_distances(matcher.held_out_, matcher.model_)
     matcher.n_features_in_ = len(matcher.model_.mean)
     names = [tuple(name) if isinstance(name, list) else name for name in state["subjects"]]
     matcher._set_gallery(_rebuilt(Gallery, "gallery", arrays), names)
@@ -196,3 +196,21 @@ def _plain(value: Any) -> Any:
     if not isinstance(value, str | int | float | None):
         raise ValueError(f"{value!r} cannot be saved: use a string or a number in its place")
     return value
+
+
+def _with_distances(held_out: HeldOutScores, model: SubjectModel) -> HeldOutScores:
+    """Held-out scores that were stored alone, with the distances of rows drawn from the model.
+
+    Scores are quadratic in the rows, so one factor brings them to the scale of the stored ones.
+    """
+    spreads = np.sqrt(1 + np.asarray(model.variances) - model.signal_floor)
+    z, pairs = np.random.default_rng(0).normal(size=(512, len(spreads))), np.triu_indices(512, 1)
+    with in_float64():
+        rows = jax.device_put(np.vstack([z * spreads, 0 * z[:1]]))
+        scores = np.asarray(whitened_scores(model, rows, rows, 1))
+        distances, ratios, sizes = jax.device_get(pair_distances(model, rows[:-1]))
+    origin, stored = scores[-1, -1], held_out.different
+    scale = (origin - np.median(stored)) / (origin - np.median(scores[pairs])) if len(stored) else 1
+    return dataclasses.replace(
+        held_out, distances=scale * distances[pairs], ratios=ratios[pairs], sizes=scale * sizes
+    )

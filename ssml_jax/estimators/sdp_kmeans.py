@@ -21,10 +21,8 @@ from sklearn.base import (
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from ssml_jax._base.checks import check_choice, check_count, check_unused
-from ssml_jax._base.programs import brief_work
-from ssml_jax._base.shifts import median_row
-from ssml_jax.estimators import routes
+from ssml_jax._boundary.checks import check_choice, check_count, check_unused
+from ssml_jax._boundary.shifts import median_row
 from ssml_jax.estimators.curves import CurveFiller
 from ssml_jax.estimators.inputs import forget, key_of, read_table, unchanged_on_error
 from ssml_jax.estimators.solver import Solver
@@ -39,19 +37,22 @@ from ssml_jax.hilbert.centroids import (
 )
 from ssml_jax.hilbert.problem import MAX_POINTS, room_for
 from ssml_jax.hilbert.rounds import MAX_CUT_POINTS, too_many_points
+from ssml_jax.hilbert.routes import CertifiedClustering, cluster_and_bound, features_for
 from ssml_jax.hilbert.solution import SDPClustering, is_resolved
 from ssml_jax.hilbert.subsets import kernel_inertia
-from ssml_jax.tasks.cluster_count import THRESHOLD
+from ssml_jax.tasks.cluster_count import THRESHOLD, choose_num_clusters
 from ssml_jax.tasks.knn import knn_predict
+
+_OVERFLOW = (
+    "The kernel overflows on X, or gives no Gram matrix: scale X down, or raise the bandwidth"
+)
 
 
 class SDPKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
     """K-means with a proof of how close it is to the best partition (Chen and Yang, Section 3).
 
-    Up to `max_points` rows it solves the relaxation. Beyond, it runs `kmeans`, on Nystrom features
-    for a kernel, and bounds the result with `certify` or `certified_gap`. The bound and the proof
-    hold for X as it was given. If float32 is too coarse for them, as with one far row, the fit is
-    done again in float64.
+    It wraps `certified_kmeans`. The bound and the proof hold for X as it was given. If float32 is
+    too coarse for them, as with one far row, the fit is done again in float64.
 
     Args:
         n_clusters: K, or "auto" for that of `choose_num_clusters`. If no K stands out, "auto" gives
@@ -99,12 +100,6 @@ class SDPKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
     """
 
     _columns: list[str] | None
-    _in_float64 = False
-    # For pickles that predate these parameters.
-    cuts, verbose, max_clusters, missing = False, True, 8, "raise"
-    time_limit: float | None = None
-    derivative_weights: Any = None
-    _filler: CurveFiller | None = None
 
     def __init__(
         self,
@@ -171,7 +166,9 @@ class SDPKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
             x = self._filler(given, X) if self._filler else given
             options = self.bandwidth, self.degree, self.grid, self.derivative_weights
             self._space = fit_space(x, self.kernel, *options)
+            self._choose_clusters(x)
             solver = Solver(
+                self.n_clusters_,
                 self.tol,
                 self.max_iter,
                 bool(self.debias),
@@ -180,11 +177,8 @@ class SDPKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
                 self.verbose,
                 self._filler.correction(np.isnan(given), self._space) if self._filler else None,
             )
-            with brief_work(len(x) <= 256 and not self.cuts):
-                self._choose_clusters(x)
-                outcome = self._cluster(x, solver)
-                outcome = self._refined(outcome, x, solver)
-                self._keep(outcome, x)
+            outcome = self._refined(self._cluster(x, solver), x, solver)
+            self._keep(outcome, x)
         self._warn(outcome, x, solver)
         return self
 
@@ -332,53 +326,61 @@ class SDPKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
             # With a point or two in a cluster, any K would stand out by chance.
             most = min(self.max_clusters, max(len(x) // 3, 2))
             with in_float64():
-                path = routes.cluster_path(key_of(self.random_state), *self._space.read(x), most)
+                start_key, landmark_key = jax.random.split(key_of(self.random_state))
+                z, kernel = self._space.read(x)
+                z = z if kernel is None else features_for(landmark_key, z, kernel, most).points
+                path = jax.device_get(choose_num_clusters(start_key, z, max_clusters=most))
+            if path.num_clusters < 0:
+                raise ValueError(_OVERFLOW)
             self.n_clusters_ = int(path.num_clusters)
             columns = ("inertias", "lowest_penalty", "highest_penalty")
             frame = {name: getattr(path, name) * self._space.unit for name in columns}
             index = pd.RangeIndex(1, most + 1, name="n_clusters")
             self.path_ = pd.DataFrame(frame | {"prominence": path.prominence}, index)
 
-    def _cluster(self, x: np.ndarray, solver: Solver) -> routes.Outcome:
+    def _cluster(self, x: np.ndarray, solver: Solver) -> CertifiedClustering:
         """One attempt, in the precision that `_in_float64` asks for."""
-        options: dict[str, Any] = {"max_iterations": self.max_iter}
-        route: Callable[..., routes.Outcome] = routes.large
-        if len(x) <= self.max_points:
-            options = {"solve": solver}
-            capped = self._in_float64 and self._space.explicit and not self.debias
-            route = routes.capped if capped else routes.whole
+        far_rows = self._in_float64 and self._space.explicit and not self.debias
+        options = self.max_points, far_rows, solver, self._space.blur, self.max_iter
         with self._precision():
-            arguments = *self._space.read(x), self.n_clusters_, self._space.blur
-            outcome = route(key_of(self.random_state), *arguments, **options)
-        firsts = np.unique(outcome.labels, return_index=True, return_inverse=True)
-        copies = np.array_equal(x, x[firsts[1][firsts[2]]])  # Every cluster repeats one row.
-        if copies:
-            return dataclasses.replace(outcome, inertia=0.0, rounding=0.0, proved=True)
-        return dataclasses.replace(outcome, proved=outcome.proved or self.n_clusters_ == 1)
+            key, (z, kernel) = key_of(self.random_state), self._space.read(x)
+            found: Any = jax.device_get(
+                cluster_and_bound(key, z, kernel, self.n_clusters_, *options)
+            )
+        if np.isnan(found.lower_bound):
+            raise ValueError(_OVERFLOW)
+        # Only the table itself can show that every cluster repeats one row: a cast merges rows.
+        _, firsts, clusters = np.unique(found.labels, return_index=True, return_inverse=True)
+        if np.array_equal(x, x[firsts[clusters]]):
+            return dataclasses.replace(found, inertia=0.0, rounding=0.0, optimal=np.True_)
+        return found
 
-    def _refined(self, outcome: routes.Outcome, x: np.ndarray, solver: Solver) -> routes.Outcome:
+    def _refined(
+        self, outcome: CertifiedClustering, x: np.ndarray, solver: Solver
+    ) -> CertifiedClustering:
         """Another attempt in float64, if the rounding of float32 is much of the gap."""
-        useless = outcome.rounding > outcome.inertia / 100
-        coarse = self.cuts and outcome.rounding > outcome.inertia / 2000
-        if outcome.proved or not (useless or (coarse and time.monotonic() < solver.deadline)):
+        limits_cuts = (
+            self.cuts and not outcome.optimal and outcome.rounding > outcome.inertia / 2000
+        )
+        if not (outcome.coarse or (limits_cuts and time.monotonic() < solver.deadline)):
             return outcome
         self._in_float64 = True
         second = self._cluster(x, solver)
         # The time limit may have cut the second attempt short.
-        self._in_float64 = useless or second.proved or second.lower_bound >= outcome.lower_bound
+        self._in_float64 = bool(outcome.coarse or second.lower_bound >= outcome.lower_bound)
         return second if self._in_float64 else outcome
 
     def _precision(self) -> contextlib.AbstractContextManager[None]:
         return in_float64() if self._in_float64 else contextlib.nullcontext()
 
-    def _keep(self, outcome: routes.Outcome, x: np.ndarray) -> None:
+    def _keep(self, outcome: CertifiedClustering, x: np.ndarray) -> None:
         run, space = outcome.run, self._space
-        self.labels_, self.optimal_ = outcome.labels, outcome.proved
+        self.labels_, self.optimal_ = np.array(outcome.labels), bool(outcome.optimal)
         self.n_iter_ = int(run.num_iterations)
         self.converged_ = bool(run.converged) or (self.optimal_ and self.n_iter_ < self.max_iter)
         self.membership_ = np.array(run.membership) if isinstance(run, SDPClustering) else None
-        self._centroids: Any = jax.device_get(outcome.centroids)
-        self.inertia_ = outcome.inertia * space.unit
+        self._centroids: Any = outcome.centroids
+        self.inertia_ = float(outcome.inertia) * space.unit
         labels, room = jax.device_put(self.labels_), room_for(self.n_clusters_)
         with in_float64():
             placed = dataclasses.replace(run, labels=labels)
@@ -394,10 +396,12 @@ class SDPKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
             elif self.optimal_ and outcome.rounding and len(x) <= self.max_points:
                 z, kernel = space.read(x)
                 self.inertia_ = float(kernel_inertia(kernel, z, labels, room)) * space.unit
-        self.lower_bound_ = self.inertia_ if self.optimal_ else outcome.lower_bound * space.unit
+        self.lower_bound_ = (
+            self.inertia_ if self.optimal_ else float(outcome.lower_bound) * space.unit
+        )
         self.gap_ = 0.0 if self.optimal_ else 1 - self.lower_bound_ / (self.inertia_ or 1)
 
-    def _warn(self, outcome: routes.Outcome, x: np.ndarray, solver: Solver) -> None:
+    def _warn(self, outcome: CertifiedClustering, x: np.ndarray, solver: Solver) -> None:
         if self.path_ is not None and self.n_clusters_ == 1:
             scores = self.path_.prominence
             warnings.warn(

@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from jax import Array
 from tqdm import tqdm
 
-from ssml_jax.hilbert.gram import partition_inertia
+from ssml_jax.hilbert.curve_gaps import relabelled
 from ssml_jax.hilbert.problem import room_for
 from ssml_jax.hilbert.rounds import before_rounds, next_round
 from ssml_jax.hilbert.sdp import sdp_kmeans
@@ -23,6 +23,7 @@ class Solver:
     `corrected` maps the Gram matrix to one that is better for finding the labels.
     """
 
+    count: int
     tol: float
     max_iterations: int
     debias: bool
@@ -31,29 +32,29 @@ class Solver:
     progress: bool
     corrected: Callable[[Array], Array] | None
 
-    def __call__(self, key: Array, gram: Array, count: int) -> SDPClustering:
+    def __call__(self, key: Array, gram: Array) -> SDPClustering:
         """The labels, and the bound for this Gram matrix."""
-        run = self._with_cuts(key, gram, count) if self.cuts else self._plain(key, gram, count)
+        run = self._with_cuts(key, gram) if self.cuts else self._plain(key, gram)
         if self.corrected is None or self.debias:  # Debiasing leaves no diagonal to correct.
             return run
-        better, room = self.corrected(gram), room_for(count)
-        candidates = [run.labels, self._plain(key, better, count).labels]
-        labels = min(candidates, key=lambda x: float(partition_inertia(better, x, room)))
-        return replace(run, labels=labels, inertia=partition_inertia(gram, labels, room))
+        better = self.corrected(gram)
+        return relabelled(run, self._plain(key, better).labels, gram, better, room_for(self.count))
 
-    def _plain(self, key: Array, gram: Array, count: int) -> SDPClustering:
+    def _plain(self, key: Array, gram: Array) -> SDPClustering:
         limits: dict[str, Any] = {"tol": self.tol, "max_iterations": self.max_iterations}
-        return sdp_kmeans(key, gram, num_clusters=count, debias=self.debias, **limits)
+        return sdp_kmeans(key, gram, num_clusters=self.count, debias=self.debias, **limits)
 
-    def _with_cuts(self, key: Array, gram: Array, count: int) -> SDPClustering:
-        """The rounds of `sdp_kmeans(cuts=True)`, one call at a time."""
-        choices = room_for(count), self.debias
-        state = before_rounds(gram, count, *choices)
+    def _with_cuts(self, key: Array, gram: Array) -> SDPClustering:
+        """The rounds of `sdp_kmeans(cuts=True)`, with a look at the clock after each."""
+        choices = room_for(self.count), self.debias
+        state = before_rounds(gram, self.count, *choices)
         with tqdm(
             desc="Cuts", unit=" rounds", delay=2, leave=False, disable=not self.progress
         ) as bar:
             while not np.asarray(state.done):
-                state = next_round(key, gram, count, self.tol, self.max_iterations, state, *choices)
+                state = next_round(
+                    key, gram, self.count, self.tol, self.max_iterations, state, *choices
+                )
                 bar.set_postfix_str(f"gap {float(state.best.gap):.3%}", refresh=False)
                 bar.update()
                 if time.monotonic() >= self.deadline:

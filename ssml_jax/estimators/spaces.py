@@ -10,8 +10,8 @@ import pandas as pd
 from jax import Array
 from jax.tree_util import Partial
 
-from ssml_jax._base.checks import check_choice
-from ssml_jax._base.shifts import median_row
+from ssml_jax._boundary.checks import check_choice
+from ssml_jax._boundary.shifts import median_row
 from ssml_jax.estimators.units import Scaling, chunks, in_float64, scaled
 from ssml_jax.hilbert.curves import l2_points, sobolev_points
 from ssml_jax.hilbert.gram import (

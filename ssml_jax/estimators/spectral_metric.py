@@ -9,9 +9,9 @@ import pandas as pd
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ssml_jax._base.checks import check_choice, check_count
-from ssml_jax._base.shifts import median_row
-from ssml_jax._base.subjects import check_spellings
+from ssml_jax._boundary.checks import check_choice, check_count
+from ssml_jax._boundary.ids import check_spellings
+from ssml_jax._boundary.shifts import median_row
 from ssml_jax.estimators.inputs import forget, key_of, read_table, unchanged_on_error
 from ssml_jax.estimators.preparation import prepare
 from ssml_jax.estimators.repeated import AUTO, RepeatedMeasures, check_pairs
@@ -28,9 +28,10 @@ from ssml_jax.estimators.units import (
 from ssml_jax.metric.description import feature_importances, repeats_needed
 from ssml_jax.metric.mahalanobis import Metric
 from ssml_jax.metric.moments import Moments
-from ssml_jax.metric.selection import MAX_ORDER, RANK_RULES, MetricSelection
+from ssml_jax.metric.selection import RANK_RULES, MetricSelection
 from ssml_jax.metric.settings import narrow_metric_at, untuned_settings
-from ssml_jax.metric.spectral import WEIGHTINGS
+from ssml_jax.metric.spectral import WEIGHTS
+from ssml_jax.metric.tuning import MAX_ORDER
 from ssml_jax.tasks.verification import verification_scores
 
 
@@ -72,7 +73,6 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Repeated
     """
 
     __metadata_request__partial_fit: ClassVar = {"groups": True}
-    missing, marginals, scoring = "raise", None, "auc"  # For pickles that predate these parameters.
 
     def __init__(
         self,
@@ -234,7 +234,7 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Repeated
     def feature_importances_(self) -> np.ndarray:
         """(n_features_in_,) each column's share in the distance, by `feature_importances`."""
         check_is_fitted(self)
-        if getattr(self, "_spreads", None) is None:
+        if self._spreads is None:
             raise AttributeError("This metric was saved without its columns' spreads: fit it again")
         with in_float64():
             return np.array(feature_importances(self.metric_, self._spreads))
@@ -281,7 +281,7 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Repeated
 
     def _request(self) -> dict[str, Any]:
         """The checked parameters, as `select_metric` takes them."""
-        check_choice("weighting", self.weighting, WEIGHTINGS)
+        check_choice("weighting", self.weighting, WEIGHTS)
         check_choice("marginals", self.marginals, (None, "normal"))
         if isinstance(self.n_components, str):
             check_choice("n_components", self.n_components, RANK_RULES)

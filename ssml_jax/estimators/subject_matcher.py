@@ -10,24 +10,22 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from ssml_jax._base.checks import check_choice, check_unused
-from ssml_jax._base.subjects import check_spellings
+from ssml_jax._boundary.checks import check_unused
+from ssml_jax._boundary.ids import check_spellings
 from ssml_jax.estimators import rates
 from ssml_jax.estimators.ids import read_subjects
 from ssml_jax.estimators.inputs import forget, key_of, unchanged_on_error
 from ssml_jax.estimators.preparation import prepare
 from ssml_jax.estimators.repeated import AUTO, RepeatedMeasures, number_or_auto
-from ssml_jax.estimators.table import Table
-from ssml_jax.estimators.units import bucket, by_rows, chunks, in_float64, padded
-from ssml_jax.matching.calibration import FEWEST_SUBJECTS
+from ssml_jax.estimators.table import Table, select_model
+from ssml_jax.estimators.units import bucket, by_rows, chunks, in_float64, model_from_core, padded
+from ssml_jax.matching.calibration import FEWEST_SUBJECTS, false_accept_threshold
 from ssml_jax.matching.gallery import Gallery, enroll, recognise
+from ssml_jax.matching.limits import accept_limits
 from ssml_jax.matching.model import as_distances, whitened_scores
-from ssml_jax.matching.selection import FLOORS, ModelSelection
-from ssml_jax.metric.folds import MIN_SUBJECTS
-from ssml_jax.metric.selection import SHRINKAGES
+from ssml_jax.matching.selection import FLOORS, ModelSelection, normal_scores_to_try
+from ssml_jax.metric.tuning import SHRINKAGES
 from ssml_jax.tasks.verification import Verification, verification_scores
-
-_MOST_RANKED = 2**24  # The most cells for which "auto" tries normal scores.
 
 
 class SubjectMatcher(RepeatedMeasures):
@@ -96,17 +94,18 @@ class SubjectMatcher(RepeatedMeasures):
         with unchanged_on_error(self):
             forget(self)
             x, subjects, ids = self._read_training(X, y, groups)
-            request, key, fits = self._request(), key_of(self.random_state), {}
-            for marginals in self._marginals_to_try(x, subjects):
-                preparation, rows = prepare(
-                    key, x, subjects, bool(marginals), self.missing, "expected"
-                )
-                table = Table(rows, subjects)
-                fits[marginals] = table.select_model(key, **request), preparation, table
-            self.marginals_ = max(fits, key=lambda name: fits[name][0].merit)
-            selection, self._preparation, table = fits[self.marginals_]
+            floor = number_or_auto("signal_floor", self.signal_floor, 1e6)
+            request, key = (
+                self._scaling_request() | {"signal_floor": floor},
+                key_of(self.random_state),
+            )
+            normal = normal_scores_to_try(self.marginals, x.size, (np.bincount(subjects) > 1).sum())
+            prepared = [prepare(key, x, subjects, n, self.missing, "expected") for n in normal]
+            tables = [Table(rows, subjects) for _, rows in prepared]
+            best, tried = select_model(key, tables, **request)
+            self._preparation, table = prepared[best][0], tables[best]
             self._warn_of_doubts(table, x, X, True, groups is None)
-            self._keep(selection, {name: fit[0] for name, fit in fits.items()})
+            self._keep(tried, ["normal" if n else None for n in normal], best, table)
             self._num_training, self._enrolled = len(ids), False
             self._set_gallery(self._gallery_of(table.x, subjects, len(ids)), ids)
         return self
@@ -198,9 +197,9 @@ class SubjectMatcher(RepeatedMeasures):
                 f"unknown is {unknown!r}, but needs to be no subject's name, and needs a "
                 "false_accept_rate or a threshold"
             )
-        size = bucket(len(self.subjects_))
-        gallery = jax.tree.map(lambda x: padded(x, size), self._gallery)
-        found = by_rows(functools.partial(recognise, self.model_, gallery, **limits), x, size)
+        gallery = self._padded_gallery()
+        name = functools.partial(recognise, self.model_, gallery, **limits)
+        found = by_rows(name, x, len(gallery.counts))
         if threshold is None and found.min() < 0:
             raise ValueError(f"X's row {found.argmin()}, counting from 0, is too large to score")
         names = self.subjects_[found]
@@ -287,19 +286,10 @@ class SubjectMatcher(RepeatedMeasures):
 
         return by_rows(scores, a, len(b))[:, :count]
 
-    def _request(self) -> dict[str, Any]:
-        check_choice("marginals", self.marginals, (AUTO, None, "normal"))
-        floor = number_or_auto("signal_floor", self.signal_floor, 1e6)
-        return self._scaling_request() | {"signal_floor": floor}
-
-    def _marginals_to_try(self, x: np.ndarray, subjects: np.ndarray) -> list[str | None]:
-        if self.marginals != AUTO:
-            return [self.marginals]
-        both = (np.bincount(subjects) > 1).sum() >= MIN_SUBJECTS and x.size <= _MOST_RANKED
-        return [None, "normal"] if both else [None]
-
-    def _keep(self, selection: ModelSelection, tried: dict[Any, ModelSelection]) -> None:
-        self.model_, self.standardize_ = selection.model, bool(selection.standardize)
+    def _keep(self, tried: ModelSelection, marginals: list[Any], best: int, table: Table) -> None:
+        selection = jax.tree.map(lambda x: x[best], tried)
+        self.model_ = model_from_core(selection.model, table.scaling)
+        self.standardize_, self.marginals_ = bool(selection.standardize), marginals[best]
         self.shrinkage_ = float(str(selection.shrinkage))
         self.signal_floor_ = float(str(selection.model.signal_floor))
         self.held_out_ = jax.tree.map(lambda x: np.sort(x[~np.isnan(x)]), selection.held_out)
@@ -308,10 +298,11 @@ class SubjectMatcher(RepeatedMeasures):
             x if getattr(self, k) == AUTO else [getattr(self, k)] for k, x in grids.items()
         ]
         frame = pd.DataFrame(
-            itertools.product(map(str, tried), *axes), columns=["marginals", *grids]
+            itertools.product(map(str, marginals), *axes), columns=["marginals", *grids]
         )
-        for name in ("auc", "top1"):
-            frame[name] = np.ravel([getattr(x, name) for x in tried.values()]).astype(float)
+        frame = frame.assign(
+            auc=tried.auc.ravel().astype(float), top1=tried.top1.ravel().astype(float)
+        )
         self.validation_ = None if np.isnan(selection.merit) else frame
 
     def _gallery_of(self, x: np.ndarray, subjects: np.ndarray, count: int) -> Gallery:
@@ -337,17 +328,19 @@ class SubjectMatcher(RepeatedMeasures):
         self._gallery = gallery
         self.subjects_ = pd.Index(list(names), tupleize_cols=False).to_numpy()
 
-    def _limits(self, rate: float) -> dict[str, float]:
-        """The arguments of `recognise` at which a stranger gets any name at this rate."""
-        count, held_out = len(self.subjects_), jax.tree.map(np.asarray, self.held_out_)
-        threshold = self._threshold(rate, count)
+    def _padded_gallery(self) -> Gallery:
+        return jax.tree.map(lambda x: padded(x, bucket(len(x))), self._gallery)
+
+    def _limits(self, rate: float) -> dict[str, Any]:
+        """The `keywords` of `accept_limits`. Raises where they promise nothing."""
+        self._threshold(rate, len(self.subjects_))
+        held_out = jax.tree.map(lambda x: padded(x, bucket(len(x)), np.nan), self.held_out_)
+        with in_float64():
+            arguments = self.model_, self._padded_gallery(), held_out, self._num_training, rate
+            limits = jax.device_get(accept_limits(*arguments))
         if self._enrolled:
-            rates.check_enrolled(self.model_, self._gallery, held_out)
-        return {
-            "threshold": threshold,
-            "max_distance": -rates.upper_limit(-held_out.distances, rate / count),
-            "max_ratio": -rates.upper_limit(-held_out.ratios, rate / count),
-        }
+            rates.check_enrolled(limits)
+        return limits.keywords
 
     def _threshold(self, rate: float, comparisons: int) -> float:
         check_is_fitted(self)
@@ -358,4 +351,12 @@ class SubjectMatcher(RepeatedMeasures):
                 "other subjects."
             )
         rates.check_rate(rate, self._num_training, comparisons)
-        return rates.upper_limit(self.held_out_.different, rate / comparisons)
+        with in_float64():
+            scores = np.asarray(self.held_out_.different, float)
+            threshold = float(false_accept_threshold(scores, rate / comparisons))
+        if math.isinf(threshold):
+            raise ValueError(
+                f"A false-accept rate of {rate / comparisons:.2g} for each comparison is too small "
+                f"to calibrate on {len(scores)} pairs of rows"
+            )
+        return threshold

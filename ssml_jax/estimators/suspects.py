@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ssml_jax._base.screening import far_cell
+from ssml_jax._boundary.screening import far_cell
 from ssml_jax.estimators.inputs import place_of
 from ssml_jax.estimators.table import Table
 

@@ -1,12 +1,10 @@
-"""A table of subjects' rows, laid out for the core: in a fixed order, in folds, and padded."""
+"""A table of subjects' rows, laid out for the core: in a fixed order, and padded."""
 
-import dataclasses
 from typing import Any
 
 import jax
 import numpy as np
 
-from ssml_jax._base.programs import brief_work
 from ssml_jax.estimators.units import (
     Scaling,
     bucket,
@@ -18,11 +16,11 @@ from ssml_jax.estimators.units import (
 )
 from ssml_jax.matching.gaps import complete_rows
 from ssml_jax.matching.model import SubjectModel
-from ssml_jax.matching.selection import ModelSelection, select_subject_model
+from ssml_jax.matching.selection import ModelSelection, select_among
 from ssml_jax.metric.description import Reliability, reliability
-from ssml_jax.metric.folds import MIN_SUBJECTS, NUM_FOLDS, SCORED_ROWS, SCORED_VIEWS
 from ssml_jax.metric.moments import Moments, group_moments
 from ssml_jax.metric.selection import MetricSelection, select_metric
+from ssml_jax.metric.tuning import MIN_SUBJECTS
 from ssml_jax.metric.wide import is_wide
 
 
@@ -42,7 +40,10 @@ class Table:
         self._order = np.lexsort((marks, subjects))
         self.subjects, self.counts = subjects[self._order], np.bincount(subjects)
         self.wide = is_wide(*x.shape)
-        self._small = self.rows <= 320 and self.dim <= 128
+
+    def core_rows(self, x: np.ndarray, scaling: Scaling) -> np.ndarray:
+        """A version of the table, standardised, in this order and padded."""
+        return padded(scaled(x, scaling.mean, scaling.gains)[self._order], bucket(self.rows))
 
     def within_shares(self) -> np.ndarray:
         """Roughly, the share of each column's variance that is within subjects. 1 if unknown."""
@@ -61,27 +62,13 @@ class Table:
 
     def select(self, key: jax.Array, **request: Any) -> MetricSelection:
         """`select_metric` on the standardised columns."""
-        arguments = self._arguments()
-        if (self.counts > 1).sum() >= MIN_SUBJECTS:
-            arguments |= self._folds(jax.random.split(key)[1])
-        with brief_work(self._small):
-            return select_metric(key, **arguments, **request, units=self.scaling.units)
-
-    def select_model(self, key: jax.Array, **request: Any) -> ModelSelection:
-        """`select_subject_model`, as NumPy arrays and with the model in the table's units."""
-        with brief_work(self._small):
-            found = select_subject_model(
-                key, **self._arguments(), **request, units=self.scaling.units
-            )
-        found = jax.device_get(found)
-        return dataclasses.replace(found, model=model_from_core(found.model, self.scaling))
+        return select_metric(key, **self.arguments(), **request, units=self.scaling.units)
 
     def complete(
         self, key: jax.Array, gaps: np.ndarray, field: str
     ) -> tuple[np.ndarray, SubjectModel]:
         """This field of `complete_rows` in the table's order and units, and its model."""
-        with brief_work(self._small):
-            done = complete_rows(key, **self._arguments(gaps))
+        done = complete_rows(key, **self.arguments(gaps))
         rows, filled = np.asarray(getattr(done, field))[self._order.argsort()], self.x.astype(float)
         columns = gaps.nonzero()[1]
         filled[gaps] = self.scaling.mean[columns] + rows[gaps] * self.scaling.spread[columns]
@@ -89,40 +76,31 @@ class Table:
 
     def reliability(self) -> Reliability:
         """`reliability` of the columns."""
-        return reliability(**self._arguments())
+        return reliability(**self.arguments())
 
     def moments(self) -> Moments:
         """The moments, in float64 and the table's units."""
-        with brief_work(self._small):
-            return moments_from_core(group_moments(**self._arguments()), self.scaling)
+        return moments_from_core(group_moments(**self.arguments()), self.scaling)
 
-    def _arguments(self, gaps: np.ndarray | None = None) -> dict[str, Any]:
+    def arguments(self, gaps: np.ndarray | None = None) -> dict[str, Any]:
+        """The standardised rows as the core takes them, with NaN in these gaps."""
         size, count = bucket(self.rows), len(self.counts)
-        x = scaled(self.x, self.scaling.mean, self.scaling.gains)[self._order]
+        x = self.core_rows(self.x, self.scaling)
         if gaps is not None:
-            x[gaps[self._order]] = np.nan
+            x[: self.rows][gaps[self._order]] = np.nan
         return {
-            "x": jax.device_put(padded(x, size)),
+            "x": jax.device_put(x),
             "groups": padded(self.subjects, size),
             # A bound below MIN_SUBJECTS spares the core from compiling a validation.
             "num_groups": MIN_SUBJECTS - 1 if count < MIN_SUBJECTS else bucket(count),
             "where": np.arange(size) < self.rows,
         }
 
-    def _folds(self, key: jax.Array) -> dict[str, np.ndarray]:
-        """The folds of a `random_state`. NumPy draws them, the same in every release."""
-        rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-        repeated = rng.permutation(np.flatnonzero(self.counts > 1))
-        starts = np.cumsum(self.counts) - self.counts
-        folds, scored = np.full(bucket(len(self.counts)), -1), []
-        for fold in range(NUM_FOLDS):
-            held = repeated[fold::NUM_FOLDS]
-            folds[held] = fold
-            views = np.clip(SCORED_ROWS // len(held), 2, SCORED_VIEWS)
-            rows = [
-                starts[subject] + rng.permutation(self.counts[subject])[:views]
-                for subject in held[: SCORED_ROWS // views]
-            ]
-            scored.append(np.concatenate(rows))
-        size = bucket(max(map(len, scored)))
-        return {"folds": folds, "scored": np.stack([padded(rows, size, -1) for rows in scored])}
+
+def select_model(key: jax.Array, tables: list[Table], **request: Any) -> tuple[int, ModelSelection]:
+    """`select_among` versions of a table, on the same folds, as NumPy arrays."""
+    arguments = tables[0].arguments()
+    rows = [arguments.pop("x"), *(tables[0].core_rows(x.x, x.scaling) for x in tables[1:])]
+    units: Any = np.stack([table.scaling.units for table in tables])
+    best, tried = select_among(key, jax.device_put(np.stack(rows)), units, **arguments, **request)
+    return int(best), jax.device_get(tried)

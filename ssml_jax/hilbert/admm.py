@@ -14,9 +14,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn import relu
 
-from ssml_jax._base.factorisations import eigenpairs, eigenvalue_bounds, orthonormal
-from ssml_jax._base.guards import epsilon, if_needed, safe_divide
-from ssml_jax._base.products import einsum, matmul
+from ssml_jax._kernels.factorisations import eigenpairs, eigenvalue_bounds, orthonormal
+from ssml_jax._kernels.guards import epsilon, if_needed, safe_divide
+from ssml_jax._kernels.products import einsum, matmul
 from ssml_jax.hilbert.cuts import Pool, exact_combination, projected
 from ssml_jax.hilbert.gram import double_centre
 

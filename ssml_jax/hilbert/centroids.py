@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.guards import only_if
-from ssml_jax._base.products import matmul, squared_distances
-from ssml_jax._base.tiles import tiles, untile
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._kernels.clusters import cluster_residuals
+from ssml_jax._kernels.guards import only_if
+from ssml_jax._kernels.products import matmul, squared_distances
+from ssml_jax._kernels.tiles import TILE_ENTRIES, map_rows
 from ssml_jax.hilbert.features import KernelFeatures
 from ssml_jax.hilbert.gram import Kernel, kernel_times, mean_weights
-from ssml_jax.tasks.partition import cluster_residuals
 
 
 @jax.tree_util.register_dataclass
@@ -60,8 +60,8 @@ def kernel_distances(kernel: Kernel, x: Array, centroids: Centroids, whole: bool
     squares = centroids.norms[None] - 2 * products
     if not whole:
         return squares
-    own = jax.lax.map(lambda rows: jnp.diag(kernel(rows, rows)), tiles(x, 64))
-    return jnp.maximum(squares + untile(own, len(x))[:, None], 0)
+    own = map_rows(lambda rows: jnp.diag(kernel(rows, rows)), x, TILE_ENTRIES // 64)
+    return jnp.maximum(squares + own[:, None], 0)
 
 
 @compiled()

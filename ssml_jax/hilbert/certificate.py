@@ -7,16 +7,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_labels, as_points
-from ssml_jax._base.checks import check_count
-from ssml_jax._base.factorisations import eigenpairs, eigenvalue_bounds
-from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_divide, safe_sqrt
-from ssml_jax._base.products import einsum, scatter, squared_distances
-from ssml_jax._base.shifts import Shift, exact_origin
+from ssml_jax._boundary.casts import ArrayLike, as_labels, as_points
+from ssml_jax._boundary.checks import check_count
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.roles import Clusters, Rows
+from ssml_jax._boundary.shifts import Shift
+from ssml_jax._kernels.clusters import cluster_residuals
+from ssml_jax._kernels.factorisations import eigenpairs, eigenvalue_bounds
+from ssml_jax._kernels.guards import all_finite, epsilon, only_if, safe_divide, safe_sqrt
+from ssml_jax._kernels.origins import exact_origin
+from ssml_jax._kernels.products import einsum, scatter, squared_distances
 from ssml_jax.hilbert.gram import double_centre, gram_points
 from ssml_jax.hilbert.problem import MAX_POINTS
-from ssml_jax.tasks.partition import Count, cluster_residuals, distinct_pairs
 
 
 @jax.tree_util.register_dataclass
@@ -41,7 +43,7 @@ class Certificate:
 
 
 @compiled("num_clusters", shifts=[Shift(("z",))])
-def certify(z: ArrayLike, labels: ArrayLike, *, num_clusters: int) -> Certificate:
+def certify(z: Rows, labels: Clusters, *, num_clusters: int) -> Certificate:
     """Try to prove that a partition is the global K-means optimum, in time linear in n.
 
     It builds a dual solution of Chen and Yang's relaxation (3.3). For i in cluster k, and l != k:
@@ -59,7 +61,7 @@ def certify(z: ArrayLike, labels: ArrayLike, *, num_clusters: int) -> Certificat
         num_clusters: K.
 
     Returns:
-        A `Certificate`, with the fields `optimal`, `inertia` and `slack`.
+        A `Certificate`.
 
     >>> bool(certify([0, 1, 9, 10], [0, 0, 1, 1], num_clusters=2).optimal)
     True
@@ -72,7 +74,7 @@ def certify(z: ArrayLike, labels: ArrayLike, *, num_clusters: int) -> Certificat
 
 
 @compiled("num_clusters")
-def certificate(z: Array, labels: Array, count: Count, num_clusters: int) -> Certificate:
+def certificate(z: Array, labels: Array, count: int | Array, num_clusters: int) -> Certificate:
     """`certify` for the first `count` of these clusters, so that one program serves several K."""
     n, p = z.shape
     order = min(n, num_clusters * p)
@@ -95,7 +97,8 @@ def certificate(z: Array, labels: Array, count: Count, num_clusters: int) -> Cer
     norms = jnp.square(residuals).sum(axis=1)
     gaps = squared_distances(centroids, centroids)
     harmonic = safe_divide(sizes[:, None] * sizes[None], sizes[:, None] + sizes[None])
-    others = distinct_pairs(num_clusters, count)
+    present = jnp.arange(num_clusters, dtype=jnp.int32) < count
+    others = present[:, None] & present[None] & ~jnp.eye(num_clusters, dtype=bool)
 
     def along(rows: Array, owners: Array) -> Array:
         """(rows, K) each row's product with c_k - c_l, where k is its own cluster."""

@@ -1,19 +1,22 @@
 """Curves with gaps: a Gaussian model of their splines' coefficients, fitted by EM."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_floats
-from ssml_jax._base.checks import check_count, check_shape
-from ssml_jax._base.factorisations import unstacked
-from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_divide
-from ssml_jax._base.products import einsum, matmul, scatter
-from ssml_jax._base.shifts import Shift
+from ssml_jax._boundary.casts import as_floats
+from ssml_jax._boundary.checks import check_count, check_shape
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.roles import Measured
+from ssml_jax._boundary.shifts import Shift
+from ssml_jax._kernels.factorisations import unstacked
+from ssml_jax._kernels.guards import all_finite, epsilon, only_if, safe_divide
+from ssml_jax._kernels.products import einsum, matmul, scatter
+from ssml_jax.hilbert.gram import gram_inertia
+from ssml_jax.hilbert.solution import SDPClustering
 from ssml_jax.hilbert.splines import spline_edges, splines
 
 FEWEST_POINTS = 2
@@ -42,7 +45,7 @@ class CurveModel:
     noise: Array
 
     @compiled(gaps="curves")
-    def complete(self, curves: ArrayLike) -> Array:
+    def complete(self, curves: Measured) -> Array:
         """Give each gap its mean, given the curve's observed points.
 
         Args:
@@ -65,7 +68,7 @@ class CurveModel:
 
 
 @compiled("num_basis", shifts=[Shift(("grid",))], gaps="curves")
-def curve_model(curves: ArrayLike, grid: ArrayLike, *, num_basis: int | None = None) -> CurveModel:
+def curve_model(curves: Measured, grid: Measured, *, num_basis: int | None = None) -> CurveModel:
     """Fit the mean, the covariance and the noise of curves from their observed points.
 
     The covariance includes the differences between clusters, so a long gap is filled in the way
@@ -77,8 +80,7 @@ def curve_model(curves: ArrayLike, grid: ArrayLike, *, num_basis: int | None = N
         num_basis: The number of cubic splines. The default is 3 sqrt(p), and at most 40.
 
     Returns:
-        A `CurveModel`, whose method `complete` fills the gaps. The fields are `basis`, `mean`,
-        `root` and `noise`.
+        A `CurveModel`, whose method `complete` fills the gaps.
 
     >>> model = curve_model([[0, 1, 2, 3], [1, jnp.nan, 3, 4]], [0, 1, 2, 3])
     >>> bool(model.noise < 0.1)
@@ -158,3 +160,13 @@ def with_missing_noise(gram: Array, gaps: Array, variances: Array) -> Array:
     what the noise at each grid point adds to a curve's squared length.
     """
     return gram + jnp.diag(matmul(gaps.astype(gram.dtype), variances.astype(gram.dtype)))
+
+
+@compiled("room")
+def relabelled(
+    run: SDPClustering, labels: Array, gram: Array, corrected: Array, room: int
+) -> SDPClustering:
+    """The run on `gram`, with these labels if they are the better on the `corrected` matrix."""
+    better = gram_inertia(corrected, labels, room) < gram_inertia(corrected, run.labels, room)
+    labels = jnp.where(better, labels, run.labels)
+    return replace(run, labels=labels, inertia=gram_inertia(gram, labels, room))

@@ -10,12 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_floats
-from ssml_jax._base.checks import check_choice, check_count, check_shape
-from ssml_jax._base.guards import all_finite, only_if
-from ssml_jax._base.products import centre, matmul
-from ssml_jax._base.shifts import Shift
+from ssml_jax._boundary.casts import ArrayLike, as_floats
+from ssml_jax._boundary.checks import check_choice, check_count, check_shape
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.roles import Measured
+from ssml_jax._boundary.shifts import Shift
+from ssml_jax._kernels.guards import all_finite, only_if
+from ssml_jax._kernels.origins import centre
+from ssml_jax._kernels.products import matmul
 from ssml_jax.hilbert.gram import is_centred, linear_gram
 from ssml_jax.hilbert.splines import spline_edges, splines
 
@@ -36,7 +38,7 @@ def _sorted(curves: ArrayLike, grid: ArrayLike) -> tuple[Array, Array, Array]:
 
 
 @compiled(shifts=[_GRID])
-def l2_points(curves: ArrayLike, grid: ArrayLike) -> Array:
+def l2_points(curves: Measured, grid: Measured) -> Array:
     """(n, p) points whose inner products are the curves' in L2, by the trapezoid rule.
 
     Use them wherever points are asked for, as in `certify` (Chen and Yang, Example 3.1).
@@ -63,7 +65,7 @@ def _read_weights(given: dict[str, Any]) -> None:
 
 
 @compiled("order", shifts=[_GRID])
-def _unit_free_weights(grid: ArrayLike, order: int) -> Array:
+def _unit_free_weights(grid: Measured, order: int) -> Array:
     (grid,) = as_floats(grid)
     check_count("order", order, low=0)
     return jnp.ptp(grid) ** (2 * jnp.arange(order + 1, dtype=grid.dtype) - 1)
@@ -71,8 +73,8 @@ def _unit_free_weights(grid: ArrayLike, order: int) -> Array:
 
 @compiled("order", "num_basis", shifts=[_GRID], read=_read_weights)
 def sobolev_points(
-    curves: ArrayLike,
-    grid: ArrayLike,
+    curves: Measured,
+    grid: Measured,
     *,
     order: int = 1,
     num_basis: int | None = None,
@@ -141,7 +143,7 @@ def _centred(curves: ArrayLike, center: bool) -> Array:
 
 
 @compiled("center", shifts=[_GRID, _CURVES], squared="curves")
-def l2_gram(curves: ArrayLike, grid: ArrayLike, *, center: bool = True) -> Array:
+def l2_gram(curves: Measured, grid: Measured, *, center: bool = True) -> Array:
     """The (n, n) `linear_gram` of `l2_points` (Chen and Yang, Example 3.1).
 
     Args:
@@ -162,8 +164,8 @@ def l2_gram(curves: ArrayLike, grid: ArrayLike, *, center: bool = True) -> Array
     "order", "num_basis", "center", shifts=[_GRID, _CURVES], squared="curves", read=_read_weights
 )
 def sobolev_gram(
-    curves: ArrayLike,
-    grid: ArrayLike,
+    curves: Measured,
+    grid: Measured,
     *,
     order: int = 1,
     num_basis: int | None = None,

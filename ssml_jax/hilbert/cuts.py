@@ -12,13 +12,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn import relu
 
-from ssml_jax._base.guards import epsilon, if_needed, safe_divide
-from ssml_jax._base.sorting import sorted_lengths
-from ssml_jax._base.tiles import tiles, untile
+from ssml_jax._kernels.guards import epsilon, if_needed, safe_divide
+from ssml_jax._kernels.sorting import in_order
+from ssml_jax._kernels.tiles import map_rows
 
 _PER_POINT = 40  # Places in the pool.
 _STEPS = 3  # Of the projection, in each iteration of the solver.
-_TILE_ENTRIES = 2**20  # Of the violations, held at a time.
 
 
 @jax.tree_util.register_dataclass
@@ -92,7 +91,7 @@ def refilled(key: Array, pool: Pool, z: Array, least: Array) -> tuple[Pool, Arra
     violations, thirds = if_needed(found[0].max() <= least, lambda _: _search(key, z, 1.0), found)
     places = jnp.arange(n * n, dtype=jnp.int32)
     ranked = jax.lax.sort((-violations.ravel(), places), is_stable=False)[1]
-    weakest = sorted_lengths(pool.multipliers)[len(pool.multipliers) // 4]
+    weakest = in_order(pool.multipliers)[len(pool.multipliers) // 4]
     idle = (pool.multipliers <= weakest) & (pool.violations(z) <= least)
     chosen = ranked[jnp.cumsum(idle, dtype=jnp.int32) - 1]
     i, j, h = chosen // n, chosen % n, thirds.ravel()[chosen]
@@ -129,5 +128,5 @@ def _search(key: Array, z: Array, share: float) -> tuple[Array, Array]:
         gains = jnp.where(points[:, None] == points[None], -jnp.inf, gains)
         return jnp.where(points == i, 0, z[i] - z[i, i] + gains.max(axis=1)), gains.argmax(axis=1)
 
-    parts = jax.lax.map(jax.vmap(row), tiles(points, max(_TILE_ENTRIES // n**2, 1)))
-    return untile(parts[0], n), untile(parts[1], n).astype(jnp.int32)
+    violations, thirds = map_rows(jax.vmap(row), points, n**2, least=1)
+    return violations, thirds.astype(jnp.int32)

@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_points
-from ssml_jax._base.checks import check_count
-from ssml_jax._base.eigen import top_eigenpairs
-from ssml_jax._base.guards import all_finite, only_if, safe_divide, safe_sqrt
+from ssml_jax._boundary.casts import as_points
+from ssml_jax._boundary.checks import check_count
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.roles import Rows
+from ssml_jax._kernels.eigen import top_eigenpairs
+from ssml_jax._kernels.guards import all_finite, only_if, safe_divide, safe_sqrt
 from ssml_jax.hilbert.gram import Kernel, kernel_times
 
 
@@ -37,7 +38,7 @@ class KernelFeatures:
 
 @compiled("num_landmarks", "num_features")
 def nystrom_features(
-    key: Array, x: ArrayLike, *, kernel: Kernel, num_landmarks: int = 1000, num_features: int = 128
+    key: Array, x: Rows, *, kernel: Kernel, num_landmarks: int = 1000, num_features: int = 128
 ) -> KernelFeatures:
     """Points for `kmeans` that stand for the rows in a kernel's space, with no n x n matrix.
 
@@ -52,8 +53,7 @@ def nystrom_features(
         num_features: F. It is cut to L.
 
     Returns:
-        `KernelFeatures`, which are NaN if the kernel is not finite on the rows. The fields are
-        `points`, `landmarks` and `basis`.
+        `KernelFeatures`, which are NaN if the kernel is not finite on the rows.
 
     >>> features = nystrom_features(jax.random.key(0), [1.0, 2.0], kernel=lambda a, b: a * b.T)
     >>> (features.points @ features.points.T).round(3).tolist()

@@ -8,17 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_floats, as_points
-from ssml_jax._base.checks import check_count, check_shape
-from ssml_jax._base.factorisations import eigh, unstacked
-from ssml_jax._base.guards import all_finite, only_if, safe_divide, safe_sqrt
-from ssml_jax._base.products import centre, einsum, matmul, squared_distances
-from ssml_jax._base.shifts import Shift
-from ssml_jax._base.tiles import tiles, untile
+from ssml_jax._boundary.casts import ArrayLike, as_floats, as_points
+from ssml_jax._boundary.checks import check_count, check_shape
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.roles import Measured, Rows
+from ssml_jax._boundary.shifts import Shift
+from ssml_jax._kernels.factorisations import eigh, unstacked
+from ssml_jax._kernels.guards import all_finite, epsilon, only_if, safe_divide, safe_sqrt
+from ssml_jax._kernels.origins import centre
+from ssml_jax._kernels.products import einsum, matmul, squared_distances
+from ssml_jax._kernels.tiles import map_rows
 
 Kernel = Callable[[Array, Array], Array]
-TILE_ENTRIES = 2**22  # Of a Gram matrix, held at a time.
 _SLACK = 1e-4  # Of the largest entry: what rounding may have done to a Gram matrix.
 
 
@@ -35,7 +36,7 @@ def _pair(x: ArrayLike, other: ArrayLike | None) -> tuple[Array, Array]:
 
 
 @compiled("center", shifts=[Shift(("x", "other"), when=is_centred)], squared="x")
-def linear_gram(x: ArrayLike, other: ArrayLike | None = None, *, center: bool = True) -> Array:
+def linear_gram(x: Rows, other: Measured | None = None, *, center: bool = True) -> Array:
     """The (n, q) inner products of the rows of `x` and `other` (Chen and Yang, Section 3.1).
 
     Args:
@@ -58,7 +59,7 @@ def linear_gram(x: ArrayLike, other: ArrayLike | None = None, *, center: bool = 
 
 
 @compiled(shifts=[Shift(("x", "other"))])
-def rbf_gram(x: ArrayLike, other: ArrayLike | None = None, *, bandwidth: ArrayLike) -> Array:
+def rbf_gram(x: Rows, other: Measured | None = None, *, bandwidth: ArrayLike) -> Array:
     """exp(-|a - b|^2 / (2 bandwidth^2)), (n, q), for the rows of (n, p) `x` and (q, p) `other`.
 
     `other` defaults to `x` (Chen and Yang, Example 3.2).
@@ -83,8 +84,8 @@ def rbf_gram(x: ArrayLike, other: ArrayLike | None = None, *, bandwidth: ArrayLi
 
 @compiled("degree")
 def polynomial_gram(
-    x: ArrayLike,
-    other: ArrayLike | None = None,
+    x: Rows,
+    other: Measured | None = None,
     *,
     degree: int,
     offset: ArrayLike = 1.0,
@@ -115,7 +116,7 @@ def polynomial_gram(
 
 
 @compiled()
-def median_distance(x: ArrayLike) -> Array:
+def median_distance(x: Rows) -> Array:
     """The median distance between two rows that differ, or 1 if none do: a bandwidth for "rbf"."""
     x = as_points("x", x)
     squares = squared_distances(x, x)[np.triu_indices(len(x), 1)]
@@ -124,8 +125,7 @@ def median_distance(x: ArrayLike) -> Array:
 
 def kernel_times(kernel: Kernel, x: Array, other: Array, matrix: Array) -> Array:
     """kernel(x, other) @ matrix, from a few rows of `x` at a time."""
-    parts = tiles(x, max(TILE_ENTRIES // len(other), 16))
-    return untile(jax.lax.map(lambda rows: matmul(kernel(rows, other), matrix), parts), len(x))
+    return map_rows(lambda rows: matmul(kernel(rows, other), matrix), x, len(other))
 
 
 @compiled()
@@ -153,9 +153,11 @@ def blurred_gram(kernel: Kernel, x: Array, num_clusters: int) -> tuple[Array, Ar
     return gram, jnp.abs(jnp.diag(change)).sum() + 2 * num_clusters**0.5 * jnp.linalg.norm(change)
 
 
-def cast_error(inertia: Any, squares: Any, eps: float) -> Any:
-    """The most that rounding points with this sum of `squares` can change an inertia."""
-    return eps * inertia**0.5 * squares**0.5 + eps**2 * squares
+def cast_error(z: Array, inertia: Array) -> Array:
+    """The most that rounding these points to their type can have changed an inertia."""
+    z, inertia = jax.lax.stop_gradient((z, inertia))
+    moves = jnp.linalg.norm(epsilon(z) * z)
+    return moves * (jnp.sqrt(inertia) + moves)
 
 
 def is_symmetric(gram: Array) -> Array:
@@ -195,6 +197,3 @@ def gram_inertia(gram: Array, labels: Array, num_clusters: int) -> Array:
     """tr A - <A, Z> for the partition's membership matrix Z (Chen and Yang, equation 3.1)."""
     weights = mean_weights(labels, num_clusters, gram.dtype)
     return (weights * matmul(jnp.diag(gram)[:, None] - gram, jnp.sign(weights))).sum()
-
-
-partition_inertia = compiled("num_clusters")(gram_inertia)

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.casts import ArrayLike, as_float
-from ssml_jax._base.checks import check_count, check_shape
-from ssml_jax._base.guards import all_finite, epsilon, safe_divide
+from ssml_jax._boundary.casts import ArrayLike, as_float
+from ssml_jax._boundary.checks import check_count, check_shape
+from ssml_jax._kernels.guards import all_finite, epsilon, safe_divide
 from ssml_jax.hilbert import admm
 from ssml_jax.hilbert.gram import double_centre, gram_inertia, implies_distances, is_symmetric
 

@@ -6,15 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_float
-from ssml_jax._base.checks import check_shape
-from ssml_jax._base.guards import all_finite, only_if
-from ssml_jax._base.products import einsum
-from ssml_jax.hilbert.gram import gram_points, mean_weights
-from ssml_jax.tasks.iterations import best_run
-from ssml_jax.tasks.kmeans import draw_starts
-from ssml_jax.tasks.partition import Count
+from ssml_jax._boundary.casts import ArrayLike, as_float
+from ssml_jax._boundary.checks import check_shape
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._kernels.clusters import cluster_means
+from ssml_jax._kernels.guards import all_finite, only_if
+from ssml_jax._kernels.seeds import draw_starts
+from ssml_jax.hilbert.gram import gram_points
+from ssml_jax.tasks.kmeans import best_run
 
 
 @jax.tree_util.register_dataclass
@@ -46,7 +45,7 @@ def round_membership(membership: ArrayLike) -> Rounding:
         membership: (n, n) Z, such as `sdp_kmeans` returns.
 
     Returns:
-        A `Rounding`, with the fields `labels` and `num_clusters`.
+        A `Rounding`.
 
     >>> round_membership([[0.5, 0, 0.5], [0, 1, 0], [0.5, 0, 0.5]]).labels.tolist()
     [0, 1, 0]
@@ -65,7 +64,7 @@ def round_membership(membership: ArrayLike) -> Rounding:
     return only_if(valid, jax.lax.while_loop(lambda x: valid & (x.labels < 0).any(), claim, start))
 
 
-def best_partition(key: Array, gram: Array, embedding: Array, count: Count) -> Array:
+def best_partition(key: Array, gram: Array, embedding: Array, count: Array) -> Array:
     """K-means on the solution's embedding, polished by Lloyd, or ordinary restarts if better.
 
     There are `count` clusters, and the embedding has a column for each that there could be.
@@ -74,7 +73,6 @@ def best_partition(key: Array, gram: Array, embedding: Array, count: Count) -> A
 
     def labels(z: Array, *given: Array) -> Array:
         starts = jnp.concatenate([*given, draw_starts(key, z, 10, size, count, "k-means++")])
-        return best_run(z, jnp.zeros_like(z[0]), starts, count, 300).labels
+        return best_run(z, starts, 300).labels
 
-    weights = mean_weights(labels(embedding), size, gram.dtype)
-    return labels(points, einsum("nk,np->kp", weights, points)[None])
+    return labels(points, cluster_means(points, labels(embedding), size)[None])

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike
-from ssml_jax._base.guards import if_needed, only_if
+from ssml_jax._boundary.casts import ArrayLike
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.roles import Measured
+from ssml_jax._kernels.guards import if_needed, only_if
 from ssml_jax.hilbert import admm, cuts
 from ssml_jax.hilbert.problem import posed, slope
 from ssml_jax.hilbert.solution import SDPClustering, is_resolved, solution
@@ -32,7 +33,7 @@ class Rounds:
 
 
 @compiled("room", "debias")
-def before_rounds(gram: ArrayLike, count: ArrayLike, room: int, debias: bool) -> Rounds:
+def before_rounds(gram: Measured, count: ArrayLike, room: int, debias: bool) -> Rounds:
     """The state before the first round, whose result is blank."""
     plain, _ = posed(gram, count, room, debias)
     a, n = plain.matrix, len(plain.matrix)
@@ -60,7 +61,7 @@ def too_many_points(name: str, rows: int) -> str:
 @compiled("room", "debias")
 def next_round(
     key: Array,
-    gram: ArrayLike,
+    gram: Measured,
     count: ArrayLike,
     tol: ArrayLike,
     max_iterations: ArrayLike,
@@ -120,7 +121,7 @@ def _better(old: SDPClustering, new: SDPClustering) -> SDPClustering:
 @compiled("room", "debias")
 def all_rounds(
     key: Array,
-    gram: ArrayLike,
+    gram: Measured,
     count: ArrayLike,
     tol: ArrayLike,
     max_iterations: ArrayLike,

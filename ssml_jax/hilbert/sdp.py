@@ -4,11 +4,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.arguments import as_data, as_static
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike
-from ssml_jax._base.checks import check_count
-from ssml_jax._base.guards import only_if
+from ssml_jax._boundary.arguments import as_data, as_static
+from ssml_jax._boundary.casts import ArrayLike
+from ssml_jax._boundary.checks import check_count
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.roles import Measured
+from ssml_jax._kernels.guards import only_if
 from ssml_jax.hilbert.problem import posed, room_for
 from ssml_jax.hilbert.rounds import all_rounds
 from ssml_jax.hilbert.solution import SDPClustering, solution
@@ -45,9 +46,6 @@ def sdp_kmeans(
 
     Returns:
         An `SDPClustering`, with the `labels`, their `inertia`, and a `lower_bound` on any inertia.
-        The fields are `labels`, `membership`, `inertia`, `lower_bound`, `converged`,
-        `num_iterations`, `residual`, `rank`, `debiased_objective`, `debiased_lower_bound` and
-        `rounding`.
 
     >>> result = sdp_kmeans(jax.random.key(0), linear_gram([0, 1, 9, 10]), num_clusters=2)
     >>> round(float(result.inertia), 2), round(float(result.lower_bound), 2)
@@ -65,7 +63,7 @@ def sdp_kmeans(
 @compiled("room", "debias")
 def _sdp_kmeans(
     key: Array,
-    gram: ArrayLike,
+    gram: Measured,
     count: ArrayLike,
     tol: ArrayLike,
     max_iterations: ArrayLike,

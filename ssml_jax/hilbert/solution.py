@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.guards import safe_divide
+from ssml_jax._kernels.guards import safe_divide
 from ssml_jax.hilbert import admm
 from ssml_jax.hilbert.problem import Problem
 from ssml_jax.hilbert.rounding import best_partition
@@ -52,7 +52,7 @@ class SDPClustering:
     rank: Array
     debiased_objective: Array | None
     debiased_lower_bound: Array | None
-    rounding: Array | float = 0.0
+    rounding: Array
 
     @property
     def gap(self) -> Array:
@@ -71,7 +71,7 @@ def is_resolved(inertia: Any, rounding: Any) -> Any:
     return rounding <= inertia / 10
 
 
-def relative_gap(inertia: Array, lower_bound: Array, rounding: Array | float) -> Array:
+def relative_gap(inertia: Array, lower_bound: Array, rounding: Array) -> Array:
     """(inertia - lower_bound) / inertia. An inertia that is lost in rounding counts at its most."""
     inertia = jnp.where(is_resolved(inertia, rounding), inertia, inertia + rounding)
     return safe_divide(inertia - lower_bound, inertia)

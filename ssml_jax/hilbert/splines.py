@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.guards import safe_divide
+from ssml_jax._kernels.guards import safe_divide
 
 
 def spline_edges(grid: Array, num_basis: int, degree: int) -> Array:

@@ -6,16 +6,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_labels, as_points
-from ssml_jax._base.checks import check_count
-from ssml_jax._base.guards import all_finite, epsilon, only_if
-from ssml_jax._base.shifts import Shift
-from ssml_jax._base.tiles import tiles, untile
-from ssml_jax.hilbert.gram import TILE_ENTRIES, Kernel, blurred_gram, cast_error, linear_gram
+from ssml_jax._boundary.casts import ArrayLike, as_labels, as_points
+from ssml_jax._boundary.checks import check_count
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.roles import Clusters, Rows
+from ssml_jax._boundary.shifts import Shift
+from ssml_jax._kernels.clusters import cluster_residuals
+from ssml_jax._kernels.guards import all_finite, epsilon, only_if
+from ssml_jax._kernels.tiles import map_rows
+from ssml_jax.hilbert.gram import Kernel, blurred_gram, cast_error, linear_gram
 from ssml_jax.hilbert.problem import MAX_POINTS, pose
 from ssml_jax.hilbert.solution import relative_gap
-from ssml_jax.tasks.partition import cluster_residuals
 
 
 @jax.tree_util.register_dataclass
@@ -34,7 +35,7 @@ class CertifiedGap:
 
     inertia: Array
     lower_bound: Array
-    rounding: Array | float = 0.0
+    rounding: Array
 
     @property
     def gap(self) -> Array:
@@ -49,8 +50,8 @@ class CertifiedGap:
 )
 def certified_gap(
     key: Array,
-    z: ArrayLike,
-    labels: ArrayLike,
+    z: Rows,
+    labels: Clusters,
     *,
     num_clusters: int,
     kernel: Kernel | None = None,
@@ -74,8 +75,7 @@ def certified_gap(
         max_iterations: Of the solver, on each subset. Larger subsets gain more than more of these.
 
     Returns:
-        A `CertifiedGap`, whose property `gap` is (inertia - lower_bound) / inertia. The fields are
-        `inertia`, `lower_bound` and `rounding`.
+        A `CertifiedGap`, whose property `gap` is (inertia - lower_bound) / inertia.
 
     >>> x, labels = [0, 1, 2, 30, 31, 32], [0, 0, 0, 1, 1, 1]
     >>> bool(certified_gap(jax.random.key(0), x, labels, num_clusters=2).gap < 0.05)
@@ -107,7 +107,7 @@ def certified_gap(
     lower_bound, rounding = (x.sum() for x in jax.lax.map(bound, subsets))
     if kernel is None:
         inertia = jnp.square(cluster_residuals(z, labels, num_clusters)[0]).sum()
-        blur = jax.lax.stop_gradient(cast_error(inertia, jnp.square(z).sum(), epsilon(z)))
+        blur = cast_error(z, inertia)
         lower_bound, rounding = jnp.maximum(lower_bound - blur, 0), rounding + blur
     else:
         inertia = kernel_inertia(kernel, z, labels, num_clusters)
@@ -124,6 +124,6 @@ def kernel_inertia(kernel: Kernel, z: Array, labels: Array, num_clusters: int) -
         gaps = gram[columns, jnp.arange(len(columns))][None] - gram
         return jnp.where(labels[:, None] == labels[columns][None], gaps, 0).sum(axis=0)
 
-    sums = jax.lax.map(tile, tiles(jnp.arange(len(z)), max(TILE_ENTRIES // len(z), 16)))
+    sums = map_rows(tile, jnp.arange(len(z)), len(z))
     sizes = jnp.bincount(labels, length=num_clusters).astype(z.dtype)
-    return jnp.maximum((untile(sums, len(z)) / sizes[labels]).sum(), 0)
+    return jnp.maximum((sums / sizes[labels]).sum(), 0)

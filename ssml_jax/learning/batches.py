@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssml_jax._base.arguments import as_data
-from ssml_jax._base.casts import ArrayLike
-from ssml_jax._base.checks import check_unused
-from ssml_jax._base.subjects import as_codes, as_subjects
+from ssml_jax._boundary.arguments import as_data, is_traced
+from ssml_jax._boundary.casts import ArrayLike
+from ssml_jax._boundary.checks import check_unused
+from ssml_jax._boundary.ids import as_subjects
+from ssml_jax._kernels.permutations import distinct_draws
 
 
 @dataclass(frozen=True)
@@ -46,46 +47,23 @@ class Views:
         marks = jnp.zeros_like(self.order).at[firsts].set(1, mode="drop")
         return jnp.zeros_like(marks).at[self.order].set(jnp.cumsum(marks, dtype=marks.dtype) - 1)
 
-    def check(self, loss: str, width: int) -> Array:
-        """Whether `width` subjects can be drawn. Raises if the shapes already rule that out."""
+    def check(self, loss: str, width: int) -> None:
+        """Raise if the shapes rule out drawing `width` subjects."""
         fewest = 2 * (len(self.counts) if self.used is None else width)
         if len(self.counts) < width or len(self.rows) < fewest:
             raise ValueError(
                 f"views has {len(self.counts)} samples of {len(self.rows) / len(self.counts):.3g} "
                 f"views, but the {loss} loss needs at least {width} samples of 2 views"
             )
-        return self.num_subjects >= width
 
     def draw(self, key: Array, width: int, count: int) -> Array:
         """Row numbers (2, width, count): `count` sets of `width` subjects, with two views each."""
         bits = jax.random.bits(key, (3, width, count), jnp.uint32)
-        subjects = _distinct(bits[0], jnp.maximum(self.num_subjects, width).astype(jnp.uint32))
+        subjects = distinct_draws(bits[0], jnp.maximum(self.num_subjects, width).astype(jnp.uint32))
         sizes = jnp.maximum(self.counts[subjects], 2).astype(jnp.uint32)
         anchor = bits[1] % sizes
         places = jnp.stack([anchor, (anchor + 1 + bits[2] % (sizes - 1)) % sizes])
         return self.order[self.starts[subjects][None] + places.astype(jnp.int32)]
-
-
-def _distinct(bits: Array, size: Array) -> Array:
-    """In each column, a uniform subset of 0, ..., size - 1, by Floyd's method.
-
-    Entry i picks a number up to its own `last`, and takes `last` if the pick is already in the set.
-    That is so if an earlier entry picked it too, or took it as its own `last`.
-    """
-    turns = jnp.arange(len(bits), dtype=jnp.uint32)[:, None]
-    first = size - len(bits)
-    picks = bits % (first + turns + 1)
-    repeats = ((picks[:, None] == picks[None]) & (turns[None] < turns[:, None])).any(axis=1)
-    owners = jnp.where(picks >= first, picks - first, turns)
-
-    def spread(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        taken = state[0] | jnp.take_along_axis(state[0], owners, axis=0)
-        return taken, (taken != state[0]).any()
-
-    taken = repeats  # Of two entries, the first is never taken, so nothing spreads.
-    if len(bits) > 2:
-        taken = jax.lax.while_loop(lambda state: state[1], spread, (repeats, repeats.any()))[0]
-    return jnp.where(taken, first + turns, picks)
 
 
 def as_views(views: Array, groups: ArrayLike | None, num_groups: Any) -> Views:
@@ -113,17 +91,18 @@ def as_views(views: Array, groups: ArrayLike | None, num_groups: Any) -> Views:
     )
 
 
-def read_ids(given: dict[str, Any]) -> None:
-    """Unless the ids are traced: drop the subjects of one row, and number and count the others."""
+def drop_single_rows(given: dict[str, Any]) -> None:
+    """Unless the ids are traced: drop the subjects of one row, and count the others."""
     groups = given.get("groups")
-    if groups is None or any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(groups)):
+    if groups is None or is_traced(groups):
         return
-    ids, views = as_codes(groups), as_data("views", given["views"])
+    ids, views = np.asarray(groups), as_data("views", given["views"])
     if ids.shape != views.shape[:1]:
         raise ValueError(f"groups has shape {ids.shape}, but views has {len(views)} rows")
-    if (ids < 0).any():
-        raise ValueError(f"groups[{ids.argmin()}] is missing or negative, but needs to be an id")
-    kept = np.flatnonzero(np.bincount(ids)[ids] > 1)
+    if not (known := ids >= 0).all():
+        raise ValueError(f"groups[{known.argmin()}] is missing or negative, but needs to be an id")
+    _, ids, counts = np.unique(ids, return_inverse=True, return_counts=True)
+    kept = np.flatnonzero(counts[ids] > 1)
     names, codes = np.unique(ids[kept], return_inverse=True)
     if len(names) < 2:
         raise ValueError(f"groups has {len(names)} subjects with two rows, but needs at least 2")

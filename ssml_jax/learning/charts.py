@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.eigen import top_eigenpairs
-from ssml_jax._base.guards import safe_divide, safe_sqrt
-from ssml_jax._base.products import matmul, scatter
+from ssml_jax._kernels.eigen import top_eigenpairs
+from ssml_jax._kernels.guards import safe_divide, safe_sqrt
+from ssml_jax._kernels.products import matmul, scatter
+from ssml_jax._kernels.whitening import whitener
 from ssml_jax.learning.losses import isotropic_factor
-from ssml_jax.metric.spectral import whitener
 
 _SIMILAR = 9  # Variances within this ratio need no scaling.
 
@@ -35,9 +35,7 @@ def chart_for(weighting: str, signal: Array, total: Array, reach: Array, rank: i
         return _projections(signal, total, reach, rank)
     if weighting == "anisotropic":
         return _ball(signal, total, reach)
-    none = jnp.zeros((), total.dtype)
-    white = whitener(0 * total, total, jnp.diag(total), none, len(total))
-    return Chart(white * jnp.sqrt(reach), lambda parameters: parameters)
+    return Chart(whitener(total, total) * jnp.sqrt(reach), lambda parameters: parameters)
 
 
 def _ball(signal: Array, total: Array, reach: Array) -> Chart:

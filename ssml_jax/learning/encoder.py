@@ -12,13 +12,15 @@ import numpy as np
 import optax
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_float, as_floats
-from ssml_jax._base.checks import check_shape
-from ssml_jax._base.eigen import top_eigenpairs
-from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_divide, safe_sqrt
-from ssml_jax._base.products import centre, matmul, scatter
-from ssml_jax._base.shifts import Shift
+from ssml_jax._boundary.casts import ArrayLike, as_float, as_floats
+from ssml_jax._boundary.checks import check_shape
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.roles import Ids, Rows
+from ssml_jax._boundary.shifts import Shift
+from ssml_jax._kernels.eigen import top_eigenpairs
+from ssml_jax._kernels.guards import all_finite, epsilon, only_if, safe_divide, safe_sqrt
+from ssml_jax._kernels.origins import centre
+from ssml_jax._kernels.products import matmul, scatter
 from ssml_jax.learning.batches import as_views
 from ssml_jax.learning.objectives import (
     DEFAULT_TEMPERATURE,
@@ -28,7 +30,7 @@ from ssml_jax.learning.objectives import (
     check_options,
     read_arguments,
 )
-from ssml_jax.learning.stationarity import embedding_residual, fresh_keys
+from ssml_jax.learning.stationarity import embedding_residual
 from ssml_jax.learning.training import as_optimizer, train
 
 
@@ -102,8 +104,7 @@ def fit_encoder(
         error: `error(params)` is a number to record after each step.
 
     Returns:
-        An `EncoderFit`, with the fields `params`, `losses`, `num_iterations`, `residual`,
-        `converged` and `errors`. A view that is not finite gives NaN throughout.
+        An `EncoderFit`. A view that is not finite gives NaN throughout.
 
     >>> key = jax.random.key(0)
     >>> model = factor_model(key, dim=3, eigenvalues=[4.0])
@@ -154,7 +155,7 @@ def _is_trained(leaf: Any) -> bool:
 )
 def _fit_encoder(
     key: Array,
-    views: ArrayLike,
+    views: Rows,
     start: dict[str, Any],
     apply: Callable[[Any, Array], Array],
     error: Callable[[Any], Array] | None,
@@ -165,7 +166,7 @@ def _fit_encoder(
     num_steps: int,
     batch_size: int | None,
     num_negatives: int,
-    groups: ArrayLike | None,
+    groups: Ids | None,
     num_groups: int | None,
 ) -> EncoderFit:
     if loss == "linear":
@@ -173,7 +174,7 @@ def _fit_encoder(
     check_options(loss, margin, num_negatives)
     table = as_views(jnp.asarray(views), groups, num_groups)
     objective = Objective.of(loss, table, batch_size, 512, num_negatives)
-    valid = table.check(objective.name, objective.width) & all_finite(table.rows)
+    valid = objective.valid & all_finite(table.rows)
     params = jax.tree.map(lambda x: x.astype(x.dtype), start["params"])  # No weak types.
     dtype = as_float(jax.tree.leaves(params)[0]).dtype
     usual = DEFAULT_TEMPERATURE if loss == "info_nce" else 1.0
@@ -188,18 +189,11 @@ def _fit_encoder(
     def value(params: Any, picks: Array) -> Array:
         return objective(embed(params, picks).reshape(*picks.shape, -1), level)
 
-    def draw(key: Array) -> Array:
-        return table.draw(key, objective.width, objective.count)
-
     solver = as_optimizer(optimizer, learning_rate, 0.02, num_steps, dtype)
-    run = train(key, value, draw, params, solver, num_steps, lambda x: error and error(x))
+    run = train(key, value, objective.draw, params, solver, num_steps, lambda x: error and error(x))
     rows_key, check_key = jax.random.split(jax.random.fold_in(key, num_steps))
-    residual = embedding_residual(
-        fresh_keys(check_key, objective.width * objective.count),
-        lambda params, key: jax.grad(value)(params, draw(key)),
-        run.params,
-        functools.partial(embed, picks=table.draw(rows_key, 1, 512)),
-    )
+    embed_some = functools.partial(embed, picks=table.draw(rows_key, 1, 512))
+    residual = embedding_residual(check_key, value, objective, run.params, embed_some)
     fit = EncoderFit(
         run.params, run.losses, jnp.int32(num_steps), residual, residual <= 0.05, run.observed
     )

@@ -1,26 +1,22 @@
 """Minimise a metric-learning loss with optax (Wang, Section 3.1)."""
 
-import math
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_float
-from ssml_jax._base.checks import check_choice, check_count, check_shape
-from ssml_jax._base.eigen import top_eigenpairs
-from ssml_jax._base.guards import all_finite, only_if, safe_divide
-from ssml_jax._base.products import centre, matmul, scatter
-from ssml_jax._base.shifts import Shift
+from ssml_jax._boundary.casts import ArrayLike, as_float
+from ssml_jax._boundary.checks import check_choice, check_count, check_shape
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.roles import Ids, Rows
+from ssml_jax._boundary.shifts import Shift
+from ssml_jax._kernels.guards import all_finite, only_if
+from ssml_jax._kernels.products import matmul
 from ssml_jax.learning.batches import Views, as_views
-from ssml_jax.learning.charts import chart_for
+from ssml_jax.learning.frame import Frame
 from ssml_jax.learning.objectives import (
-    DEFAULT_TEMPERATURE,
-    DISTANCE_LOSSES,
     NUM_NEGATIVES,
     WITH_MARGIN,
     Loss,
@@ -28,10 +24,9 @@ from ssml_jax.learning.objectives import (
     check_options,
     read_arguments,
 )
-from ssml_jax.learning.stationarity import factor_residual, fresh_keys, sampling_blur
+from ssml_jax.learning.stationarity import factor_residual
 from ssml_jax.learning.training import as_optimizer, train
-from ssml_jax.metric.mahalanobis import Metric, metric_error, normalised_metric
-from ssml_jax.metric.moments import group_moments, signal_covariance
+from ssml_jax.metric.mahalanobis import Metric, metric_error
 
 
 @jax.tree_util.register_dataclass
@@ -49,7 +44,6 @@ class MetricFit:
             and the error that the minibatches' noise must leave. With no constraint it is taken on
             whitened rows, so it is free of their units.
         converged: Whether the residual is at most 0.1. The true distance is then under 0.15.
-        path: (num_steps, d, K) the factor after each step, or None unless it was asked for.
         norm: ||M||_F before the scaling. The loss saw `norm` times the metric's distances.
         errors: (num_steps,) the `metric_error` from `target` after each step, or None without one.
 
@@ -65,21 +59,20 @@ class MetricFit:
     num_iterations: Array
     residual: Array
     converged: Array
-    path: Array | None
-    norm: Array | float = 1.0
-    errors: Array | None = None
+    norm: Array
+    errors: Array | None
 
 
 @compiled(
     *("rank", "loss", "weighting", "optimizer", "num_steps", "batch_size", "num_negatives"),
-    *("raw_sums", "record_path", "num_groups"),
+    *("raw_sums", "num_groups"),
     shifts=[Shift(("views",))],
     squared="views",
     read=read_arguments,
 )
 def fit_metric(
     key: Array,
-    views: ArrayLike,
+    views: Rows,
     *,
     rank: int,
     loss: Loss = "triplet",
@@ -90,9 +83,8 @@ def fit_metric(
     batch_size: int | None = None,
     num_negatives: int = NUM_NEGATIVES,
     raw_sums: bool = False,
-    record_path: bool = False,
     learning_rate: ArrayLike | None = None,
-    groups: ArrayLike | None = None,
+    groups: Ids | None = None,
     num_groups: int | None = None,
     target: Metric | None = None,
 ) -> MetricFit:
@@ -125,7 +117,6 @@ def fit_metric(
         num_negatives: N - 1, for "n_pair". It needs N subjects.
         raw_sums: Weight the two sums of "contrastive" by their numbers of pairs, as the paper
             prints it. The fit then misses the target.
-        record_path: Keep the factor after every step.
         learning_rate: The default optimiser's first rate. The default is 0.1 / sqrt(d), and up to
             five times that at a small margin or with no constraint.
         groups: (N,) each row's subject, as a name or a number. Subjects are drawn with equal
@@ -135,8 +126,7 @@ def fit_metric(
         target: A metric from which to record the error after each step.
 
     Returns:
-        A `MetricFit`, with the fields `metric`, `losses`, `margin`, `num_iterations`, `residual`,
-        `converged`, `path`, `norm` and `errors`.
+        A `MetricFit`.
 
     >>> key = jax.random.key(0)
     >>> model = factor_model(key, dim=3, eigenvalues=[4.0])
@@ -146,99 +136,48 @@ def fit_metric(
     True
     """
     table = as_views(as_float(views), groups, num_groups)
+    _check(table, rank, loss, weighting)
+    check_options(loss, margin, num_negatives, raw_sums)
+    usual_batch = max(len(table.rows) // 16, 1024)
+    objective = Objective.of(loss, table, batch_size, usual_batch, num_negatives, raw_sums)
+    frame = Frame.of(objective, str(weighting), margin, rank)
+
+    def batch_loss(parameters: Array, batch: Array) -> Array:
+        return frame.loss(matmul(frame.rows[batch], frame.factor(parameters)))
+
+    def error(parameters: Array) -> Array | None:
+        return None if target is None else metric_error(frame.metric(parameters), target)
+
+    start_key, batch_key, check_key = jax.random.split(key, 3)
+    start = frame.start(start_key)
+    # A weak column's gradient can be far below Adam's usual epsilon.
+    solver = as_optimizer(optimizer, learning_rate, frame.rate, num_steps, start.dtype, 1e-18)
+    run = train(batch_key, batch_loss, objective.draw, start, solver, num_steps, error)
+
+    residual = factor_residual(check_key, batch_loss, frame, start, run)
+    metric, norm = frame.principal_form(run.params)
+    fit = MetricFit(
+        metric=metric,
+        losses=frame.in_data_units(run.losses),
+        margin=frame.margin if loss in WITH_MARGIN else None,
+        num_iterations=jnp.int32(num_steps),
+        residual=residual,
+        converged=(residual <= 0.1) & (frame.unit > 0),
+        norm=norm,
+        errors=run.observed,
+    )
+    valid = all_finite(frame.unit, frame.margin, metric.factor) & (frame.margin >= 0)
+    return only_if(objective.valid & valid, fit)
+
+
+def _check(table: Views, rank: int, loss: Loss, weighting: str | None) -> None:
     check_shape("views, with one a row,", table.rows, "rows", "features")
-    (size, d), dtype = table.rows.shape, table.rows.dtype
     if weighting is None:
         raise ValueError(
             'fit_metric needs a weighting. "anisotropic" leads to BB\' / ||BB\'||_F, "isotropic" '
             'to the projection on the span of B, and "unconstrained" puts no constraint on M.'
         )
-    check_options(loss, margin, num_negatives, raw_sums)
     check_choice("weighting", weighting, ("isotropic", "anisotropic", "unconstrained"))
-    check_count("rank", rank, high=d, of="the dimension")
+    check_count("rank", rank, high=table.rows.shape[1], of="the dimension")
     if (loss, weighting) == ("linear", "unconstrained"):
         raise ValueError("loss is 'linear', which has no minimum unless M is constrained")
-    objective = Objective.of(loss, table, batch_size, max(size // 16, 1024), num_negatives)
-    valid = table.check(objective.name, objective.width)
-
-    rows, signal, covariance, unit = _in_units(table)
-    m, total = table.num_subjects.astype(dtype), table.num_rows.astype(dtype)
-    scalable = loss in DISTANCE_LOSSES
-    if margin is None:
-        usual: Any = {"n_pair": unit * jnp.sqrt(m), "info_nce": DEFAULT_TEMPERATURE}
-        margin = usual.get(objective.name, 20 * unit)
-    margin = jnp.asarray(margin, dtype)
-    check_shape("margin", margin)
-
-    # A loss of distances is the same on scaled rows at a scaled margin. The others need the units.
-    safe_unit = jnp.where(unit == 0, 1, unit)
-    level = jnp.where(unit == 0, 1, margin / safe_unit) if scalable else margin
-    gain = 1.0 if scalable else jnp.sqrt(safe_unit)
-    reach = jnp.where(level > 0, level, 1) if scalable else 1 / safe_unit
-    chart = chart_for(weighting, signal, covariance, reach, rank)
-    rows = matmul(rows, chart.basis)
-    # Where the loss is curved, a large start shrinks in all directions, and the weak ones are slow
-    # to come back. A small one grows along the factors first. It needs longer steps.
-    curved = {"isotropic": 1.0, "anisotropic": jnp.clip(0.5 / reach, 1, 5), "unconstrained": 5.0}
-    haste: Any = curved[weighting]
-    weight = 2 * (total - m) / ((m - 1) * total) if raw_sums else 1.0
-    # So that the gradient fades with neither the temperature nor the margin.
-    boost = level if loss == "n_pair" else 1.0
-    if scalable and weighting == "unconstrained":
-        boost /= reach
-
-    def observe(parameters: Array) -> tuple[Array | None, Array | None]:
-        factor = matmul(chart.basis, chart.factor(parameters))
-        metric = normalised_metric(factor, jnp.ones(rank, dtype))
-        error = None if target is None else metric_error(metric, target)
-        return metric.factor if record_path else None, error
-
-    def value(parameters: Array, pairs: Array) -> Array:
-        return boost * objective(matmul(pairs, gain * chart.factor(parameters)), level, weight)
-
-    def draw(key: Array) -> Array:
-        return rows[table.draw(key, objective.width, objective.count)]
-
-    start_key, batch_key, check_key = jax.random.split(key, 3)
-    start = jax.random.normal(start_key, (d, rank), dtype) / (haste * math.sqrt(d * rank**0.5))
-    # A weak column's gradient can be far below Adam's usual epsilon.
-    solver = as_optimizer(optimizer, learning_rate, 0.1 * haste / d**0.5, num_steps, dtype, 1e-18)
-    run = train(batch_key, value, draw, start, solver, num_steps, observe)
-    residual = factor_residual(
-        fresh_keys(check_key, objective.width * objective.count),
-        lambda parameters, key: jax.grad(value)(parameters, draw(key)),
-        start,
-        run,
-        chart.factor,
-        by_column=weighting == "isotropic",
-    )
-    if scalable and weighting != "unconstrained" and not raw_sums:
-        blur = sampling_blur(signal, covariance, rank, weighting == "isotropic")
-        late_anchors = num_steps * objective.width * objective.count / 2
-        residual = jnp.maximum(residual, jnp.where(reach > 1, blur / late_anchors**0.5, 0))
-    factor = jnp.where(unit == 0, 0, matmul(chart.basis, chart.factor(run.params)))
-    eigenvalues, rotation = top_eigenpairs(scatter(factor), rank)
-    norm = jnp.linalg.norm(eigenvalues / jnp.maximum(eigenvalues[0], 1e-30)) * eigenvalues[0]
-    fit = MetricFit(
-        metric=normalised_metric(matmul(factor, rotation), safe_divide(eigenvalues, norm)),
-        losses=run.losses / boost * (unit if scalable and loss != "n_pair" else 1),
-        margin=margin if loss in WITH_MARGIN else None,
-        num_iterations=jnp.int32(num_steps),
-        residual=residual,
-        converged=(residual <= 0.1) & (unit > 0),
-        path=run.observed[0],
-        norm=norm,
-        errors=run.observed[1],
-    )
-    return only_if(valid & all_finite(unit, margin, factor) & (margin >= 0), fit)
-
-
-def _in_units(table: Views) -> tuple[Array, Array, Array, Array]:
-    """The centred rows, R-hat and their covariance C, in the `unit` 2 ||C||_F, and that unit."""
-    rows = centre(table.rows, table.used)[0]
-    rows = safe_divide(rows, peak := jnp.abs(rows).max())
-    moments = group_moments(rows, table.of_row, num_groups=len(table.counts), where=table.used)
-    covariance = (moments.between + moments.within) / moments.total_views
-    size = 2 * jnp.linalg.norm(covariance)
-    signal, covariance = (safe_divide(x, size) for x in (signal_covariance(moments), covariance))
-    return safe_divide(rows, size**0.5), signal, covariance, size * peak**2

@@ -1,4 +1,4 @@
-"""The losses, and the two constraints on M.
+"""The losses, and the isotropic constraint on M.
 
 Those of Wang's Section 3.1 are functions of distances, and the others of embeddings. The paper
 sums its terms. These average them, so that a minibatch estimates the same loss.
@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_float, as_floats
-from ssml_jax._base.checks import check_count, check_shape
-from ssml_jax._base.guards import safe_divide, safe_sqrt
-from ssml_jax._base.products import matmul, scatter
+from ssml_jax._boundary.casts import ArrayLike, as_float, as_floats
+from ssml_jax._boundary.checks import check_count, check_shape
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._kernels.guards import safe_divide, safe_sqrt
+from ssml_jax._kernels.products import matmul, scatter
 
 
 @compiled()
@@ -158,27 +158,6 @@ def _pairs(anchors: ArrayLike, positives: ArrayLike) -> list[Array]:
     check_shape("positives", pairs[1], *pairs[0].shape)
     check_count("the number of anchors", len(pairs[0]), low=2)
     return pairs
-
-
-@compiled()
-def anisotropic_factor(parameters: ArrayLike) -> Array:
-    """Map any (d, K) matrix to a factor L with ||LL'||_F <= 1, the set M of Wang's Section 3.1.
-
-    A larger matrix is scaled down, so its size has no gradient. In a loop of your own, apply this
-    to the parameters after each step, and differentiate the loss at the result.
-
-    Args:
-        parameters: (d, K) any real matrix.
-
-    Returns:
-        (d, K) L.
-
-    >>> round(float(anisotropic_factor([[3.0], [4.0]])[0, 0]), 3)
-    0.6
-    """
-    parameters = as_float(parameters)
-    check_shape("parameters", parameters, "features", "rank")
-    return parameters / jnp.maximum(safe_sqrt(safe_sqrt(jnp.square(scatter(parameters)).sum())), 1)
 
 
 @compiled()

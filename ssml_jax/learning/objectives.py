@@ -9,10 +9,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.checks import check_choice, check_count, check_unused
-from ssml_jax._base.products import einsum
+from ssml_jax._boundary.checks import check_choice, check_count, check_unused
+from ssml_jax._kernels.products import anchor_distances
 from ssml_jax.learning import losses
-from ssml_jax.learning.batches import Views, read_ids
+from ssml_jax.learning.batches import Views, drop_single_rows
 
 DISTANCE_LOSSES = ("contrastive", "triplet", "n_pair", "linear")
 LOSSES = (*DISTANCE_LOSSES, "info_nce", "spectral_contrastive")
@@ -26,7 +26,7 @@ Loss = str | Callable[[Array, Array], Array]
 
 def read_arguments(given: dict[str, Any]) -> None:
     """Read a fit's ids, and take one of the library's loss functions for its name."""
-    read_ids(given)
+    drop_single_rows(given)
     loss = given.get("loss")
     fn, fixed = (loss.func, loss.keywords) if isinstance(loss, functools.partial) else (loss, {})
     name = next((x for x in LOSSES if fn is getattr(losses, f"{x}_loss")), None)
@@ -57,33 +57,58 @@ def check_options(loss: Loss, margin: Any, num_negatives: int, raw_sums: bool = 
 
 @dataclass(frozen=True)
 class Objective:
-    """A `loss`, on minibatches of `count` sets of `width` distinct subjects."""
+    """A `loss`, on minibatches of `count` sets of `width` distinct subjects of the `views`."""
 
     loss: Loss
+    views: Views
     width: int
     count: int
+    raw_sums: bool
 
     @classmethod
     def of(
-        cls, loss: Loss, views: Views, batch_size: int | None, usual: int, num_negatives: int
+        cls,
+        loss: Loss,
+        views: Views,
+        batch_size: int | None,
+        usual: int,
+        num_negatives: int,
+        raw_sums: bool = False,
     ) -> "Objective":
         """Read the public arguments. `usual` is the default batch of a loss of distances."""
         if batch_size is not None:
             check_count("batch_size", batch_size, low=1 if loss in DISTANCE_LOSSES else 2)
-        if loss not in DISTANCE_LOSSES:
-            return cls(loss, max(min(batch_size or _BATCH, len(views.counts)), 2), 1)
-        width = 1 + (num_negatives if loss == "n_pair" else 1)
-        return cls(loss, width, -(-(batch_size or usual) // width))
+        width, count = max(min(batch_size or _BATCH, len(views.counts)), 2), 1
+        if loss in DISTANCE_LOSSES:
+            width = 1 + (num_negatives if loss == "n_pair" else 1)
+            count = -(-(batch_size or usual) // width)
+        objective = cls(loss, views, width, count, raw_sums)
+        views.check(objective.name, width)
+        return objective
+
+    @property
+    def valid(self) -> Array:
+        """Whether there are subjects enough for a minibatch."""
+        return self.views.num_subjects >= self.width
+
+    @property
+    def of_distances(self) -> bool:
+        """Whether the loss is one of Wang's, which see only distances."""
+        return self.loss in DISTANCE_LOSSES
+
+    def draw(self, key: Array) -> Array:
+        """The row numbers of a minibatch."""
+        return self.views.draw(key, self.width, self.count)
 
     @property
     def name(self) -> str:
         """The loss, for a message."""
         return "given" if callable(self.loss) else self.loss
 
-    def __call__(self, pairs: Array, margin: Array, similar_weight: Array | float = 1.0) -> Array:
+    def __call__(self, pairs: Array, margin: Array) -> Array:
         """The loss of (2, width, count, K) embeddings: the anchors, and then their positives."""
-        if self.loss in DISTANCE_LOSSES:
-            return self._of_distances(*_distances(*pairs), margin, similar_weight)
+        if self.of_distances:
+            return self._at_distances(*anchor_distances(*pairs), margin)
         anchors, positives = pairs[:, :, 0]
         if not callable(self.loss):
             if self.loss == "info_nce":
@@ -93,29 +118,13 @@ class Objective:
             raise ValueError(f"loss returned the shape {value.shape}, but needs a scalar: its mean")
         return value
 
-    def _of_distances(
-        self, similar: Array, dissimilar: Array, margin: Array, weight: Array | float
-    ) -> Array:
+    def _at_distances(self, similar: Array, dissimilar: Array, margin: Array) -> Array:
         if self.loss == "n_pair":
             return losses.n_pair_loss(similar, dissimilar, margin=margin)
         if self.loss == "triplet":
             return losses.triplet_loss(similar, dissimilar[..., 0], margin=margin)
         if self.loss == "linear":
             return losses.linear_loss(similar, dissimilar)
+        m, total = (x.astype(similar.dtype) for x in (self.views.num_subjects, self.views.num_rows))
+        weight = 2 * (total - m) / ((m - 1) * total) if self.raw_sums else 1.0
         return losses.contrastive_loss(similar, dissimilar, margin=margin, similar_weight=weight)
-
-
-def _distances(anchors: Array, positives: Array) -> tuple[Array, Array]:
-    """Each anchor's distance to its own positive, and to the other subjects' on a last axis."""
-    width = len(anchors)
-    if width <= 8:
-        rolled = (jnp.roll(positives, shift, axis=0) for shift in range(width))
-        own, *rest = (jnp.square(anchors - x).sum(axis=-1) for x in rolled)
-        return own, jnp.stack(rest, axis=-1)
-    origin = anchors.mean(axis=0, keepdims=True)
-    a, p = (jnp.swapaxes(x - origin, 0, 1) for x in (anchors, positives))
-    lengths = jnp.square(a).sum(axis=2)[:, :, None] + jnp.square(p).sum(axis=2)[:, None]
-    # An infinite distance takes the anchor's own positive out of the negatives.
-    own = jnp.eye(width, dtype=bool)[None]
-    others = jnp.where(own, jnp.inf, lengths - 2 * einsum("cik,cjk->cij", a, p))
-    return jnp.square(a - p).sum(axis=2), others

@@ -14,9 +14,12 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from ssml_jax._base.eigen import top_eigenpairs
-from ssml_jax._base.guards import epsilon, safe_divide
-from ssml_jax._base.products import centre, matmul, scatter
+from ssml_jax._kernels.eigen import top_eigenpairs
+from ssml_jax._kernels.guards import epsilon, safe_divide
+from ssml_jax._kernels.origins import centre
+from ssml_jax._kernels.products import matmul, scatter
+from ssml_jax.learning.frame import Frame
+from ssml_jax.learning.objectives import Objective
 from ssml_jax.learning.training import Training, foreign_code
 from ssml_jax.metric.mahalanobis import Metric, metric_error
 
@@ -25,7 +28,7 @@ _MOST_STEPS = 20
 _ANCHORS, _MOST_BATCHES = 2**13, 64  # In each set of minibatches.
 _CG_ITERATIONS = (2, 6, 24)  # Many find what the units hide, but in a network they also find noise.
 
-Gradient = Callable[[Any, Array], Any]  # Of the loss at the parameters, on the key's minibatch.
+BatchLoss = Callable[[Any, Array], Array]  # At the parameters, on a minibatch's row numbers.
 
 
 def _relative_change(before: Array, after: Array) -> Array:
@@ -37,20 +40,16 @@ def _relative_change(before: Array, after: Array) -> Array:
 
 @foreign_code()
 def factor_residual(
-    keys: Array,
-    gradient: Gradient,
-    start: Array,
-    run: Training,
-    factor_of: Callable[[Array], Array],
-    by_column: bool,
+    key: Array, loss: BatchLoss, frame: Frame, start: Array, run: Training
 ) -> Array:
     """The largest relative change of LL': on the way to the minimum, or since `run.earlier`.
 
     A slope that noise explains counts as none, since a fit that is not held by the loss wanders.
     That says nothing of a fit that has hardly left its start, so there the noise counts against it.
-    If the slope is judged `by_column`, a weak column matters as much as a strong one.
+    In an isotropic fit a weak column matters as much as a strong one, so each is judged alone.
     """
-    params, axis = run.params, 0 if by_column else None
+    params, objective, isotropic = run.params, frame.objective, frame.weighting == "isotropic"
+    axis, factor_of = 0 if isotropic else None, frame.chart.factor
 
     def scaled(total: Array, _: Array) -> Array:
         total = safe_divide(total, jnp.abs(total).max(axis))
@@ -58,14 +57,19 @@ def factor_residual(
         return total * safe_divide(*lengths)
 
     doubt = jnp.where(jnp.linalg.norm(params - start) > jnp.linalg.norm(start) / 2, -3, 3)
-    step = _to_minimum(keys, gradient, params, scaled, lambda a, b: (a * b).sum(axis), doubt)
+    step = _to_minimum(key, loss, objective, params, scaled, lambda a, b: (a * b).sum(axis), doubt)
     others = jnp.stack([params - step, *run.earlier])
-    return jax.vmap(lambda x: _relative_change(factor_of(x), factor_of(params)))(others).max()
+    change = jax.vmap(lambda x: _relative_change(factor_of(x), factor_of(params)))(others).max()
+    if not objective.of_distances or frame.weighting == "unconstrained" or objective.raw_sums:
+        return change
+    blur = _sampling_blur(frame.signal, frame.covariance, frame.rank, isotropic)
+    late_anchors = len(run.losses) * objective.width * objective.count / 2
+    return jnp.maximum(change, jnp.where(frame.reach > 1, blur / late_anchors**0.5, 0))
 
 
 @foreign_code()
 def embedding_residual(
-    keys: Array, gradient: Gradient, params: Any, embed: Callable[[Any], Array]
+    key: Array, loss: BatchLoss, objective: Objective, params: Any, embed: Callable[[Any], Array]
 ) -> Array:
     """How far the embedded rows would move on the way to the minimum, relative to their spread.
 
@@ -90,7 +94,7 @@ def embedding_residual(
 
     def move(iterations: Any) -> Array:
         short_step = functools.partial(gauss_newton, iterations)
-        step = _to_minimum(keys, gradient, params, short_step, optax.tree.vdot, 0)
+        step = _to_minimum(key, loss, objective, params, short_step, optax.tree.vdot, 0)
         return jnp.linalg.norm(forward(step))
 
     moved = jax.lax.map(move, jnp.array(_CG_ITERATIONS)).max()
@@ -98,7 +102,7 @@ def embedding_residual(
     return jnp.where(collapsed, jnp.inf, moved / spread)
 
 
-def sampling_blur(signal: Array, total: Array, rank: int, isotropic: bool) -> Array:
+def _sampling_blur(signal: Array, total: Array, rank: int, isotropic: bool) -> Array:
     """The relative error in M that one triplet's noise leaves under a linear loss, to first order.
 
     Where the signal hardly tells two directions apart, no test of the slope can see an error.
@@ -111,14 +115,10 @@ def sampling_blur(signal: Array, total: Array, rank: int, isotropic: bool) -> Ar
     return jnp.linalg.norm(gains * jnp.sqrt(1.5 * variances[:, None]) * jnp.sqrt(variances[None]))
 
 
-def fresh_keys(key: Array, batch_size: int) -> Array:
-    """The keys of the two sets of minibatches."""
-    return jax.random.split(key, (2, min(max(_ANCHORS // batch_size, 8), _MOST_BATCHES)))
-
-
 def _to_minimum(
-    keys: Array,
-    gradient: Gradient,
+    key: Array,
+    loss: BatchLoss,
+    objective: Objective,
     params: Any,
     short_step: Callable[[Any, Any], Any],
     dot: Callable[[Any, Any], Array],
@@ -134,7 +134,7 @@ def _to_minimum(
         place = optax.tree.where(index == 2, optax.tree.sub(params, step), params)
 
         def add(sums: Any, key: Array) -> tuple[Any, Array]:
-            found = gradient(place, key)
+            found = jax.grad(loss)(place, objective.draw(key))
             return optax.tree.add(sums, (found, jax.tree.map(jnp.square, found))), dot(found, step)
 
         none = optax.tree.zeros_like((params, params))
@@ -147,7 +147,8 @@ def _to_minimum(
     def cast(tree: Any) -> Any:
         return jax.tree.map(lambda x, like: x.astype(like.dtype), tree, params)
 
-    params = jax.lax.stop_gradient(params)
+    params, size = jax.lax.stop_gradient(params), objective.width * objective.count
+    keys = jax.random.split(key, (2, min(max(_ANCHORS // size, 8), _MOST_BATCHES)))
     step, slopes = jax.lax.scan(turn, optax.tree.zeros_like(params), jnp.arange(3))
     here, there = slopes[1], slopes[2]
     slope = jnp.abs(here.mean(axis=0)) + doubt * here.std(axis=0, ddof=1) / len(here) ** 0.5

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from ssml_jax._base.arguments import is_optimizer
-from ssml_jax._base.casts import ArrayLike
-from ssml_jax._base.checks import check_count, check_shape
+from ssml_jax._boundary.arguments import is_optimizer
+from ssml_jax._boundary.casts import ArrayLike
+from ssml_jax._boundary.checks import check_count, check_shape
 
 
 @dataclass(frozen=True)

@@ -6,19 +6,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_float
-from ssml_jax._base.guards import epsilon, only_if, safe_divide
-from ssml_jax._base.products import matmul
-from ssml_jax._base.subjects import Subjects
-from ssml_jax.matching.model import (
-    SubjectModel,
-    model_of_moments,
-    moments_of,
-    size_weights,
-    whitened_scores,
-)
-from ssml_jax.metric.folds import turns
+from ssml_jax._boundary.casts import ArrayLike, as_float
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._kernels.guards import only_if, safe_divide
+from ssml_jax._kernels.permutations import turns
+from ssml_jax._kernels.products import matmul
+from ssml_jax._kernels.sorting import conformal_quantile
+from ssml_jax._kernels.subjects import Subjects
+from ssml_jax.matching.model import SubjectModel, model_of_moments, size_weights, whitened_scores
+from ssml_jax.metric.moments import moments_of
 
 FEWEST_SUBJECTS = 6
 _ROUNDS, _ROWS = 32, 96
@@ -107,8 +103,4 @@ def false_accept_threshold(different: ArrayLike, rate: ArrayLike) -> Array:
     95.0
     """
     scores = as_float(different).ravel()
-    count, rate = (~jnp.isnan(scores)).sum(dtype=jnp.int32), jnp.asarray(rate, scores.dtype)
-    allowed = rate * (count + 1).astype(scores.dtype) * (1 + 2 * epsilon(scores))
-    place = count - jnp.floor(allowed).astype(jnp.int32)
-    threshold = jnp.where(place < count, jnp.sort(scores)[jnp.maximum(place, 0)], jnp.inf)
-    return only_if((rate > 0) & (rate < 1) & (count > 0), threshold)
+    return conformal_quantile(scores, jnp.asarray(rate, scores.dtype))

@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike
-from ssml_jax._base.guards import only_if, safe_divide
-from ssml_jax._base.products import matmul
-from ssml_jax._base.subjects import as_subjects
+from ssml_jax._boundary.casts import ArrayLike
+from ssml_jax._boundary.ids import as_subjects
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.roles import Numbered, PerRow, Rows
+from ssml_jax._kernels.guards import only_if, safe_divide
+from ssml_jax._kernels.products import matmul
 from ssml_jax.matching.model import SubjectModel, size_weights, whitened_scores
 
 
@@ -37,23 +38,23 @@ class Gallery:
 @compiled("num_groups")
 def enroll(
     model: SubjectModel,
-    x: ArrayLike,
-    groups: ArrayLike,
+    x: Rows,
+    groups: Numbered,
     *,
     num_groups: int,
-    where: ArrayLike | None = None,
+    where: PerRow | None = None,
 ) -> Gallery:
     """Summarise the known rows of each subject, for `recognise`.
 
     Args:
         model: The `SubjectModel`, which need not have seen these subjects.
         x: (N, d) rows.
-        groups: (N,) each row's subject, in 0, ..., num_groups - 1.
+        groups: (N,) each row's subject, as the number from 0 that `recognise` is to give it.
         num_groups: An upper bound on the number of subjects.
         where: (N,) booleans. Rows marked False are left out.
 
     Returns:
-        A `Gallery`, with the fields `counts`, `sums` and `anchors`.
+        A `Gallery`.
 
     >>> model = subject_model([0, 2, 8, 10], [0, 0, 1, 1], num_groups=2)
     >>> enroll(model, [0, 1, 9], [0, 0, 1], num_groups=2).sums.shape
@@ -71,7 +72,7 @@ def enroll(
 def recognise(
     model: SubjectModel,
     gallery: Gallery,
-    x: ArrayLike,
+    x: Rows,
     *,
     threshold: ArrayLike = -float("inf"),
     max_distance: ArrayLike = float("inf"),
@@ -109,7 +110,7 @@ def recognise(
     score = jnp.take_along_axis(scores, best[:, None], axis=1)[:, 0]
     accepted = (score > jnp.asarray(threshold, z.dtype)) & (gallery.counts[best] > 0)
     weights = size_weights(model).astype(z.dtype)
-    theirs = _sizes(model, gallery)[best]
+    theirs = mean_sizes(model, gallery)[best]
     distance = matmul(jnp.square(z - means[best]) - jnp.square(means[best]), weights) + theirs
     ratio = safe_divide(distance, matmul(jnp.square(z), weights) + theirs)
     accepted &= distance <= jnp.asarray(max_distance, z.dtype)
@@ -117,18 +118,7 @@ def recognise(
     return only_if(accepted, best.astype(jnp.int32))
 
 
-@compiled()
-def gallery_summary(model: SubjectModel, gallery: Gallery) -> tuple[Array, Array]:
-    """The size of the subjects' mean, and the mean distance between rows of two of them."""
-    present = (gallery.counts > 0).astype(gallery.sums.dtype)
-    count, weights = present.sum(), size_weights(model).astype(present.dtype)
-    means = safe_divide(gallery.sums, gallery.counts[:, None])
-    shift, own = matmul(jnp.square(means.sum(axis=0) / count), weights), matmul(means**2, weights)
-    products = safe_divide(count**2 * shift - own.sum(), count * (count - 1))
-    return shift, 2 * (matmul(present, _sizes(model, gallery)) / count - products)
-
-
-def _sizes(model: SubjectModel, gallery: Gallery) -> Array:
+def mean_sizes(model: SubjectModel, gallery: Gallery) -> Array:
     """The mean size of each subject's rows."""
     origin = _against_mean(model, jnp.zeros_like(gallery.sums[:1]))
     return origin - safe_divide(gallery.anchors, gallery.counts)

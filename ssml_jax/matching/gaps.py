@@ -7,15 +7,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_floats, as_points
-from ssml_jax._base.checks import check_count, check_shape
-from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_divide, safe_sqrt
-from ssml_jax._base.subjects import Subjects, as_subjects
-from ssml_jax.matching.model import SubjectModel, in_columns, model_of_moments, moments_of, span_of
-from ssml_jax.metric.folds import NUM_FOLDS, turns
-from ssml_jax.metric.moments import Moments, noise_covariance
-from ssml_jax.metric.selection import MAX_ORDER
+from ssml_jax._boundary.casts import ArrayLike, as_floats, as_points
+from ssml_jax._boundary.checks import check_shape
+from ssml_jax._boundary.ids import as_subjects
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.roles import Ids, PerRow, Rows
+from ssml_jax._kernels.guards import all_finite, epsilon, only_if, safe_divide, safe_sqrt
+from ssml_jax._kernels.permutations import turns
+from ssml_jax._kernels.subjects import Subjects
+from ssml_jax.matching.model import SubjectModel, in_columns, model_of_moments, span_of
+from ssml_jax.metric.moments import Moments, moments_of, noise_covariance
+from ssml_jax.metric.tuning import NUM_FOLDS, check_order
 
 _FLOOR = 0.1  # The signal floor of the model that fills gaps.
 _LEAST_SHRINKAGE = 1e-3  # It bounds the condition of the equations for the gaps.
@@ -48,9 +50,9 @@ class Completion:
 @compiled("num_groups", gaps="x")
 def fill_gaps(
     model: SubjectModel,
-    x: ArrayLike,
+    x: Rows,
     *,
-    groups: ArrayLike | None = None,
+    groups: Ids | None = None,
     num_groups: int | None = None,
     key: Array | None = None,
 ) -> Array:
@@ -139,12 +141,12 @@ def _filled(
 @compiled("num_groups", gaps="x")
 def complete_rows(
     key: Array,
-    x: ArrayLike,
-    groups: ArrayLike,
+    x: Rows,
+    groups: Ids,
     *,
     num_groups: int,
     num_rounds: ArrayLike = 12,
-    where: ArrayLike | None = None,
+    where: PerRow | None = None,
 ) -> Completion:
     """Fit the two-covariance model to the observed cells, and complete the table from it.
 
@@ -155,14 +157,13 @@ def complete_rows(
     Args:
         key: Draws the folds and the gaps.
         x: (N, d) rows with NaN for the gaps. The smaller of N and d can be at most 10,000.
-        groups: (N,) each row's subject, in 0, ..., num_groups - 1.
+        groups: (N,) each row's subject.
         num_groups: An upper bound on the number of subjects.
         num_rounds: How many rounds to make. Raise it if most of a column is missing.
         where: (N,) booleans. Rows marked False are left out.
 
     Returns:
-        A `Completion`, with the fields `rows`, `expected` and `model`. It is NaN if a column has no
-        observed cell, or a cell is infinite.
+        A `Completion`. It is NaN if a column has no observed cell, or a cell is infinite.
 
     >>> x = [[0, 1], [1, jnp.nan], [8, 9], [9, 7]]
     >>> done = complete_rows(jax.random.key(0), x, [0, 0, 1, 1], num_groups=2)
@@ -170,7 +171,7 @@ def complete_rows(
     True
     """
     x = as_points("x", x)
-    check_count("the smaller of x's sizes", min(x.shape), 1, MAX_ORDER, of="the limit")
+    check_order(x)
     subjects = as_subjects(groups, num_groups, len(x), where)
     gaps, seen = jnp.isnan(x) & subjects.used[:, None], ~jnp.isnan(x) & subjects.used[:, None]
     origin = jnp.take_along_axis(x, seen.argmax(axis=0)[None], axis=0)[0]

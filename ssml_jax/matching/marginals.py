@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_floats, as_mask, as_points
-from ssml_jax._base.checks import check_count, check_shape
-from ssml_jax._base.guards import only_if, safe_divide
-from ssml_jax._base.sorting import places_in
+from ssml_jax._boundary.casts import as_floats, as_mask, as_points
+from ssml_jax._boundary.checks import check_count, check_shape
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.roles import PerRow, Rows
+from ssml_jax._kernels.guards import only_if, safe_divide
+from ssml_jax._kernels.sorting import places_in
 
 
 @jax.tree_util.register_dataclass
@@ -30,7 +31,7 @@ class Marginals:
     scores: Array
 
     @compiled(gaps="x")
-    def transform(self, x: ArrayLike) -> Array:
+    def transform(self, x: Rows) -> Array:
         """The normal scores of rows.
 
         Args:
@@ -54,9 +55,7 @@ class Marginals:
 
 
 @compiled("num_knots", gaps="x")
-def normal_marginals(
-    x: ArrayLike, *, num_knots: int = 1024, where: ArrayLike | None = None
-) -> Marginals:
+def normal_marginals(x: Rows, *, num_knots: int = 1024, where: PerRow | None = None) -> Marginals:
     """Fit the map from a value of rank r among n to the normal quantile of (r - 1/2) / n.
 
     Args:
@@ -65,7 +64,7 @@ def normal_marginals(
         where: (N,) booleans. Rows marked False are left out.
 
     Returns:
-        The `Marginals`, with the fields `knots` and `scores`. A column with no value is NaN.
+        The `Marginals`. A column with no value is NaN.
 
     >>> normal_marginals([1, 10, 1000]).scores.round(2).tolist()[0][1]
     0.0

@@ -7,22 +7,24 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn import relu
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_floats, as_mask, as_points
-from ssml_jax._base.checks import check_count, check_shape
-from ssml_jax._base.eigen import top_eigenpairs
-from ssml_jax._base.guards import all_finite, only_if, safe_divide, safe_sqrt
-from ssml_jax._base.products import centre, einsum, matmul
-from ssml_jax._base.subjects import Subjects, as_subjects
+from ssml_jax._boundary.casts import ArrayLike, as_floats, as_points
+from ssml_jax._boundary.checks import check_shape
+from ssml_jax._boundary.ids import as_subjects
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.roles import Ids, Measured, PerRow, Rows
+from ssml_jax._kernels.eigen import top_eigenpairs
+from ssml_jax._kernels.guards import all_finite, only_if, safe_divide, safe_sqrt
+from ssml_jax._kernels.origins import centre
+from ssml_jax._kernels.products import einsum, matmul
+from ssml_jax._kernels.whitening import shrunk, whitener
 from ssml_jax.metric.moments import (
     Moments,
-    group_moments,
+    moments_of,
     noise_covariance,
     signal_covariance,
-    total_variances,
 )
-from ssml_jax.metric.selection import MAX_ORDER
-from ssml_jax.metric.spectral import DEFAULT_SHRINKAGE, whitener
+from ssml_jax.metric.spectral import DEFAULT_SHRINKAGE
+from ssml_jax.metric.tuning import check_order
 from ssml_jax.metric.wide import is_wide
 
 DEFAULT_FLOOR = 0.5
@@ -65,7 +67,7 @@ class SubjectModel:
         return jnp.pad(self.signal, (0, extra)) + self.signal_floor
 
     @compiled()
-    def whiten(self, x: ArrayLike) -> Array:
+    def whiten(self, x: Rows) -> Array:
         """The whitened coordinates of rows.
 
         Args:
@@ -95,13 +97,13 @@ class SubjectModel:
 
 @compiled("num_groups", squared="x")
 def subject_model(
-    x: ArrayLike,
-    groups: ArrayLike,
+    x: Rows,
+    groups: Ids,
     *,
     num_groups: int,
     shrinkage: ArrayLike = DEFAULT_SHRINKAGE,
     signal_floor: ArrayLike = DEFAULT_FLOOR,
-    where: ArrayLike | None = None,
+    where: PerRow | None = None,
 ) -> SubjectModel:
     """Estimate the two covariances of a table of repeated measures.
 
@@ -111,23 +113,22 @@ def subject_model(
 
     Args:
         x: (N, d), one view a row. The smaller of N and d can be at most 10,000.
-        groups: (N,) each row's subject, in 0, ..., num_groups - 1.
+        groups: (N,) each row's subject.
         num_groups: An upper bound on the number of subjects.
         shrinkage: g, from 0 to 1. A table with more columns than rows needs some.
         signal_floor: c, which is not negative.
         where: (N,) booleans. Rows marked False are left out.
 
     Returns:
-        A `SubjectModel`, with the fields `mean`, `gains`, `span`, `basis`, `signal`, `signal_floor`
-        and `outside`. It is NaN unless there are two subjects, and one with two rows.
+        A `SubjectModel`. It is NaN unless there are two subjects, and one with two rows.
 
     >>> subject_model([0, 2, 8, 10], [0, 0, 1, 1], num_groups=2).mean.tolist()
     [5.0]
     """
     x = as_points("x", x)
-    check_count("the smaller of x's sizes", min(x.shape), 1, MAX_ORDER, of="the limit")
+    check_order(x)
     subjects, dim = as_subjects(groups, num_groups, len(x), where), x.shape[1]
-    centred, mean = centre(x, as_mask(where, len(x)))
+    centred, mean = centre(x, subjects.used)
     span, rows = span_of(centred)
     inner = model_of_moments(moments_of(rows, subjects), shrinkage, signal_floor, dim)
     return in_columns(inner, mean, jnp.ones_like(mean), span)
@@ -141,27 +142,19 @@ def span_of(centred: Array) -> tuple[Array | None, Array]:
     return span, triangle.T
 
 
-def moments_of(rows: Array, subjects: Subjects, among: Array | bool = True) -> Moments:
-    """The moments of the rows that count and are marked in `among`."""
-    where = subjects.used & among
-    return group_moments(rows, subjects.of_row, num_groups=len(subjects.counts), where=where)
-
-
-@compiled()
+@compiled("dim")
 def model_of_moments(
-    moments: Moments, shrinkage: ArrayLike, signal_floor: ArrayLike, dim: ArrayLike
+    moments: Moments, shrinkage: ArrayLike, signal_floor: ArrayLike, dim: int
 ) -> SubjectModel:
     """The model in the moments' own coordinates, which may be those of a span in `dim` features."""
     signal, noise = signal_covariance(moments), noise_covariance(moments)
-    shrinkage, floor, dim = (jnp.asarray(x, noise.dtype) for x in (shrinkage, signal_floor, dim))
-    valid = all_finite(signal, floor) & (shrinkage >= 0) & (shrinkage <= 1) & (floor >= 0)
-    signal, noise = jnp.where(valid, signal, 0), jnp.where(valid, noise, 0)
-    basis = whitener(signal, noise, total_variances(moments), shrinkage, dim)
+    shrinkage, floor = (jnp.asarray(x, noise.dtype) for x in (shrinkage, signal_floor))
+    basis = whitener(shrunk(noise, shrinkage, dim), signal + noise)
     values, rotation = top_eigenpairs(matmul(matmul(basis.T, signal), basis), len(signal))
     outside = safe_divide(1, safe_sqrt(shrinkage * jnp.trace(noise) / dim))
     ones, basis = jnp.ones_like(values), matmul(basis, rotation)
     model = SubjectModel(moments.mean, ones, None, basis, relu(values), floor, outside)
-    return only_if(valid, model)
+    return only_if(all_finite(values, floor) & (floor >= 0), model)
 
 
 def in_columns(
@@ -176,9 +169,7 @@ def in_columns(
 
 
 @compiled()
-def match_scores(
-    model: SubjectModel, a: ArrayLike, b: ArrayLike, *, counts: ArrayLike = 1
-) -> Array:
+def match_scores(model: SubjectModel, a: Measured, b: Measured, *, counts: ArrayLike = 1) -> Array:
     """The log likelihood ratio of "one subject" against "two subjects", for all pairs of rows.
 
     In a whitened coordinate of signal variance l, a new row of a subject whose n rows have the mean

@@ -6,13 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.boundary import compiled, whole
-from ssml_jax._base.casts import ArrayLike, as_floats, as_points
-from ssml_jax._base.checks import check_shape
-from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_divide
-from ssml_jax._base.products import matmul
-from ssml_jax._base.shifts import Shift
-from ssml_jax._base.subjects import as_subjects
+from ssml_jax._boundary.casts import ArrayLike, as_floats, as_points
+from ssml_jax._boundary.checks import check_shape
+from ssml_jax._boundary.ids import as_subjects
+from ssml_jax._boundary.jit import compiled, whole
+from ssml_jax._boundary.roles import Ids, PerRow, Rows
+from ssml_jax._boundary.shifts import Shift
+from ssml_jax._kernels.guards import all_finite, epsilon, only_if, safe_divide
+from ssml_jax._kernels.products import matmul
 from ssml_jax.metric.mahalanobis import Metric
 from ssml_jax.metric.settings import standardised
 
@@ -37,7 +38,7 @@ class Reliability:
 
 @compiled("num_groups", shifts=[Shift(("x",))], squared="x")
 def reliability(
-    x: ArrayLike, groups: ArrayLike, *, num_groups: int, where: ArrayLike | None = None
+    x: Rows, groups: Ids, *, num_groups: int, where: PerRow | None = None
 ) -> Reliability:
     """Each column's one-way intraclass correlation, R_jj / (R_jj + S_jj).
 
@@ -46,13 +47,12 @@ def reliability(
 
     Args:
         x: (N, d), one view a row.
-        groups: (N,) each row's subject, in 0, ..., num_groups - 1.
+        groups: (N,) each row's subject.
         num_groups: An upper bound on the number of subjects.
         where: (N,) booleans. Rows marked False are left out.
 
     Returns:
-        A `Reliability`, with the fields `columns` and `overall`. It is NaN unless there are two
-        subjects, and one with two rows.
+        A `Reliability`. It is NaN unless there are two subjects, and one with two rows.
 
     >>> reliability([[0, 1], [0, 2], [4, 2], [4, 1]], [0, 0, 1, 1], num_groups=2).columns.tolist()
     [1.0, -1.0]
@@ -62,8 +62,7 @@ def reliability(
     z, spreads = standardised(x, subjects.used)
     counts, means = subjects.counts.astype(x.dtype), subjects.means(z)
     m, total = (counts > 0).sum(dtype=x.dtype), counts.sum()
-    residuals = jnp.where(subjects.used[:, None], z - means[subjects.of_row], 0)
-    noise = jnp.square(residuals).sum(axis=0) / (total - m)
+    noise = jnp.square(subjects.centred(z)).sum(axis=0) / (total - m)
     typical_views = (total - jnp.square(counts).sum() / total) / (m - 1)
     signal = (matmul(counts, jnp.square(means)) / (m - 1) - noise) / typical_views
     columns = only_if(spreads > 0, signal / (signal + noise))

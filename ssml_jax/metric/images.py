@@ -3,13 +3,14 @@
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_float
-from ssml_jax._base.checks import check_count
+from ssml_jax._boundary.casts import as_float
+from ssml_jax._boundary.checks import check_count
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.roles import Measured
 
 
 @compiled("pixels")
-def shifted_views(images: ArrayLike, *, pixels: int = 2) -> Array:
+def shifted_views(images: Measured, *, pixels: int = 2) -> Array:
     """Five flattened views: the image, then shifted left, right, up and down (Wang, Figure 4).
 
     Args:

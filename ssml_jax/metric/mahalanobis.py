@@ -6,13 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_floats
-from ssml_jax._base.checks import check_shape
-from ssml_jax._base.factorisations import orthonormal
-from ssml_jax._base.guards import safe_divide, safe_sqrt
-from ssml_jax._base.products import einsum, matmul, scatter
-from ssml_jax._base.shifts import Shift
+from ssml_jax._boundary.casts import ArrayLike, as_floats
+from ssml_jax._boundary.checks import check_shape
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.roles import Measured, Rows
+from ssml_jax._boundary.shifts import Shift
+from ssml_jax._kernels.factorisations import orthonormal
+from ssml_jax._kernels.guards import safe_divide, safe_sqrt
+from ssml_jax._kernels.products import einsum, matmul, scatter
 
 
 @jax.tree_util.register_dataclass
@@ -47,7 +48,7 @@ class Metric:
         return jnp.where(jnp.isnan(self.factor).any(axis=(-2, -1)), -1, kept)
 
     @compiled()
-    def transform(self, x: ArrayLike) -> Array:
+    def transform(self, x: Rows) -> Array:
         """Map points (..., d) to xL (..., K), whose squared Euclidean distances are D_M.
 
         A table's columns go by position, in the order of the fit, whatever their names.
@@ -64,7 +65,7 @@ class Metric:
         return matmul(*as_floats(self._checked("x", x), self.factor))
 
     @compiled(shifts=[Shift(("a", "b"))])
-    def distance(self, a: ArrayLike, b: ArrayLike) -> Array:
+    def distance(self, a: Measured, b: Measured) -> Array:
         """D_M, a squared distance, between points (..., d) whose leading axes broadcast.
 
         Args:
@@ -97,7 +98,8 @@ class Metric:
 def metric_error(a: Metric, b: Metric) -> Array:
     """||A - B||_F for the matrices of two metrics, in the span of their factors.
 
-    It forms no d x d matrix, and stays accurate when the two are nearly the same.
+    It is a norm, and `theory.estimation_error` predicts its square. It forms no d x d matrix, and
+    stays accurate when the two are nearly the same.
 
     Args:
         a: A metric of d features.

@@ -1,25 +1,25 @@
 """The sufficient statistics of the spectral estimator, and R-hat (Wang, Section 5.1)."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_float, as_points
-from ssml_jax._base.checks import check_shape
-from ssml_jax._base.guards import all_finite, only_if, safe_divide
-from ssml_jax._base.products import centre, matmul, scatter
-from ssml_jax._base.shifts import Shift
-from ssml_jax._base.subjects import as_subjects
-
-_CHUNK_ENTRIES = 2**22  # Of the views copied at a time.
+from ssml_jax._boundary.casts import ArrayLike, as_float, as_points
+from ssml_jax._boundary.checks import check_shape
+from ssml_jax._boundary.ids import as_subjects
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.roles import Ids, PerRow, Rows
+from ssml_jax._boundary.shifts import Shift
+from ssml_jax._kernels.guards import all_finite, only_if, safe_divide
+from ssml_jax._kernels.origins import centre
+from ssml_jax._kernels.products import matmul, scatter, scatter_within
+from ssml_jax._kernels.subjects import Subjects
+from ssml_jax._kernels.tiles import TILE_ENTRIES
 
 
 @jax.tree_util.register_dataclass
@@ -56,15 +56,14 @@ def balanced_moments(
 
 
 @compiled(shifts=[Shift(("views",), restore="mean")], squared="views")
-def view_moments(views: ArrayLike) -> Moments:
+def view_moments(views: Rows) -> Moments:
     """The `Moments` of samples with equal numbers of views (Wang, Section 5.1).
 
     Args:
         views: (m, n, d), with n >= 2.
 
     Returns:
-        The `Moments`, with the fields `num_samples`, `total_views`, `sum_squared_views`, `mean`,
-        `between` and `within`.
+        The `Moments`.
 
     >>> float(view_moments([[[0.0], [2.0]], [[4.0], [6.0]]]).between[0, 0])
     16.0
@@ -79,16 +78,13 @@ def view_moments(views: ArrayLike) -> Moments:
         )
     origin = views[0, 0]
 
-    def chunk(start: Array | int, size: int) -> Moments:
-        shifted = jax.lax.dynamic_slice_in_dim(views, start, size) - origin[None, None]
-        means = shifted.mean(axis=1)
+    def of_some(start: Array | int, size: int) -> Moments:
+        some = jax.lax.dynamic_slice_in_dim(views, start, size) - origin[None, None]
+        means = some.mean(axis=1)
         centred, mean = centre(means)
-        # A Householder reflection leaves n - 1 rows with the scatter of a sample's n residuals.
-        pivots = means + (shifted[:, 0] - means) / (1 + math.sqrt(n))
-        within = scatter((shifted[:, 1:] - pivots[:, None]).reshape(size * (n - 1), d))
-        return balanced_moments(size, n, mean, n * scatter(centred), within)
+        return balanced_moments(size, n, mean, n * scatter(centred), scatter_within(some, means))
 
-    moments = in_chunks(chunk, m, max(_CHUNK_ENTRIES // (n * d), -(-d // 2)))
+    moments = in_chunks(of_some, m, max(4 * TILE_ENTRIES // (n * d), -(-d // 2)))
     return dataclasses.replace(moments, mean=origin + moments.mean)
 
 
@@ -105,20 +101,17 @@ def in_chunks(chunk: Callable[[Array | int, int], Moments], num_samples: int, si
 
 
 @compiled("num_groups", shifts=[Shift(("x",), restore="mean")], squared="x")
-def group_moments(
-    x: ArrayLike, groups: ArrayLike, *, num_groups: int, where: ArrayLike | None = None
-) -> Moments:
+def group_moments(x: Rows, groups: Ids, *, num_groups: int, where: PerRow | None = None) -> Moments:
     """The `Moments` of samples with any numbers of views (Wang, Algorithm 1's input).
 
     Args:
         x: (N, d), one view a row.
-        groups: (N,) each row's subject, in 0, ..., num_groups - 1. Any other value gives NaN.
+        groups: (N,) each row's subject.
         num_groups: An upper bound on m. A subject with no rows does not count.
         where: (N,) booleans. Rows marked False are left out, whatever they hold.
 
     Returns:
-        The `Moments`, with the fields `num_samples`, `total_views`, `sum_squared_views`, `mean`,
-        `between` and `within`.
+        The `Moments`.
 
     >>> float(group_moments([0, 2, 7], [0, 0, 1], num_groups=2).between[0, 0])
     24.0
@@ -126,7 +119,6 @@ def group_moments(
     x = as_points("x", x)
     subjects = as_subjects(groups, num_groups, len(x), where)
     used, counts = subjects.used, subjects.counts.astype(x.dtype)
-
     origin = jnp.where(used.any(), x[jnp.argmax(used)], 0)
     shifted = jnp.where(used[:, None], x - origin[None], 0)
     means = subjects.means(shifted)
@@ -137,7 +129,7 @@ def group_moments(
         sum_squared_views=jnp.square(counts).sum(),
         mean=origin + mean,
         between=scatter(jnp.sqrt(counts)[:, None] * (means - mean[None])),
-        within=scatter(jnp.where(used[:, None], shifted - means[subjects.of_row], 0)),
+        within=scatter(subjects.centred(shifted)),
     )
     return only_if(subjects.valid, moments)
 
@@ -153,8 +145,7 @@ def merge_moments(a: Moments, b: Moments) -> Moments:
         b: Those of other subjects, with the same features.
 
     Returns:
-        The `Moments` of all. The fields are `num_samples`, `total_views`, `sum_squared_views`,
-        `mean`, `between` and `within`.
+        The `Moments` of all.
 
     >>> a, b = view_moments([[[0.0], [2.0]]]), view_moments([[[4.0], [6.0]]])
     >>> float(merge_moments(a, b).between[0, 0])
@@ -213,8 +204,14 @@ def signal_covariance(moments: Moments) -> Array:
     >>> float(signal_covariance(view_moments([[[0.0], [2.0]], [[4.0], [6.0]]]))[0, 0])
     7.0
     """
-    chex.assert_equal_shape([moments.between, moments.within])
+    check_shape("moments.within", moments.within, *moments.between.shape)
     m, total = moments.num_samples, moments.total_views
     typical_views = (total - moments.sum_squared_views / total) / (m - 1)
     r_hat = (moments.between / (m - 1) - noise_covariance(moments)) / typical_views
     return only_if((m > 1) & (total > m) & all_finite(r_hat), r_hat)
+
+
+def moments_of(rows: Array, subjects: Subjects, among: Array | bool = True) -> Moments:
+    """The moments of the rows that count and are marked in `among`."""
+    where = subjects.used & among
+    return group_moments(rows, subjects.of_row, num_groups=len(subjects.counts), where=where)

@@ -6,15 +6,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_points
-from ssml_jax._base.checks import check_count
-from ssml_jax._base.factorisations import eigenpairs
-from ssml_jax._base.guards import all_finite, only_if, safe_divide
-from ssml_jax._base.products import centre, matmul, scatter
-from ssml_jax._base.shifts import Shift
-from ssml_jax._base.subjects import Subjects, as_subjects
-from ssml_jax.metric.spectral import whitener
+from ssml_jax._boundary.casts import ArrayLike, as_points
+from ssml_jax._boundary.checks import check_count
+from ssml_jax._boundary.ids import as_subjects
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.roles import Ids, PerRow, Rows
+from ssml_jax._boundary.shifts import Shift
+from ssml_jax._kernels.factorisations import eigenpairs
+from ssml_jax._kernels.guards import all_finite, only_if, safe_divide
+from ssml_jax._kernels.origins import centre
+from ssml_jax._kernels.products import matmul, scatter
+from ssml_jax._kernels.subjects import Subjects
+from ssml_jax._kernels.whitening import shrunk, whitener
 from ssml_jax.metric.wide import row_coordinates
 
 
@@ -42,13 +45,13 @@ class RankChoice:
 @compiled("num_groups", "num_flips", shifts=[Shift(("x",))], squared="x")
 def choose_rank(
     key: Array,
-    x: ArrayLike,
-    groups: ArrayLike,
+    x: Rows,
+    groups: Ids,
     *,
     num_groups: int,
     num_flips: int = 39,
     shrinkage: ArrayLike | None = None,
-    where: ArrayLike | None = None,
+    where: PerRow | None = None,
 ) -> RankChoice:
     """Count the eigenvalues of SSB against SSB + SSW that no random sign flip reaches.
 
@@ -62,7 +65,7 @@ def choose_rank(
     Args:
         key: Draws the signs.
         x: (N, d), one view a row. With d > N no d x d matrix is formed.
-        groups: (N,) each row's subject, in 0, ..., num_groups - 1.
+        groups: (N,) each row's subject.
         num_groups: An upper bound on m.
         num_flips: How many to draw.
         shrinkage: Of SSB + SSW towards a multiple of I. By default 0 and 0.9 are both tried, and
@@ -71,7 +74,7 @@ def choose_rank(
         where: (N,) booleans. Rows marked False are left out.
 
     Returns:
-        A `RankChoice`, with the fields `rank`, `eigenvalues` and `threshold`.
+        A `RankChoice`.
 
     >>> model = factor_model(jax.random.key(0), dim=5, eigenvalues=[4.0, 1.0])
     >>> x = sample_views(jax.random.key(1), model, num_samples=200, num_views=4).reshape(800, 5)
@@ -101,7 +104,7 @@ def _test(x: Array, subjects: Subjects, heads: Array, shrinkage: Array, dim: int
     """The choice at one shrinkage, for centred rows and the (flips, rows) views to turn."""
     counts, num_flips = subjects.counts.astype(x.dtype), len(heads)
     total = scatter(x)  # No flip changes it, so the views are whitened once.
-    white = matmul(x, whitener(0 * total, total, jnp.diag(total), shrinkage, dim))
+    white = matmul(x, whitener(shrunk(total, shrinkage, dim), total))
 
     def shares(turn: tuple[Array, Array]) -> Array:
         """The spectrum once each side of a split is centred, with one side flipped or not."""
@@ -125,4 +128,4 @@ def _test(x: Array, subjects: Subjects, heads: Array, shrinkage: Array, dim: int
     unflipped, flipped = spectra[1:, 0].reshape(2, num_flips)
     threshold = spectra[0, 0] + (flipped - unflipped).max()
     choice = RankChoice((spectra[0] > threshold).sum().astype(jnp.int32), spectra[0], threshold)
-    return only_if(all_finite(total, spectra) & (shrinkage >= 0) & (shrinkage <= 1), choice)
+    return only_if(all_finite(total, spectra), choice)

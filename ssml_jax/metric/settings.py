@@ -10,15 +10,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike
-from ssml_jax._base.guards import epsilon, safe_divide, safe_sqrt
-from ssml_jax._base.products import centre, matmul
-from ssml_jax._base.subjects import Subjects
+from ssml_jax._boundary.casts import ArrayLike
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._kernels.guards import epsilon, safe_divide, safe_sqrt
+from ssml_jax._kernels.origins import centre
+from ssml_jax._kernels.products import matmul
+from ssml_jax._kernels.subjects import Subjects
+from ssml_jax._kernels.whitening import within_range
 from ssml_jax.metric.mahalanobis import Metric, unit_norm
 from ssml_jax.metric.moments import Moments, affine_moments
-from ssml_jax.metric.spectral import metric_of_moments, within_range
-from ssml_jax.metric.wide import wide_spectral_metric
+from ssml_jax.metric.wide import metric_in_span, wide_spectral_metric
 
 UNTUNED_SHRINKAGE = 0.2
 
@@ -72,7 +73,7 @@ def narrow_metric_at(
 ) -> Metric:
     """The metric for standardised columns, from their moments. It has all d eigenvalues."""
     scaled = affine_moments(moments, 0.0, gains(spreads, settings.standardize))
-    metric = metric_of_moments(scaled, len(spreads), weighting, settings.shrinkage, len(spreads))
+    metric = metric_in_span(scaled, len(spreads), weighting, settings.shrinkage, len(spreads))
     metric = _for_standardised(metric, spreads, settings, weighting)
 
     # Undoing a standardisation puts weight on exact dependences among the columns. Take it off,

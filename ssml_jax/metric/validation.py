@@ -1,4 +1,4 @@
-"""Score candidate settings on held-out subjects, and pick one."""
+"""Score the candidates of `select_metric`, and pick one."""
 
 from dataclasses import dataclass
 
@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.guards import all_finite, only_if
-from ssml_jax._base.subjects import Subjects
-from ssml_jax.metric.folds import NUM_FOLDS, SCORED_VIEWS
-from ssml_jax.metric.moments import group_moments
-from ssml_jax.metric.spectral import metric_of_moments
-from ssml_jax.tasks.verification import leading_scores
+from ssml_jax._kernels.guards import all_finite, only_if
+from ssml_jax._kernels.roc import matrix_scores
+from ssml_jax.metric.moments import Moments
+from ssml_jax.metric.settings import Settings
+from ssml_jax.metric.tuning import NUM_FOLDS, SCORED_VIEWS, Score, smoothed
+from ssml_jax.metric.wide import metric_in_span
 
-SCORINGS = {"auc": ("auc",), "top1": ("auc", "top1")}  # What each needs measured.
+SCORINGS = {"auc": [0], "top1": [0, 2]}  # Which of the `pair_scores` each needs.
 _CLOSE_ENOUGH = 0.001  # The AUC that is given up for the first rank, which is the sign-flip test's.
 
 
@@ -46,42 +46,42 @@ class ValidationScores:
     top1: Array | None = None
 
 
-def held_out_scores(
-    x: Array,
-    subjects: Subjects,
-    folds: Array,
-    scored: Array,
-    shrinkages: Array,
-    ranks: Array,
-    *,
-    weighting: str,
-    width: int,
-    dim: int,
-    scoring: str,
-) -> Array:
-    """(folds, shrinkages, ranks, measures) scores. One decomposition serves all the ranks.
+def score_of_metric(ranks: Array, weighting: str, width: int, dim: int, scoring: str) -> Score:
+    """What gives the (ranks, measures) scores of a fit. One decomposition serves all the ranks."""
 
-    `x` may hold the coordinates of a subspace of `dim` features.
+    def score(moments: Moments, shrinkage: Array, rows: Array, owners: Array) -> Array:
+        metric = metric_in_span(moments, min(width, rows.shape[1]), weighting, shrinkage, dim)
+        counts = jnp.minimum(ranks, metric.rank.astype(ranks.dtype))
+        scores = leading_scores(metric.transform(rows), owners, counts, SCORINGS[scoring])
+        return only_if(metric.rank >= 0, scores)
+
+    return score
+
+
+def leading_scores(z: Array, subjects: Array, counts: Array, measures: list[int]) -> Array:
+    """(counts, measures) those `matrix_scores` of z[:, :count], for traced `counts`.
+
+    The distances of all pairs are kept and grow a column at a time.
     """
 
-    def fold_scores(fold: Array) -> Array:
-        held = subjects.used & (folds[subjects.of_row] == fold)
-        training = subjects.used & ~held
-        moments = group_moments(x, subjects.of_row, num_groups=len(folds), where=training)
-        rows = scored[fold]
-        owners = jnp.where(rows >= 0, subjects.of_row[rows], -1)
+    def scored(squares: Array) -> Array:
+        scores = matrix_scores(squares, subjects, SCORED_VIEWS)
+        return jnp.stack([scores[i] for i in measures])
 
-        def at(shrinkage: Array) -> Array:
-            metric = metric_of_moments(moments, min(width, x.shape[1]), weighting, shrinkage, dim)
-            counts = jnp.minimum(ranks, metric.rank.astype(ranks.dtype))
-            z = metric.transform(x[rows])
-            scores = leading_scores(z, owners, counts, SCORED_VIEWS, SCORINGS[scoring])
-            return only_if(metric.rank >= 0, scores)
+    def add(column: Array, squares: Array) -> Array:
+        return squares + jnp.square(z[:, column, None] - z[None, :, column])
 
-        honest = ((rows < 0) | ((rows < len(x)) & held[rows])).all()
-        return only_if(honest, jax.lax.map(at, shrinkages))
+    def widen(state: tuple[Array, ...], count: Array) -> tuple[tuple[Array, ...], Array]:
+        squares, done, scores = state
+        squares = jax.lax.fori_loop(jnp.maximum(done, 0), count, add, squares)
+        scores = jax.lax.cond(count > done, lambda: scored(squares), lambda: scores)
+        return (squares, count, scores), scores
 
-    return jax.lax.map(fold_scores, jnp.arange(NUM_FOLDS, dtype=folds.dtype))
+    ascending = jnp.argsort(counts)
+    squares, blank = jnp.zeros((len(z), len(z)), z.dtype), jnp.zeros(len(measures), z.dtype)
+    start: tuple[Array, ...] = squares, jnp.full_like(counts[0], -1), blank
+    scores = jax.lax.scan(widen, start, counts[ascending])[1]
+    return jnp.zeros_like(scores).at[ascending].set(scores)
 
 
 def judge(scores: Array, scalings: Array, shrinkages: Array, ranks: Array) -> ValidationScores:
@@ -104,8 +104,8 @@ def judge(scores: Array, scalings: Array, shrinkages: Array, ranks: Array) -> Va
     )
 
 
-def smoothed(scores: Array, axis: int) -> Array:
-    """A score is smooth in a setting and its estimate is noisy, so neighbours lend theirs."""
-    places = jnp.arange(scores.shape[axis])
-    before, after = (jnp.take(scores, jnp.clip(places + i, 0, places[-1]), axis) for i in (-1, 1))
-    return (before + 2 * scores + after) / 4
+def winner(scores: ValidationScores) -> Settings:
+    """The chosen candidate, whose rank is -1 if there is none."""
+    best = scores.chosen.argmax()
+    settings = Settings(scores.standardize[best], scores.shrinkage[best], scores.rank[best])
+    return only_if(scores.chosen.any(), settings)

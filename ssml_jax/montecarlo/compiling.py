@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from ssml_jax._base.programs import PROGRAMS, compiler_options
+from ssml_jax._boundary.programs import PROGRAMS, compiler_options
 from ssml_jax._pieces import KEY, Piece, Sources
 from ssml_jax.montecarlo.plan import Batch, cpu_cores
 

@@ -21,15 +21,9 @@ class Engine:
     """The devices of a sweep, and each program as it has been compiled for them."""
 
     def __init__(
-        self,
-        key: Array,
-        devices: Sequence[Any],
-        memory: float | None,
-        batch_size: int | None,
-        vectorize_grid: bool,
+        self, key: Array, devices: Sequence[Any], memory: float | None, batch_size: int | None
     ) -> None:
         self._key, self._devices, self._batch_size = key, devices, batch_size
-        self._vectorize_grid = vectorize_grid
         mine = (x for x in devices if x.process_index == jax.process_index())
         self.local_device = next(mine, jax.local_devices()[0])
         hardware = plan.hardware_of(self.local_device, memory)
@@ -39,7 +33,7 @@ class Engine:
     def prepare(self, program: Program, done: np.ndarray, most: int | None = None) -> None:
         """Choose the program's batch for the cells that are not done, or for `most` replicates."""
         *spans, replicates = unfinished(program.spans, done)
-        lengths = [max(len(span), 1) if self._vectorize_grid else 1 for span in spans]
+        lengths = [max(len(span), 1) for span in spans]
         share = max(-(-len(replicates[:most]) // len(self._devices)), 1)
         self._batches[program] = plan.plan(
             program.graph, self._hardware, share, lengths, self._batch_size
@@ -67,7 +61,7 @@ class Engine:
         blocks = split(unfinished(program.spans, done)[:-1], batch.block)
         full = self._hardware.platform != "cpu" or self._batch_size is not None
         runner = Runner(executable, done, self._threads(program, batch), full)
-        runner.run([blocks] if self._vectorize_grid else [[block] for block in blocks], deliver)
+        runner.run(blocks, deliver)
 
     def _threads(self, program: Program, batch: plan.Batch) -> int:
         """XLA runs a small operation on one core, so one CPU device gets a thread for each core.

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ssml_jax._base.arguments import check_key
+from ssml_jax._boundary.arguments import check_key
 
 Grid = dict[str, list[Any]]
 POINTS = "point"  # The axis that a list of points becomes.

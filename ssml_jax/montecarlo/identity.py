@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from ssml_jax._base.freshness import traced_afresh
+from ssml_jax._boundary.freshness import traced_afresh
 from ssml_jax._pieces import digest
 from ssml_jax.montecarlo.cells import Cells
 from ssml_jax.montecarlo.grid import Grid, Point, keywords

@@ -64,8 +64,7 @@ def plan_sweep(
         memory: The device's bytes of memory. The default is what it reports.
 
     Returns:
-        A `SweepPlan`, with the fields `cells_per_call`, `bytes_per_call`, `num_calls` and
-        `num_programs`.
+        A `SweepPlan`.
 
     >>> median = lambda key, size: jnp.median(jax.random.normal(key, (size,)))
     >>> plan = plan_sweep(median, num_replicates=10, grid={"size": [5, 50]})

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssml_jax._base.casts import ArrayLike
-from ssml_jax._base.checks import check_count
-from ssml_jax._base.freshness import traced_afresh
+from ssml_jax._boundary.arguments import is_traced
+from ssml_jax._boundary.casts import ArrayLike
+from ssml_jax._boundary.checks import check_count
+from ssml_jax._boundary.freshness import traced_afresh
 from ssml_jax.montecarlo.grid import as_column, check_positive, read_grid, typed_key
 
 Replicate = Callable[..., Any]
@@ -36,7 +37,7 @@ def _over_grid(fn: Callable[..., Any], axes: list[tuple[str, Any]]) -> Any:
 
 def _read_axis(name: str, values: Any) -> Array | list[Any]:
     """An array if the values are traced, and a list if they are static."""
-    if not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(values)):
+    if not is_traced(values):
         host = np.asarray(values) if isinstance(values, Array) else values
         if as_column(plain := read_grid({name: host}, ())[name]) is None:
             return plain

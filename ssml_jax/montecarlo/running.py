@@ -48,12 +48,12 @@ class Runner:
         self._lock, self._stop = threading.Lock(), threading.Event()
         self._results: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
-    def run(self, groups: list[list[Block]], deliver: Deliver) -> None:
-        """Finish each group of blocks in turn. The blocks of one group share work.
+    def run(self, blocks: list[Block], deliver: Deliver) -> None:
+        """Finish the blocks, which share work.
 
         After an error or Ctrl-C, the finished calls are still delivered.
         """
-        jobs = itertools.chain.from_iterable(map(self._deal, groups))
+        jobs = self._deal(blocks)
         on_cpu = self._executable.devices[0].platform == "cpu"
         limit = threadpoolctl.threadpool_limits(1, "blas") if on_cpu else contextlib.nullcontext()
         with limit, ThreadPoolExecutor(self._threads) as pool:

@@ -16,7 +16,7 @@ import filelock
 import jax
 import numpy as np
 
-from ssml_jax._base.archive import (
+from ssml_jax._boundary.archive import (
     PARTIAL_SUFFIX,
     DamagedFileError,
     read_archive,
@@ -98,7 +98,7 @@ def load_sweep(
         points: The points to keep, for a sweep over a list of them.
 
     Returns:
-        A `SweepResult`, with the fields `values`, `grid` and `reached_target`.
+        A `SweepResult`.
 
     >>> def replicate(key):
     ...     return {"x": jax.random.normal(key)}

@@ -12,7 +12,7 @@ from jax import Array
 from jax.sharding import Mesh
 from tqdm import tqdm
 
-from ssml_jax._base.checks import check_choice
+from ssml_jax._boundary.checks import check_choice
 from ssml_jax.montecarlo import stopping
 from ssml_jax.montecarlo.cells import Cells
 from ssml_jax.montecarlo.engine import Engine
@@ -35,7 +35,6 @@ def sweep(
     batch_size: int | None = None,
     store: str | os.PathLike[str] | None = None,
     static: Collection[str] = (),
-    vectorize_grid: bool = True,
     devices: Sequence[Any] | None = None,
     progress: bool = True,
     points: Iterable[Mapping[str, Any]] | None = None,
@@ -63,8 +62,6 @@ def sweep(
         store: A folder that keeps finished replicates. The same call resumes from it, and one with
             more replicates or grid values extends it. Another key or computation is refused.
         static: Names of axes to pass as Python values even though they could be traced.
-        vectorize_grid: Do the work that an axis does not change once for the whole axis. Turning it
-            off finishes one grid point before the next begins.
         devices: Where to run. The default is every device of every process.
         progress: Show a bar on standard error once the sweep has run for a second.
         points: Settings that are no full grid: a list of dicts with the same keywords, or a table
@@ -79,7 +76,7 @@ def sweep(
         memory: The bytes that each device has for the sweep. The default is all that it reports.
 
     Returns:
-        A `SweepResult`, with the fields `values`, `grid` and `reached_target`.
+        A `SweepResult`.
 
     >>> draw = lambda key, scale: {"x": scale * jax.random.normal(key)}
     >>> result = sweep(draw, jax.random.key(0), num_replicates=100, grid={"scale": [1.0, 2.0]})
@@ -94,7 +91,7 @@ def sweep(
     axes = read_grid(grid, static, points)
 
     def rerun(again: Cells) -> None:
-        local = Engine(key, [engine.local_device], memory, batch_size, vectorize_grid)
+        local = Engine(key, [engine.local_device], memory, batch_size)
         for program in programs:
             local.prepare(program, again.done)
             local.finish(program, again.done, again.fill)
@@ -112,7 +109,7 @@ def sweep(
     with contextlib.ExitStack() as stack:
         stack.enter_context(no_mesh())
         key = _detached(typed_key(key))
-        engine = Engine(key, list(devices or jax.devices()), memory, batch_size, vectorize_grid)
+        engine = Engine(key, list(devices or jax.devices()), memory, batch_size)
         traces = Traces(fn, key, axes, static)
         if num_replicates > 1 and not any(x.recording.uses_first_input for x in traces.table.flat):
             message = "fn ignores its key, so its replicates are all the same: draw with jax.random"

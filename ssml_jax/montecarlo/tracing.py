@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from ssml_jax._base.freshness import traced_afresh
+from ssml_jax._boundary.freshness import traced_afresh
 from ssml_jax._pieces import Recording
 from ssml_jax.montecarlo.grid import Grid, keywords, traced_columns
 from ssml_jax.montecarlo.outputs import named_outputs

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssml_jax._base.casts import ArrayLike, as_floats
-from ssml_jax._base.checks import check_count, check_shape
-from ssml_jax._base.eigen import psd_root
-from ssml_jax._base.guards import only_if
-from ssml_jax._base.products import matmul
+from ssml_jax._boundary.casts import ArrayLike, as_floats
+from ssml_jax._boundary.checks import check_count, check_shape
+from ssml_jax._kernels.eigen import psd_root
+from ssml_jax._kernels.guards import only_if
+from ssml_jax._kernels.products import matmul
 from ssml_jax.simulate.laws import Law, draw
 
 
@@ -64,8 +64,7 @@ def curve_mixture(
         noise: The variance of white noise added to each value.
 
     Returns:
-        A `CurveMixture`, for `sample_curves`. The fields are `grid`, `means`, `root`, `scales` and
-        `noise`.
+        A `CurveMixture`, for `sample_curves`.
 
     >>> mixture = curve_mixture([0, 0.5, 1], [[0, 0, 0], [1, 1, 1]], spectrum=[0.1])
     >>> mixture.grid.tolist()

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssml_jax._base import draws
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike
-from ssml_jax._base.checks import check_shape
-from ssml_jax._base.guards import only_if
-from ssml_jax._base.products import matmul, scatter
+from ssml_jax._boundary.casts import ArrayLike
+from ssml_jax._boundary.checks import check_shape
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._kernels import draws
+from ssml_jax._kernels.guards import only_if
+from ssml_jax._kernels.products import matmul, scatter
 from ssml_jax.metric.moments import Moments, balanced_moments
 from ssml_jax.simulate.model import FactorModel, class_loadings, colour_noise
 
@@ -70,8 +70,7 @@ def sample_moments(
         view_correlation: Refused, unless it is None.
 
     Returns:
-        The `Moments`, with the fields `num_samples`, `total_views`, `sum_squared_views`, `mean`,
-        `between` and `within`.
+        The `Moments`.
 
     >>> model = factor_model(jax.random.key(0), dim=5, eigenvalues=[4.0, 1.0])
     >>> moments = sample_moments(jax.random.key(1), model, num_samples=10**6, num_views=4)

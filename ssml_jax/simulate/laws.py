@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base import draws
-from ssml_jax._base.casts import ArrayLike, as_float
-from ssml_jax._base.checks import check_shape
-from ssml_jax._base.guards import only_if
+from ssml_jax._boundary.casts import ArrayLike, as_float
+from ssml_jax._boundary.checks import check_shape
+from ssml_jax._kernels import draws
+from ssml_jax._kernels.guards import only_if
 
 Shape = tuple[int, ...]
 Law = Callable[[Array, Shape], Array]

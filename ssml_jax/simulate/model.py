@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base import draws
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_floats
-from ssml_jax._base.checks import check_choice, check_count, check_shape
-from ssml_jax._base.eigen import psd_root
-from ssml_jax._base.factorisations import orthonormal
-from ssml_jax._base.guards import epsilon, only_if, safe_sqrt
-from ssml_jax._base.products import matmul, scatter
+from ssml_jax._boundary.casts import ArrayLike, as_floats
+from ssml_jax._boundary.checks import check_choice, check_count, check_shape
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._kernels import draws
+from ssml_jax._kernels.eigen import psd_root
+from ssml_jax._kernels.factorisations import orthonormal
+from ssml_jax._kernels.guards import epsilon, only_if, safe_sqrt
+from ssml_jax._kernels.products import matmul, scatter
 from ssml_jax.metric.mahalanobis import Metric, equalised, normalised_metric
-from ssml_jax.metric.spectral import DEFAULT_SHRINKAGE, WEIGHTINGS, metric_of_covariances
+from ssml_jax.metric.spectral import DEFAULT_SHRINKAGE, WEIGHTS, whitened_metric
 
 
 @jax.tree_util.register_dataclass
@@ -84,7 +84,7 @@ def factor_model(
         directions: (d, K) in place of a random U. The columns are orthonormalised in order.
 
     Returns:
-        A `FactorModel`, with the fields `loadings`, `noise_root` and `shift`.
+        A `FactorModel`.
 
     >>> factor_model(jax.random.key(0), dim=5, eigenvalues=[4.0, 1.0]).loadings.shape
     (5, 2)
@@ -140,20 +140,16 @@ def target_metric(
         shrinkage: As in `spectral_metric`.
 
     Returns:
-        A `Metric`, with the fields `factor` and `eigenvalues`.
+        A `Metric`.
 
     >>> model = factor_model(jax.random.key(0), dim=5, eigenvalues=[4.0, 1.0])
     >>> target_metric(model).eigenvalues.round().tolist()
     [4.0, 1.0]
     """
-    check_choice("weighting", weighting, WEIGHTINGS)
+    check_choice("weighting", weighting, WEIGHTS)
     if weighting == "whitened":
         signal, noise = scatter(model.loadings.T), model.noise_covariance
-        rank = model.loadings.shape[1]
-        variances = jnp.diag(signal + noise)
-        return metric_of_covariances(
-            signal, noise, variances, rank, weighting, shrinkage, len(signal)
-        )
+        return whitened_metric(signal, noise, model.loadings.shape[1], shrinkage, len(signal))
     order = jnp.argsort(model.eigenvalues, descending=True)
     metric = normalised_metric(model.loadings[:, order], model.eigenvalues[order])
     return equalised(metric) if weighting == "isotropic" else metric

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike
-from ssml_jax._base.checks import check_count, check_shape
-from ssml_jax._base.guards import only_if
-from ssml_jax._base.products import matmul
+from ssml_jax._boundary.arguments import is_traced
+from ssml_jax._boundary.casts import ArrayLike
+from ssml_jax._boundary.checks import check_count, check_shape
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._kernels.guards import only_if
+from ssml_jax._kernels.products import matmul
 from ssml_jax.metric.moments import Moments, in_chunks, view_moments
 from ssml_jax.simulate.laws import Law, draw
 from ssml_jax.simulate.model import FactorModel, class_loadings, colour_noise
@@ -164,8 +165,7 @@ def sample_raw_moments(
         view_correlation: As in `sample_views`.
 
     Returns:
-        The `Moments`, with the fields `num_samples`, `total_views`, `sum_squared_views`, `mean`,
-        `between` and `within`.
+        The `Moments`.
 
     >>> model = factor_model(jax.random.key(0), dim=5, eigenvalues=[4.0, 1.0])
     >>> float(sample_raw_moments(jax.random.key(1), model, num_samples=9, num_views=4).total_views)
@@ -184,7 +184,7 @@ def sample_raw_moments(
 def _read_sizes(given: dict[str, Any]) -> None:
     """Make a list of sizes a tuple, which can be static."""
     for name in {"view_counts", "class_sizes"} & set(given):
-        if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(given[name])):
+        if is_traced(given[name]):
             raise ValueError(f"{name} fixes a shape, so it needs Python values: declare it static")
         sizes = np.asarray(given[name])
         if sizes.ndim != 1 or sizes.dtype.kind not in "iu" or (sizes < 1).any():

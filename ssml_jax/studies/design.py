@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.casts import ArrayLike, as_float
-from ssml_jax._base.checks import check_choice
+from ssml_jax._boundary.casts import ArrayLike, as_float
+from ssml_jax._boundary.checks import check_choice
 from ssml_jax.metric.mahalanobis import Metric, equalised
 from ssml_jax.metric.moments import Moments
 from ssml_jax.metric.spectral import spectral_metric
@@ -54,7 +54,7 @@ class Design:
             shift: (K,) alpha, as in `factor_model`.
 
         Returns:
-            A `FactorModel`, with the fields `loadings`, `noise_root` and `shift`.
+            A `FactorModel`.
 
         >>> Design(dim=12).model(jax.random.key(0), lam=2.0, rank=3).loadings.shape
         (12, 3)

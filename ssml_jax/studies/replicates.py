@@ -8,19 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssml_jax._base.arguments import as_static
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_float
-from ssml_jax._base.checks import check_count
-from ssml_jax._base.guards import only_if
-from ssml_jax._base.products import matmul
+from ssml_jax._boundary.arguments import as_static
+from ssml_jax._boundary.casts import ArrayLike, as_float
+from ssml_jax._boundary.checks import check_count
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._kernels.guards import all_finite, only_if
+from ssml_jax._kernels.neighbours import commonest, nearest_among
+from ssml_jax._kernels.products import matmul
 from ssml_jax.metric.mahalanobis import Metric
 from ssml_jax.simulate.views import sample_labelled, sample_noise
 from ssml_jax.studies.design import PAPER, Design, distances
 from ssml_jax.tasks.energy import energy_test
 from ssml_jax.tasks.identification import identification_threshold, identify
-from ssml_jax.tasks.kmeans import kmeans, lloyd, misclustering_rate
-from ssml_jax.tasks.knn import vote
+from ssml_jax.tasks.kmeans import kmeans, lloyd
+from ssml_jax.tasks.misclustering import misclustering_rate
 
 _RANK = 10
 
@@ -241,7 +242,7 @@ def _classification(
         counts = np.int32(2) * np.ceil(np.arange(size + 1) ** (6 / (6 + p))).astype(np.int32)
         check_count("k", counts[-1], high=size, of="the number of samples")
         k = jnp.asarray(counts)[s]
-        labels = vote(z, y, queries, s, k, int(counts[-1]), 2)
+        labels = _padded_knn(z, y, queries, s, k, int(counts[-1]))
         return _rate(labels != truth, (labels >= 0) & (k > 0) & (k <= s) & (s <= size))
 
     return {
@@ -249,3 +250,11 @@ def _classification(
         "euclidean_matched": error(x, queries),
         **_under_each(distances(fit_key, model, design), error, x, queries),
     }
+
+
+@compiled("most")
+def _padded_knn(z: Array, y: Array, queries: Array, size: Array, k: Array, most: int) -> Array:
+    """`knn_predict` for two classes among the first `size` rows, with a traced k up to `most`."""
+    votes = y[nearest_among(z, queries, size, k, most)]
+    votes = jnp.where(jnp.arange(most, dtype=jnp.int32)[None] < k, votes, 2)
+    return only_if(all_finite(z, queries), commonest(votes, 2))

@@ -6,13 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_points
-from ssml_jax._base.checks import check_count
-from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_divide
-from ssml_jax._base.shifts import Shift, exact_origin
-from ssml_jax.tasks.iterations import best_run
-from ssml_jax.tasks.kmeans import draw_starts, with_spectral_start
+from ssml_jax._boundary.casts import ArrayLike, as_points
+from ssml_jax._boundary.checks import check_count
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.roles import Rows
+from ssml_jax._boundary.shifts import Shift
+from ssml_jax._kernels.guards import all_finite, epsilon, only_if, safe_divide
+from ssml_jax._kernels.seeds import draw_starts
+from ssml_jax.tasks.kmeans import best_run, with_spectral_start
 
 THRESHOLD = 6.0
 
@@ -44,7 +45,7 @@ class ClusterPath:
 @compiled("max_clusters", "num_starts", shifts=[Shift(("z",))])
 def choose_num_clusters(
     key: Array,
-    z: ArrayLike,
+    z: Rows,
     *,
     max_clusters: int,
     num_starts: int = 32,
@@ -64,8 +65,7 @@ def choose_num_clusters(
         threshold: The ratio from which a K stands out.
 
     Returns:
-        A `ClusterPath`, with the fields `num_clusters`, `inertias`, `lowest_penalty`,
-        `highest_penalty` and `prominence`.
+        A `ClusterPath`.
 
     >>> x = [0, 1, 2, 30, 31, 32, 60, 61, 62]
     >>> int(choose_num_clusters(jax.random.key(0), x, max_clusters=4).num_clusters)
@@ -74,12 +74,12 @@ def choose_num_clusters(
     z = as_points("z", z)
     check_count("max_clusters", max_clusters, 2, len(z) - 1, of="the number of points less 1")
     check_count("num_starts", num_starts)
-    z, size = z - exact_origin(z)[None], max_clusters + 1
+    size = max_clusters + 1
 
     def inertia(count: Array) -> Array:
         starts = draw_starts(key, z, num_starts, size, count, "k-means++")
         starts = with_spectral_start(key, z, starts, count)
-        return best_run(z, jnp.zeros_like(z[0]), starts, count, 300).inertia
+        return best_run(z, starts, 300).inertia
 
     counts = jnp.arange(1, size + 1, dtype=jnp.int32)
     inertias = jax.lax.map(inertia, counts)

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.guards import safe_divide, safe_sqrt
-from ssml_jax._base.products import matmul
-from ssml_jax._base.subjects import Subjects
+from ssml_jax._kernels.guards import safe_divide, safe_sqrt
+from ssml_jax._kernels.products import matmul
+from ssml_jax._kernels.subjects import Subjects
 from ssml_jax.tasks.geometry import Geometry, design_bases, leverages
 
 

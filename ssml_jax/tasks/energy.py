@@ -8,16 +8,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base import draws
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_float, as_labels, as_points
-from ssml_jax._base.checks import check_choice, check_count, check_unused
-from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_divide
-from ssml_jax._base.shifts import Shift, typical_row
-from ssml_jax._base.subjects import as_subjects
-from ssml_jax._base.tiles import untile
-from ssml_jax.tasks.energy_forms import energies, typical_length
-from ssml_jax.tasks.permutations import pvalue_of
+from ssml_jax._boundary.casts import ArrayLike, as_float, as_labels, as_points
+from ssml_jax._boundary.checks import check_choice, check_count, check_unused
+from ssml_jax._boundary.ids import as_subjects
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.roles import Ids, Rows, TwoArms
+from ssml_jax._boundary.shifts import Shift
+from ssml_jax._kernels.energies import energies, mean_distances, typical_length
+from ssml_jax._kernels.guards import all_finite, epsilon, only_if, safe_divide
+from ssml_jax._kernels.origins import typical_row
+from ssml_jax._kernels.permutations import pvalue_of, random_subsets
+from ssml_jax._kernels.tiles import untile
 
 _LABEL_ENTRIES = 2**23  # Of the permuted labels, held at a time.
 
@@ -58,7 +59,7 @@ class EnergyTest:
 
 
 @compiled("exponent", shifts=[Shift(("z",))])
-def energy_statistic(z: ArrayLike, y: ArrayLike, *, exponent: int = 2) -> Array:
+def energy_statistic(z: Rows, y: TwoArms, *, exponent: int = 2) -> Array:
     """The U-statistic E = 2 mean(D across) - mean(D within 0) - mean(D within 1) (Wang, 4.2).
 
     It is NaN if an arm has fewer than two points, or a label is neither 0 nor 1.
@@ -76,18 +77,19 @@ def energy_statistic(z: ArrayLike, y: ArrayLike, *, exponent: int = 2) -> Array:
     6.6667
     """
     z, y, valid = _checked(z, y, exponent)
-    return only_if(valid, energies(z, (y == 1)[:, None], exponent, None).statistic[0])
+    across, within_0, within_1 = mean_distances(z, y == 1, exponent)
+    return only_if(valid, 2 * across - within_0 - within_1)
 
 
 @compiled("exponent", "num_permutations", "num_groups", shifts=[Shift(("z",))])
 def energy_test(
     key: Array,
-    z: ArrayLike,
-    y: ArrayLike,
+    z: Rows,
+    y: TwoArms,
     *,
     exponent: int = 2,
     num_permutations: int = 999,
-    groups: ArrayLike | None = None,
+    groups: Ids | None = None,
     num_groups: int | None = None,
 ) -> EnergyTest:
     """The permutation test on `energy_statistic` (Wang, Section 4.2).
@@ -109,12 +111,12 @@ def energy_test(
         y: (s,) each point's arm, 0 or 1.
         exponent: 2 or 1, as in `energy_statistic`.
         num_permutations: How many to draw.
-        groups: (s,) each row's subject, in 0, ..., num_groups - 1, if subjects have several rows.
+        groups: (s,) each row's subject, if subjects have several rows.
             The result is NaN if a subject is in both arms, or an arm has fewer than two subjects.
         num_groups: An upper bound on the number of subjects. Needed with `groups`.
 
     Returns:
-        An `EnergyTest`, with the fields `statistic` and `pvalue`.
+        An `EnergyTest`.
 
     >>> x = jnp.arange(20.0)
     >>> bool(energy_test(jax.random.key(0), x, x >= 10).pvalue < 0.01)
@@ -122,7 +124,7 @@ def energy_test(
     """
     z, y, valid = _checked(z, y, exponent)
     check_count("num_permutations", num_permutations)
-    subjects, unit_labels = None, y
+    z, subjects, unit_labels = z - typical_row(z)[None], None, y
     if groups is None:
         check_unused("groups is not", num_groups=num_groups)
     else:
@@ -136,7 +138,7 @@ def energy_test(
 
     def permuted(key: Array) -> tuple[Array, Array, Array]:
         members = jnp.concatenate(
-            [(unit_labels == 1)[:, None], _random_subsets(key, unit_labels, size)], axis=1
+            [(unit_labels == 1)[:, None], random_subsets(key, unit_labels, size)], axis=1
         )
         found = energies(z, members, exponent, subjects)
         # E / (spread + |E|) ranks the labellings as E / spread does, and stays finite.
@@ -167,33 +169,8 @@ def _checked(z: ArrayLike, y: ArrayLike, exponent: int) -> tuple[Array, Array, A
     if len(z) < 4:
         raise ValueError(f"z has {len(z)} rows, but needs at least 4: two in each arm")
     y = as_labels("y", y, len(z), 2)
-    return z - typical_row(z)[None], y, all_finite(z) & (y >= 0).all() & _two_of_each(y)
+    return z, y, all_finite(z) & (y >= 0).all() & _two_of_each(y)
 
 
 def _two_of_each(labels: Array) -> Array:
     return ((labels == 0).sum() >= 2) & ((labels == 1).sum() >= 2)
-
-
-def _random_subsets(key: Array, labels: Array, count: int) -> Array:
-    """(len(labels), count) uniform rearrangements of the 0s and 1s. Entries of -1 take no part.
-
-    Selection sampling picks each in turn with chance (still needed) / (still to come), which is
-    far cheaper than the sort behind `jax.random.permutation`.
-    """
-    present = labels >= 0
-    to_come = jnp.cumsum(present[::-1])[::-1].astype(jnp.float32)
-    uniform = draws.uniform(key, (len(labels), count), jnp.float32)
-    places = jnp.where(
-        present[:, None], (uniform * to_come[:, None]).astype(jnp.int32), len(labels)
-    )
-
-    def select(needed: Array, place: Array) -> tuple[Array, Array]:
-        chosen = place < needed
-        return needed - chosen.astype(needed.dtype), chosen
-
-    def select_all(unroll: int) -> Array:
-        start = jnp.full(count, (labels == 1).sum(), jnp.int32)
-        return jax.lax.scan(select, start, places, unroll=unroll)[1]
-
-    # An accelerator pays for each step of a loop, so there a step takes many entries.
-    return jax.lax.platform_dependent(cpu=lambda: select_all(1), default=lambda: select_all(32))

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.factorisations import eigenpairs, unstacked
-from ssml_jax._base.guards import epsilon, safe_divide
-from ssml_jax._base.products import einsum, matmul, scatter
-from ssml_jax._base.subjects import Subjects
+from ssml_jax._kernels.factorisations import eigenpairs, unstacked
+from ssml_jax._kernels.guards import epsilon, safe_divide
+from ssml_jax._kernels.products import einsum, matmul, scatter
+from ssml_jax._kernels.subjects import Subjects
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,13 @@
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_floats
-from ssml_jax._base.checks import check_shape
-from ssml_jax._base.guards import all_finite, epsilon, only_if
-from ssml_jax._base.shifts import Shift
-from ssml_jax._base.sorting import sorted_lengths
+from ssml_jax._boundary.casts import ArrayLike, as_floats
+from ssml_jax._boundary.checks import check_shape
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.roles import Measured
+from ssml_jax._boundary.shifts import Shift
+from ssml_jax._kernels.guards import all_finite, only_if
+from ssml_jax._kernels.sorting import conformal_quantile
 
 
 def _pair_distances(a: ArrayLike, b: ArrayLike) -> Array:
@@ -29,7 +30,7 @@ def _pair_distances(a: ArrayLike, b: ArrayLike) -> Array:
 
 
 @compiled(shifts=[Shift(("a", "b"))])
-def identification_threshold(a: ArrayLike, b: ArrayLike, *, level: ArrayLike = 0.05) -> Array:
+def identification_threshold(a: Measured, b: Measured, *, level: ArrayLike = 0.05) -> Array:
     """The cut-off T of `identify`, calibrated on N null pairs (Wang, Section 4.1).
 
     T is the ceil((1 - level)(N + 1))-th smallest squared distance, so a fresh null pair exceeds it
@@ -48,15 +49,12 @@ def identification_threshold(a: ArrayLike, b: ArrayLike, *, level: ArrayLike = 0
     """
     distances = _pair_distances(a, b)
     check_shape("the array of pairs", distances, "pairs")
-    level = jnp.asarray(level, distances.dtype)
-    above = jnp.floor(level * (len(distances) + 1) * (1 + 4 * epsilon(level))).astype(jnp.int32)
-    cut = sorted_lengths(distances)[jnp.clip(len(distances) - above, 0, len(distances) - 1)]
-    threshold = jnp.where(above > 0, distances[jnp.argmax(distances == cut)], jnp.inf)
-    return only_if(all_finite(distances) & (level > 0) & (level < 1), threshold)
+    threshold = conformal_quantile(distances, jnp.asarray(level, distances.dtype))
+    return only_if(all_finite(distances), threshold)
 
 
 @compiled(shifts=[Shift(("a", "b"))])
-def identify(a: ArrayLike, b: ArrayLike, *, threshold: ArrayLike) -> Array:
+def identify(a: Measured, b: Measured, *, threshold: ArrayLike) -> Array:
     """The test 1(|a - b|^2 > T) on pairs of points (..., d) (Wang, Section 4.1).
 
     Args:

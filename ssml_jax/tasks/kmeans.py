@@ -1,22 +1,51 @@
-"""Lloyd's iterations, restarts, and the mis-clustering rate (Wang, Section 4.3)."""
+"""Lloyd's iterations, and restarts (Wang, Section 4.3)."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_floats, as_labels, as_points
-from ssml_jax._base.checks import check_choice, check_count, check_shape
-from ssml_jax._base.eigen import principal_scores
-from ssml_jax._base.guards import only_if
-from ssml_jax._base.shifts import Shift, exact_origin
-from ssml_jax.tasks.iterations import Clustering, best_run
-from ssml_jax.tasks.partition import Count, cluster_residuals
+from ssml_jax._boundary.casts import ArrayLike, as_floats, as_points
+from ssml_jax._boundary.checks import check_choice, check_count, check_shape
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.roles import Rows
+from ssml_jax._boundary.shifts import Shift
+from ssml_jax._kernels.clusters import cluster_means, cluster_residuals, nearest, with_none_empty
+from ssml_jax._kernels.eigen import principal_scores
+from ssml_jax._kernels.guards import all_finite, only_if, repeat_while
+from ssml_jax._kernels.origins import exact_origin
+from ssml_jax._kernels.seeds import draw_starts
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Clustering:
+    """The result of `lloyd` or `kmeans`.
+
+    Attributes:
+        labels: (s,) each point's nearest centroid, the first among equals.
+        centroids: (K, d).
+        inertia: The sum of squared distances to the nearest centroid.
+        num_iterations: How often the centroids were updated.
+        converged: Whether the last update changed no label.
+        residual: The share of labels that the last update changed.
+
+    >>> lloyd([0, 1, 9, 10], [0, 10]).centroids.tolist()
+    [[0.5], [9.5]]
+    """
+
+    labels: Array
+    centroids: Array
+    inertia: Array
+    num_iterations: Array
+    converged: Array
+    residual: Array
 
 
 @compiled(shifts=[Shift(("z", "centroids"), restore="centroids")])
-def lloyd(z: ArrayLike, centroids: ArrayLike, *, max_iterations: ArrayLike = 300) -> Clustering:
+def lloyd(z: Rows, centroids: ArrayLike, *, max_iterations: ArrayLike = 300) -> Clustering:
     """Alternate nearest-centroid labels and cluster means until no label changes (Wang, 4.3).
 
     An empty cluster takes the point that is farthest from its own centroid. Under `jax.grad` the
@@ -28,8 +57,7 @@ def lloyd(z: ArrayLike, centroids: ArrayLike, *, max_iterations: ArrayLike = 300
         max_iterations: The most updates to make.
 
     Returns:
-        A `Clustering`, with the fields `labels`, `centroids`, `inertia`, `num_iterations`,
-        `converged` and `residual`.
+        A `Clustering`.
 
     >>> lloyd([[0.0], [1.0], [9.0], [10.0]], [[0.0], [1.0]]).labels.tolist()
     [0, 0, 1, 1]
@@ -38,15 +66,66 @@ def lloyd(z: ArrayLike, centroids: ArrayLike, *, max_iterations: ArrayLike = 300
     z, centroids = as_points("z", z), as_points("centroids", centroids)
     check_shape("centroids", centroids, "clusters", z.shape[1])
     check_count("the number of centroids", len(centroids), high=len(z), of="the number of points")
-    origin = exact_origin(jnp.concatenate([z, centroids]))
-    starts = (centroids - origin[None])[None]
-    return best_run(z - origin[None], origin, starts, len(centroids), max_iterations)
+    return only_if(all_finite(centroids), best_run(z, centroids[None], max_iterations))
+
+
+class _Run(NamedTuple):
+    """The `centroids` are the means of the `members`, and the `labels` are nearest to them."""
+
+    members: Array
+    centroids: Array
+    labels: Array
+    changed: Array
+    iteration: Array
+
+
+def _iterate(z: Array, start: Array, limit: Array) -> _Run:
+    """Lloyd's algorithm: average and then assign, until no label changes."""
+
+    def step(run: _Run) -> _Run:
+        members = with_none_empty(z, run.labels, run.centroids)
+        centroids = cluster_means(z, members, len(start))
+        labels = nearest(z, centroids)
+        changed = (labels != run.labels).sum(dtype=jnp.int32)
+        return _Run(members, centroids, labels, changed, run.iteration + 1)
+
+    labels = nearest(z, start)
+    first = _Run(labels, start, labels, jnp.int32(len(z)), jnp.int32(0))
+    return repeat_while(lambda run: (run.changed > 0) & (run.iteration < limit), step, first, 8)
+
+
+def best_run(z: Array, starts: Array, max_iterations: ArrayLike) -> Clustering:
+    """The run with the least inertia, from (runs, K, d) starts. Absent centroids take no part."""
+    origin = exact_origin(z)[None]
+    z, starts = z - origin, starts - origin[None]
+    valid = all_finite(jnp.square(2 * z).sum())
+    limit = jnp.where(valid, jnp.asarray(max_iterations, jnp.int32), 0)
+    fixed, fixed_starts = jax.lax.stop_gradient((z, starts))
+    runs = jax.vmap(lambda start: _iterate(fixed, start, limit))(fixed_starts)
+    best = jax.lax.map(
+        lambda run: jnp.square(fixed - run.centroids[run.labels]).sum(), runs
+    ).argmin()
+    run = jax.tree.map(lambda x: x[best], runs)
+
+    # The iterations only find the labels. The rest follows from them, and so has a gradient.
+    residuals, means, _ = cluster_residuals(z, run.members, starts.shape[1])
+    centroids = jnp.where(run.iteration > 0, means, starts[best])
+    settled = (run.labels == run.members)[:, None] & (run.iteration > 0)
+    result = Clustering(
+        labels=run.labels,
+        centroids=centroids + origin,
+        inertia=jnp.square(jnp.where(settled, residuals, z - centroids[run.labels])).sum(),
+        num_iterations=run.iteration,
+        converged=run.changed == 0,
+        residual=run.changed.astype(z.dtype) / len(z),
+    )
+    return only_if(valid, result)
 
 
 @compiled("num_clusters", "num_starts", "init", shifts=[Shift(("z",), restore="centroids")])
 def kmeans(
     key: Array,
-    z: ArrayLike,
+    z: Rows,
     *,
     num_clusters: int,
     num_starts: int = 10,
@@ -69,8 +148,7 @@ def kmeans(
         max_iterations: The most updates in a run.
 
     Returns:
-        A `Clustering`, with the fields `labels`, `centroids`, `inertia`, `num_iterations`,
-        `converged` and `residual`.
+        A `Clustering`.
 
     >>> float(kmeans(jax.random.key(0), [0, 1, 9, 10], num_clusters=2).inertia)
     1.0
@@ -79,15 +157,13 @@ def kmeans(
     check_count("num_clusters", num_clusters, high=len(z), of="the number of points")
     check_count("num_starts", num_starts)
     check_choice("init", init, ("k-means++", "random"))
-    origin = exact_origin(z)
-    z = z - origin[None]
     starts = draw_starts(key, z, num_starts, num_clusters, num_clusters, init)
     if init == "k-means++" and num_starts > 1:
         starts = with_spectral_start(key, z, starts, num_clusters)
-    return best_run(z, origin, starts, num_clusters, max_iterations)
+    return best_run(z, starts, max_iterations)
 
 
-def with_spectral_start(key: Array, z: Array, starts: Array, count: Count) -> Array:
+def with_spectral_start(key: Array, z: Array, starts: Array, count: int | Array) -> Array:
     """The starts and, for wide data, the means of the clusters in the top principal components."""
     num_starts, size, dim = starts.shape
     if size == 1 or dim <= 2 * size + 16:
@@ -96,61 +172,5 @@ def with_spectral_start(key: Array, z: Array, starts: Array, count: Count) -> Ar
     scores = principal_scores(z, size - 1)
     scores = jnp.where(jnp.arange(size - 1, dtype=jnp.int32)[None] < count - 1, scores, 0)
     seeds = draw_starts(key, scores, num_starts, size, count, "k-means++")
-    labels = best_run(scores, jnp.zeros_like(scores[0]), seeds, count, 100).labels
-    return jnp.concatenate([starts, cluster_residuals(z, labels, size)[1][None]])
-
-
-def draw_starts(key: Array, z: Array, num_starts: int, size: int, count: Count, init: str) -> Array:
-    """(num_starts, size, d) centroids. The first `count` of each are the same at any `size`."""
-    draws = jax.random.uniform(key, (num_starts * size,), z.dtype)
-    places = (
-        jnp.arange(num_starts, dtype=jnp.int32)[:, None] * count
-        + jnp.arange(size, dtype=jnp.int32)[None]
-    )
-    return jax.vmap(lambda draw: _seed(z, draw, init))(draws[places])
-
-
-def _seed(z: Array, draws: Array, init: str) -> Array:
-    """One start, from one uniform draw a centroid."""
-
-    def add(nearest: Array, draw: Array) -> tuple[Array, Array]:
-        unseeded = jnp.isinf(nearest)
-        weights = jnp.sign(nearest) if init == "random" else jnp.where(unseeded, 1, nearest)
-        cumulative = jnp.cumsum(weights)
-        point = z[jnp.minimum((cumulative <= draw * cumulative[-1]).sum(), len(z) - 1)]
-        return jnp.minimum(nearest, jnp.square(z - point[None]).sum(axis=1)), point
-
-    return jax.lax.scan(add, jnp.full(len(z), jnp.inf, z.dtype), draws)[1]
-
-
-@compiled("num_clusters")
-def misclustering_rate(labels: ArrayLike, truth: ArrayLike, *, num_clusters: int) -> Array:
-    """The share of points whose label is wrong under the best relabelling (Wang, Section 4.3).
-
-    Both arguments are (s,), in 0, ..., num_clusters - 1. Any other value gives NaN.
-
-    Args:
-        labels: (s,) the clusters that were found.
-        truth: (s,) the true ones.
-        num_clusters: An upper bound on the number of clusters in either.
-
-    Returns:
-        The share, a scalar.
-
-    >>> float(misclustering_rate([1, 1, 0, 0], [0, 0, 1, 0], num_clusters=2))
-    0.25
-    """
-    check_count("num_clusters", num_clusters)
-    labels = jnp.asarray(labels)
-    check_shape("labels", labels, "points")
-    size = len(labels)
-    labels = as_labels("labels", labels, size, num_clusters)
-    truth = as_labels("truth", truth, size, num_clusters)
-    table = jnp.zeros((num_clusters, num_clusters), jnp.int32).at[labels, truth].add(1)
-    if num_clusters <= 2:
-        matched = jnp.maximum(jnp.trace(table), jnp.trace(table[::-1]))
-    else:
-        with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-            matched = table[optax.assignment.hungarian_algorithm(-table.astype(float))].sum()
-    rate = (size - matched).astype(jnp.float32) / size
-    return only_if((labels >= 0).all() & (truth >= 0).all(), rate)
+    labels = best_run(scores, seeds, 100).labels
+    return jnp.concatenate([starts, cluster_means(z, labels, size)[None]])

@@ -11,17 +11,21 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_labels, as_points
-from ssml_jax._base.checks import check_count, check_shape, check_unused
-from ssml_jax._base.guards import all_finite, only_if, safe_divide
-from ssml_jax._base.products import centre, einsum
-from ssml_jax._base.shifts import Shift
-from ssml_jax._base.subjects import Subjects, as_subjects
+from ssml_jax._boundary.casts import ArrayLike, as_labels, as_points
+from ssml_jax._boundary.checks import check_count, check_shape, check_unused
+from ssml_jax._boundary.ids import as_subjects
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.roles import Arms, Ids, PerRow, Rows
+from ssml_jax._boundary.shifts import Shift
+from ssml_jax._kernels.guards import all_finite, only_if, safe_divide
+from ssml_jax._kernels.origins import centre
+from ssml_jax._kernels.permutations import pvalue_of
+from ssml_jax._kernels.products import einsum
+from ssml_jax._kernels.subjects import Subjects
 from ssml_jax.tasks import rankings
 from ssml_jax.tasks.effect import effect_size
 from ssml_jax.tasks.geometry import Geometry, design_bases
-from ssml_jax.tasks.permutations import Design, permuted, pvalue_of, smallest_pvalue
+from ssml_jax.tasks.permutations import Design, permuted, smallest_pvalue
 from ssml_jax.tasks.spreads import distances_to_centres
 
 MAX_DISTANCES = 10_000  # The most rows of a matrix of distances.
@@ -75,18 +79,18 @@ class Permanova:
 )
 def permanova(
     key: Array,
-    z: ArrayLike,
-    labels: ArrayLike,
+    z: Rows,
+    labels: Arms,
     *,
     num_labels: int,
-    groups: ArrayLike | None = None,
+    groups: Ids | None = None,
     num_groups: int | None = None,
-    strata: ArrayLike | None = None,
-    covariates: ArrayLike | None = None,
+    strata: PerRow | None = None,
+    covariates: Rows | None = None,
     precomputed: bool = False,
     num_permutations: int = 999,
     level: ArrayLike = 0.05,
-    where: ArrayLike | None = None,
+    where: PerRow | None = None,
     spreads: bool = True,
 ) -> Permanova:
     """Test whether K arms have the same centroid, with subjects as the units (PERMANOVA).
@@ -112,7 +116,7 @@ def permanova(
         z: (N, d) points, or (N, N) distances if `precomputed`, with N at most 10,000 then.
         labels: (N,) each row's arm, in 0, ..., num_labels - 1.
         num_labels: An upper bound on K.
-        groups: (N,) each row's subject, in 0, ..., num_groups - 1. By default each row is one.
+        groups: (N,) each row's subject. By default each row is one.
         num_groups: An upper bound on the number of subjects. Needed with `groups`.
         strata: (N,) integers from 0 up. Units are permuted only within a stratum.
         covariates: (N, p) numbers to allow for first.
@@ -123,10 +127,8 @@ def permanova(
         spreads: Whether to test the spreads too.
 
     Returns:
-        A `Permanova`, with the fields `pvalue`, `statistic`, `r2`, `interval`, `within`,
-        `num_subjects`, `freedom`, `smallest_pvalue` and `spread_pvalue`. Its numbers are NaN for a
-        bad value, for an arm of one subject, and if whole subjects are permuted but one lies in two
-        strata.
+        A `Permanova`. Its numbers are NaN for a bad value, for an arm of one subject, and if whole
+        subjects are permuted but one lies in two strata.
 
     >>> test = permanova(jax.random.key(0), [0, 1, 5, 6], [0, 0, 1, 1], num_labels=2)
     >>> round(float(test.statistic), 2), round(float(test.r2), 3)

@@ -1,4 +1,4 @@
-"""Permutation p-values: drawing within blocks, counting, their least value, and adjusting them."""
+"""The permutation test of a linear design, its least p-value, and Holm's adjustment."""
 
 import math
 from collections.abc import Callable
@@ -7,33 +7,22 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln
 
-from ssml_jax._base import draws
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_points
-from ssml_jax._base.checks import check_shape
-from ssml_jax._base.guards import epsilon, only_if, safe_divide
-from ssml_jax._base.products import einsum
-from ssml_jax._base.subjects import Subjects
-from ssml_jax._base.tiles import untile
+from ssml_jax._boundary.casts import ArrayLike, as_points
+from ssml_jax._boundary.checks import check_shape
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._kernels.guards import epsilon, only_if, safe_divide
+from ssml_jax._kernels.permutations import shuffles
+from ssml_jax._kernels.products import einsum
+from ssml_jax._kernels.subjects import Subjects
+from ssml_jax._kernels.tiles import TILE_ENTRIES, untile
 from ssml_jax.tasks.geometry import Geometry
 
-_ENTRIES = 2**20  # Of the permuted designs, held at a time.
 _LANES = 64
 
 Test = Callable[[Array], Array]  # From (units, P) places to (P, ...) flags: as extreme as the data?
-
-
-def pvalue_of(extreme: Array, count: int, dtype: Any) -> Array:
-    """(1 + extreme) / (1 + count), rounded down, so that 1/20 is at most 0.05 in any type."""
-    exact = np.arange(1, count + 2) / (count + 1)
-    nearest = exact.astype(dtype)
-    return jnp.asarray(np.where(nearest > exact, np.nextafter(nearest, 0 * nearest), nearest))[
-        extreme
-    ]
 
 
 @dataclass(frozen=True)
@@ -102,7 +91,7 @@ class Design:
 def permuted(key: Array, design: Design, count: int, tests: list[Test]) -> Array:
     """(count, tests, ...) each test's flags for the same random permutations."""
     size, width = len(design.tested), design.nuisance.shape[1] + design.tested.shape[1]
-    batches = -(-count * size * width // _ENTRIES)
+    batches = -(-count * size * width // TILE_ENTRIES)
     batch = -(-count // batches)
     together = min(-(-_LANES // batch), batches)  # A shuffle is a loop, which needs many lanes.
 
@@ -110,27 +99,11 @@ def permuted(key: Array, design: Design, count: int, tests: list[Test]) -> Array
         return jnp.stack([test(places) for test in tests], axis=1)
 
     def some(key: Array) -> Array:
-        places = _shuffles(key, design.blocks, together * batch).reshape(size, together, batch)
+        places = shuffles(key, design.blocks, together * batch).reshape(size, together, batch)
         return untile(jax.lax.map(scores, places.swapaxes(0, 1)), together * batch)
 
     keys = jax.random.split(key, -(-count // (together * batch)))
     return untile(jax.lax.map(some, keys), count)
-
-
-def _shuffles(key: Array, blocks: Subjects, count: int) -> Array:
-    """(units, count) uniform permutations in blocks, whose units are together (Fisher-Yates)."""
-    size, lanes = len(blocks.of_row), jnp.arange(count, dtype=jnp.int32)
-    places = jnp.arange(size, dtype=jnp.int32)
-    starts = jnp.cumsum(blocks.counts, dtype=jnp.int32) - blocks.counts
-    choices = jnp.where(blocks.used, places - starts[blocks.of_row] + 1, 1)[:, None]
-    uniform = draws.uniform(key, (size, count), jnp.float32)
-    partners = places[:, None] - (uniform * choices.astype(jnp.float32)).astype(jnp.int32)
-
-    def insert(order: Array, turn: tuple[Array, Array]) -> tuple[Array, None]:
-        place, partner = turn
-        return order.at[place].set(order[partner, lanes]).at[partner, lanes].set(place), None
-
-    return jax.lax.scan(insert, jnp.zeros_like(partners), (places, partners))[0]
 
 
 def smallest_pvalue(table: Array) -> Array:

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.guards import epsilon, safe_divide
-from ssml_jax._base.products import matmul
+from ssml_jax._kernels.guards import epsilon, safe_divide
+from ssml_jax._kernels.products import matmul
 from ssml_jax.tasks.geometry import Geometry
 from ssml_jax.tasks.permutations import Design, Test
 

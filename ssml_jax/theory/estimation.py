@@ -9,10 +9,10 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.boundary import compiled, whole
-from ssml_jax._base.casts import ArrayLike, as_floats
-from ssml_jax._base.checks import check_choice, check_shape
-from ssml_jax._base.guards import only_if
+from ssml_jax._boundary.casts import ArrayLike, as_floats
+from ssml_jax._boundary.checks import check_choice, check_shape
+from ssml_jax._boundary.jit import compiled, whole
+from ssml_jax._kernels.guards import only_if
 from ssml_jax.theory.quadratic import bisect
 
 _WEIGHTINGS = ("isotropic", "anisotropic")
@@ -63,7 +63,7 @@ def estimation_error(
         kurtosis: The excess kurtosis of the factors.
 
     Returns:
-        The expected squared error, a scalar.
+        The mean of the square of `metric_error`, a scalar.
 
     >>> round(float(estimation_error([1.0], dim=11, noise=1.0, num_samples=1000, num_views=10)), 4)
     0.0022

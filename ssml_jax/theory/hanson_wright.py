@@ -6,11 +6,11 @@
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_floats
-from ssml_jax._base.checks import check_choice, check_shape
-from ssml_jax._base.factorisations import eigh
-from ssml_jax._base.guards import only_if
+from ssml_jax._boundary.casts import ArrayLike, as_floats
+from ssml_jax._boundary.checks import check_choice, check_shape
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._kernels.factorisations import eigh
+from ssml_jax._kernels.guards import only_if
 
 _FORMS = ("two_sided", "upper", "off_diagonal", "trace")
 

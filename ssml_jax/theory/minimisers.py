@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike
-from ssml_jax._base.checks import check_choice, check_count, check_shape
-from ssml_jax._base.factorisations import eigenpairs
-from ssml_jax._base.guards import all_finite, epsilon, only_if, safe_divide, safe_sqrt
-from ssml_jax._base.products import matmul, scatter
+from ssml_jax._boundary.casts import ArrayLike
+from ssml_jax._boundary.checks import check_choice, check_count, check_shape
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._kernels.factorisations import eigenpairs
+from ssml_jax._kernels.guards import all_finite, epsilon, only_if, safe_divide, safe_sqrt
+from ssml_jax._kernels.products import matmul, scatter
 from ssml_jax.metric.mahalanobis import Metric, normalised_metric, unit_norm
 from ssml_jax.simulate.model import FactorModel
 from ssml_jax.theory.population import WITHOUT_MARGIN, check_loss, excess_loss
@@ -63,8 +63,7 @@ def loss_minimiser(
     Returns:
         A `Metric`, scaled to ||M||_F = 1. Its `eigenvalues` are the minimiser's before that
         scaling, so their norm is the `norm` of a fit. It is NaN if the views' covariance is
-        singular, or if the solve ends anywhere but at a minimum. The fields are `factor` and
-        `eigenvalues`.
+        singular, or if the solve ends anywhere but at a minimum.
 
     >>> model = factor_model(jax.random.key(0), dim=4, eigenvalues=[4.0, 1.0])
     >>> best = loss_minimiser(model, loss="spectral_contrastive", weighting="unconstrained")

@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike
-from ssml_jax._base.checks import check_choice, check_shape, check_unused
-from ssml_jax._base.factorisations import eigh, orthonormal
-from ssml_jax._base.guards import only_if
-from ssml_jax._base.products import matmul, scatter
+from ssml_jax._boundary.casts import ArrayLike
+from ssml_jax._boundary.checks import check_choice, check_shape, check_unused
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._kernels.factorisations import eigh, orthonormal
+from ssml_jax._kernels.guards import only_if
+from ssml_jax._kernels.products import matmul, scatter
 from ssml_jax.metric.mahalanobis import Metric
 from ssml_jax.simulate.model import FactorModel, colour_noise
 from ssml_jax.theory.quadratic import expected_shortfall

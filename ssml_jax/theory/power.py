@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import gammaln, ndtri
 
-from ssml_jax._base.boundary import compiled, whole
-from ssml_jax._base.casts import ArrayLike
-from ssml_jax._base.checks import check_shape
-from ssml_jax._base.factorisations import eigh
-from ssml_jax._base.guards import epsilon, only_if
-from ssml_jax._base.products import matmul
+from ssml_jax._boundary.casts import ArrayLike
+from ssml_jax._boundary.checks import check_shape
+from ssml_jax._boundary.jit import compiled, whole
+from ssml_jax._kernels.factorisations import eigh
+from ssml_jax._kernels.guards import epsilon, only_if
+from ssml_jax._kernels.products import matmul
 from ssml_jax.metric.mahalanobis import Metric
 from ssml_jax.simulate.model import FactorModel
 from ssml_jax.theory.quadratic import bisect, noncentral_tail, upper_quantile

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_floats
-from ssml_jax._base.checks import check_shape
-from ssml_jax._base.guards import all_finite, only_if, safe_divide
+from ssml_jax._boundary.casts import ArrayLike, as_floats
+from ssml_jax._boundary.checks import check_shape
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.roles import Rows
+from ssml_jax._kernels.guards import all_finite, only_if, safe_divide
 
 _DIRECTION = cmath.exp(3j * math.pi / 8)
 _STEP = 0.1
@@ -31,7 +32,7 @@ def bisect(below: Callable[[Array], Array], low: Array, high: Array) -> Array:
 
 
 @compiled()
-def chi_square_tail(x: ArrayLike, weights: ArrayLike, offsets: ArrayLike = 0.0) -> Array:
+def chi_square_tail(x: Rows, weights: ArrayLike, offsets: ArrayLike = 0.0) -> Array:
     """P(Q > x) for Q = sum_j weights_j (g_j + offsets_j)^2, with g standard normal.
 
     This is Imhof's inversion integral, moved to a ray through the saddle point. There it decays

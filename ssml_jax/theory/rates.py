@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import ndtr
 
-from ssml_jax._base.boundary import compiled
-from ssml_jax._base.casts import ArrayLike, as_floats
-from ssml_jax._base.factorisations import eigh
-from ssml_jax._base.guards import epsilon, safe_divide
-from ssml_jax._base.products import matmul
+from ssml_jax._boundary.casts import ArrayLike, as_floats
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._kernels.factorisations import eigh
+from ssml_jax._kernels.guards import epsilon, safe_divide
+from ssml_jax._kernels.products import matmul
 from ssml_jax.metric.mahalanobis import Metric
 from ssml_jax.simulate.model import FactorModel
 from ssml_jax.theory.power import project

@@ -45,7 +45,9 @@ def test_iris_at_any_scale_and_offset(scale, offset):
 def test_a_kernel_parts_two_circles_on_both_routes(kernel, max_points):
     gram = rbf_kernel(X, gamma=1 / (2 * 0.4**2))
     data = gram if kernel == "precomputed" else X
-    model = SDPKMeans(2, kernel=kernel, bandwidth=0.4, max_points=max_points).fit(data)
+    model = SDPKMeans(
+        2, kernel=kernel, bandwidth=0.4 if kernel == "rbf" else None, max_points=max_points
+    ).fit(data)
     assert adjusted_rand_score(model.labels_, CIRCLE) == 1
     assert model.inertia_ == pytest.approx(gram_inertia(gram, CIRCLE), rel=1e-4)
     assert 0.99 * model.inertia_ < model.lower_bound_ <= model.inertia_

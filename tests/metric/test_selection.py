@@ -8,15 +8,15 @@ from scipy.spatial.distance import pdist
 from sklearn.metrics import roc_auc_score
 
 import ssml_jax as sj
-from ssml_jax._base.subjects import as_subjects
+from ssml_jax._boundary.ids import as_subjects
 from ssml_jax.estimators import SpectralMetric
-from ssml_jax.metric.folds import draw_folds, draw_scored
+from ssml_jax.metric.tuning import draw_folds, draw_scored
 from tests.helpers import KEY, make_views
 
 SUBJECTS, FOLDS = np.arange(72) // 3, np.arange(24) % 4
 SCORED = np.stack([np.flatnonzero(FOLDS[SUBJECTS] == fold) for fold in range(4)])
 X = make_views(m=24, d=4).reshape(72, 4) * np.float32([1, 2, 30, 1])
-select = functools.partial(sj.select_metric, KEY, num_groups=24, folds=FOLDS, scored=SCORED)
+select = functools.partial(sj.select_metric, KEY, num_groups=24, folds=FOLDS)
 
 
 def whitened(x, shrinkage, rank):
@@ -48,10 +48,10 @@ def test_every_score_and_the_metric_match_their_definitions():
     np.testing.assert_allclose(result.metric.matrix, expected, atol=1e-4)
 
 
-def test_bad_values_and_rows_scored_in_the_wrong_fold_give_nan():
+def test_bad_values_and_a_fold_with_no_pairs_give_nan():
     assert select(np.where(X > 50, np.nan, X), SUBJECTS).rank == -1
-    assert select(X, SUBJECTS + 1).rank == -1
-    assert np.isnan(select(X, SUBJECTS, scored=SCORED[::-1]).metric.factor).all()
+    assert select(X, SUBJECTS - 1).rank == -1
+    assert np.isnan(select(X, SUBJECTS, folds=FOLDS // 2).metric.factor).all()
 
 
 def test_too_few_repeated_subjects_get_the_stated_settings():

@@ -22,9 +22,7 @@ def loop(count):
     return np.array([[s * noise + o for o in GRID["offset"]] for s in GRID["scale"]])
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"batch_size": 3}, {"vectorize_grid": False}, {"static": ["scale"]}]
-)
+@pytest.mark.parametrize("options", [{}, {"batch_size": 3}, {"static": ["scale"]}])
 def test_matches_a_loop(options):
     result = sj.sweep(draw, KEY, num_replicates=7, grid=GRID, **options)
     np.testing.assert_allclose(result.values["x"], loop(7), rtol=1e-5)

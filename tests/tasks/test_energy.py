@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 import ssml_jax as sj
-from ssml_jax._base.shifts import typical_row
+from ssml_jax._kernels.origins import typical_row
 from tests.helpers import KEY, assert_mean, assert_rate, blobs, keys
 
 both = pytest.mark.parametrize("exponent", [1, 2])

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from sklearn.neighbors import KNeighborsClassifier
 
 import ssml_jax as sj
-from ssml_jax.tasks.knn import nearest_neighbors
+from ssml_jax._kernels.neighbours import nearest_rows
 from tests.helpers import blobs, working_bytes
 
 
@@ -69,7 +69,7 @@ def test_sorted_rows_and_any_number_of_neighbours(rows, k):
     z = np.sort(np.random.default_rng(0).normal(size=(rows, 1)).astype(np.float32), axis=0)
     queries = np.linspace(-3, 3, 20, dtype=np.float32)[:, None]
     expected = np.argsort(cdist(queries, z), axis=1)[:, :k]
-    found = jax.jit(nearest_neighbors, static_argnums=4)(z, queries, len(z), k, k)
+    found = jax.jit(nearest_rows, static_argnums=2)(z, queries, k)
     np.testing.assert_array_equal(np.sort(found), np.sort(expected))
 
 

@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,7 +8,7 @@ from scipy.spatial.distance import pdist, squareform
 from sklearn.metrics import roc_auc_score, roc_curve
 
 import ssml_jax as sj
-from ssml_jax.tasks.verification import leading_scores
+from ssml_jax.metric.validation import leading_scores
 from tests.helpers import make_views
 
 
@@ -69,10 +70,10 @@ def test_the_aucs_of_leading_columns_match_scikit_learn(size):
         rng.integers(3, size=(size, 4)).astype(np.float32),
         rng.permutation(size) // 5 - (size > 8),
     )
-    names = "auc", "equal_error_rate", "top1"
-    aucs = jax.jit(leading_scores, static_argnums=(3, 4))(
-        z, subjects, np.int32([3, 1, 3, 4]), 5, names
-    )
+    subjects = np.sort(subjects)
+    aucs = jax.jit(
+        lambda z: leading_scores(z, jnp.array(subjects), jnp.int32([3, 1, 3, 4]), [0, 1, 2])
+    )(z)
     expected = [by_definition(z[subjects >= 0, :k], subjects[subjects >= 0]) for k in (3, 1, 3, 4)]
     np.testing.assert_allclose(aucs, expected, atol=1e-6)
 

@@ -40,7 +40,7 @@ def test_a_wrong_constant_fails_the_command(tmp_path, monkeypatch, small_grid, s
 def test_losses_reach_the_target_only_at_large_margins(standard_promotion, monkeypatch):
     monkeypatch.setattr(losses, "FIXED_SIZE", 1000)
     grid = {"noise": [1], "margin": [1.0, 1000.0]}
-    result = sj.sweep(losses.against_margin, KEY, num_replicates=1, grid=grid, vectorize_grid=False)
+    result = sj.sweep(losses.against_margin, KEY, num_replicates=1, grid=grid)
     for loss in losses.COLOURS:
         small, large = result.mean(loss)[0] / result.mean("spectral")[0]
         assert small > 3

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssml_jax._base.factorisations import eigenpairs, kept_apart, orthonormal, unstacked
-from ssml_jax._base.guards import epsilon, if_needed, only_if, safe_divide, safe_sqrt
-from ssml_jax._base.products import centre, einsum, matmul, scatter
+from ssml_jax._kernels.factorisations import eigenpairs, kept_apart, orthonormal, unstacked
+from ssml_jax._kernels.guards import epsilon, if_needed, only_if, safe_divide, safe_sqrt
+from ssml_jax._kernels.origins import centre
+from ssml_jax._kernels.products import einsum, matmul, scatter
 
 _SPARE = 6  # Columns that are iterated beyond those that are wanted.
 _POWER_STEPS = 12
@@ -90,6 +91,24 @@ def _top_eigenpairs_jvp(
     change = matmul(vectors.T, matmul((tangents[0] + tangents[0].T) / 2, top_vectors))
     rotation = change * safe_divide(1, top_values[None] - values[:, None])
     return (top_values, top_vectors), (jnp.diagonal(change), matmul(vectors, rotation))
+
+
+def resolution(matrix: Array) -> float:
+    """The relative rounding error to expect in a scatter matrix's eigenvalues."""
+    return (8 + math.sqrt(len(matrix))) * epsilon(matrix)
+
+
+def weighted_eigenvectors(
+    matrix: Array, values: Array, vectors: Array, weight: Callable[[Array], Array], sizes: Array
+) -> Array:
+    """L with LL' = sum weight(l_k) u_k u_k', over the matrix's top eigenpairs that are positive.
+
+    An eigenvalue has to be above the rounding of `sizes`, the terms that may have cancelled in it.
+    """
+    rounding = resolution(matrix) * (jnp.abs(values[0]) + sizes)
+    return scaled_eigenvectors(
+        matrix, values, vectors, lambda x: safe_sqrt(weight(jnp.where(x > rounding, x, 0)))
+    )
 
 
 def scaled_eigenvectors(

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.guards import all_finite, epsilon, if_needed, only_if, safe_divide
-from ssml_jax._base.products import matmul, scatter
+from ssml_jax._kernels.guards import all_finite, epsilon, if_needed, only_if, safe_divide
+from ssml_jax._kernels.products import matmul, scatter
 
 T = TypeVar("T")
 

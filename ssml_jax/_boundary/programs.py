@@ -4,10 +4,8 @@ On a CPU every kernel of a program takes memory mappings. Linux allows a process
 XLA aborts when they run out. JAX's own caches would keep a program for every shape.
 """
 
-import contextlib
-import contextvars
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from typing import Any
 
 import jax
@@ -43,24 +41,11 @@ class Programs:
 PROGRAMS = Programs()
 
 
-_brief = contextvars.ContextVar("brief", default=False)
-
-
-@contextlib.contextmanager
-def brief_work(brief: bool) -> Iterator[None]:
-    """If the work is `brief`, a CPU compiles in half the time, to code a third as fast."""
-    token = _brief.set(brief)
-    try:
-        yield
-    finally:
-        _brief.reset(token)
-
-
 def compiler_options(platform: str) -> dict[str, Any]:
     """The options with which to compile for this platform."""
     if platform != "cpu":
         return {}
-    plain = _brief.get() or jax.config.values.get("jax_disable_most_optimizations")
+    plain = jax.config.values.get("jax_disable_most_optimizations")
     return {
         "xla_backend_optimization_level": 0 if plain else 1,
         "xla_cpu_parallel_codegen_split_count": 1,

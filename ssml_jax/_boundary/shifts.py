@@ -5,9 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 _SAMPLE = 101
 
@@ -70,19 +68,3 @@ class Shift:
         moved = getattr(result, self.restore)
         moved += np.broadcast_to(origin, moved.shape).astype(moved.dtype)
         return dataclasses.replace(result, **{self.restore: moved})
-
-
-def exact_origin(z: Array) -> Array:
-    """A point whose subtraction rounds nothing, and leaves no column much larger than its range.
-
-    Floats within a factor of two of each other have an exact difference (Sterbenz's lemma).
-    """
-    z = jax.lax.stop_gradient(z)
-    low, high = z.min(axis=0), z.max(axis=0)
-    return jnp.where(high <= 2 * low, low, jnp.where(low >= 2 * high, high, 0))
-
-
-def typical_row(z: Array) -> Array:
-    """Each column's median over a few evenly spaced rows: an origin that a far row cannot move."""
-    rows = jax.lax.stop_gradient(z[:: 1 + len(z) // 16])
-    return jnp.sort(rows, axis=0, stable=False)[(len(rows) - 1) // 2]

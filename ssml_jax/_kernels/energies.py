@@ -1,4 +1,4 @@
-"""The energy statistic of many labellings at once, as one quadratic form.
+"""Mean distances within and across arms, and the energy statistic of many labellings at once.
 
 A *unit* is what is permuted: a row, or a subject with all its rows. The statistic is unchanged when
 a_i + a_j is taken from every distance D_ij. With a_i the distance of point i from a typical point,
@@ -12,12 +12,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.guards import safe_divide, safe_sqrt
-from ssml_jax._base.products import einsum, matmul, squared_distances
-from ssml_jax._base.subjects import Subjects
-from ssml_jax._base.tiles import tiles, untile
+from ssml_jax._kernels.guards import safe_divide, safe_sqrt
+from ssml_jax._kernels.origins import typical_row
+from ssml_jax._kernels.products import einsum, matmul, squared_distances
+from ssml_jax._kernels.subjects import Subjects
+from ssml_jax._kernels.tiles import TILE_ENTRIES, tiles, untile
 
-_TILE_ENTRIES = 2**20  # Of the distance matrix, held at a time.
 _REACH = 3  # In typical lengths, beyond which a row is far.
 
 
@@ -41,6 +41,16 @@ class _Forms:
     sizes: Array
     row_sums: Array
     diagonal: Array
+
+
+def mean_distances(z: Array, second: Array, exponent: int) -> tuple[Array, Array, Array]:
+    """The means of K over distinct points: across the arms, within the first, within the second."""
+    z, arms = z - typical_row(z)[None], jnp.stack([~second, second], axis=1).astype(z.dtype)
+    forms = _squared_forms(z, arms) if exponent == 2 else _distance_forms(z, arms, None)
+    sizes = arms.sum(axis=0)
+    within = forms.values / (sizes * (sizes - 1))
+    across = (matmul(forms.row_sums, arms) - forms.values)[sizes.argmin()] / sizes.prod()
+    return across, within[0], within[1]
 
 
 def energies(z: Array, members: Array, exponent: int, subjects: Subjects | None) -> Energies:
@@ -121,7 +131,7 @@ def _distance_forms(z: Array, contrasts: Array, subjects: Subjects | None) -> _F
             matmul(jnp.where(same, jnp.maximum(k, floor), 0), shares),
         )
 
-    limit = max(_TILE_ENTRIES // len(z), 32)
+    limit = max(TILE_ENTRIES // len(z), 32)
     values, *by_row = jax.lax.map(tile, [tiles(x, limit) for x in (z, lengths, units, contrasts)])
     sums = jnp.stack([untile(x, len(z)) for x in by_row], axis=1)
     sums = sums if subjects is None else subjects.means(sums)

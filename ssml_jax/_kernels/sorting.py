@@ -7,17 +7,33 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ssml_jax._kernels.guards import epsilon, only_if
+
 # jax 0.10 has no such option.
 _UNSTABLE = {"is_stable": False} if "is_stable" in signature(jax.lax.top_k).parameters else {}
 
 
-def sorted_lengths(x: Array) -> Array:
-    """Numbers that are not negative, in order and with no gradient.
+def in_order(x: Array) -> Array:
+    """`jnp.sort` for numbers that are not NaN, with no gradient.
 
-    Their bits are in the same order, and a CPU sorts integers three times as fast.
+    They are sorted by their bits, since a CPU sorts integers three times as fast.
     """
+
+    def mirrored(bits: Array) -> Array:
+        return jnp.where(bits < 0, bits ^ jnp.iinfo(bits.dtype).max, bits)
+
     bits = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(x), f"int{8 * x.dtype.itemsize}")
-    return jax.lax.bitcast_convert_type(jax.lax.sort(bits, is_stable=False), x.dtype)
+    bits = mirrored(jax.lax.sort(mirrored(bits), is_stable=False))
+    return jax.lax.bitcast_convert_type(bits, x.dtype)
+
+
+def conformal_quantile(x: Array, rate: Array) -> Array:
+    """The ceil((1 - rate)(n + 1))-th smallest of n values, or infinity. NaN is left out."""
+    count = (~jnp.isnan(x)).sum(dtype=jnp.int32)
+    above = jnp.floor(rate * (count + 1).astype(x.dtype) * (1 + 2 * epsilon(x))).astype(jnp.int32)
+    cut = in_order(jnp.where(jnp.isnan(x), jnp.inf, x))[jnp.maximum(count - above, 0)]
+    quantile = jnp.where(above > 0, x[jnp.argmax(x == cut)], jnp.inf)
+    return only_if((rate > 0) & (rate < 1) & (count > 0), quantile)
 
 
 def places_in(ordered: Array, values: Array, side: str = "left") -> Array:

@@ -1,5 +1,7 @@
 """Products and distances at full precision."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -28,19 +30,13 @@ def scatter(rows: Array) -> Array:
     )
 
 
-def centre(x: Array, used: Array | None = None) -> tuple[Array, Array]:
-    """The rows less their mean, and the mean. A large offset costs no precision.
+def scatter_within(views: Array, means: Array) -> Array:
+    """The `scatter` of (m, n, d) views about their (m, d) means.
 
-    Given a mask of the rows of a matrix, the others are left out, and become zero.
+    A Householder reflection leaves n - 1 rows with the scatter of a sample's n residuals.
     """
-    if used is None:
-        shifted = x - x[:1]
-        mean = shifted.mean(axis=0)
-        return shifted - mean[None], x[0] + mean
-    origin = x[jnp.argmax(used)]
-    shifted = jnp.where(used[:, None], x - origin[None], 0)
-    mean = shifted.sum(axis=0) / used.sum().astype(x.dtype)
-    return jnp.where(used[:, None], shifted - mean[None], 0), origin + mean
+    pivots = means + (views[:, 0] - means) / (1 + math.sqrt(views.shape[1]))
+    return scatter((views[:, 1:] - pivots[:, None]).reshape(-1, views.shape[2]))
 
 
 def squared_distances(a: Array, b: Array) -> Array:
@@ -54,3 +50,19 @@ def squared_distances(a: Array, b: Array) -> Array:
         return total + jnp.square(feature[0][:, None] - feature[1][None]), None
 
     return jax.lax.scan(add, jnp.zeros((len(a), len(b)), a.dtype), (a.T, b.T), unroll=16)[0]
+
+
+def anchor_distances(anchors: Array, positives: Array) -> tuple[Array, Array]:
+    """Each anchor's distance to its own positive, and to the other subjects' on a last axis."""
+    width = len(anchors)
+    if width <= 8:
+        rolled = (jnp.roll(positives, shift, axis=0) for shift in range(width))
+        own, *rest = (jnp.square(anchors - x).sum(axis=-1) for x in rolled)
+        return own, jnp.stack(rest, axis=-1)
+    origin = anchors.mean(axis=0, keepdims=True)
+    a, p = (jnp.swapaxes(x - origin, 0, 1) for x in (anchors, positives))
+    lengths = jnp.square(a).sum(axis=2)[:, :, None] + jnp.square(p).sum(axis=2)[:, None]
+    # An infinite distance takes the anchor's own positive out of the negatives.
+    own = jnp.eye(width, dtype=bool)[None]
+    others = jnp.where(own, jnp.inf, lengths - 2 * einsum("cik,cjk->cij", a, p))
+    return jnp.square(a - p).sum(axis=2), others

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from ssml_jax._base.eigen import iterated_eigenpairs, start_block, top_eigenpairs
+from ssml_jax._kernels.eigen import iterated_eigenpairs, start_block, top_eigenpairs
 
 SIZE, COUNT = 64, 4
 BULK = np.linspace(0.1, -0.1, SIZE - COUNT)

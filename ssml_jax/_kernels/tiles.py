@@ -1,7 +1,21 @@
 """Rows a tile at a time, so that memory stays bounded."""
 
+from collections.abc import Callable
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 from jax import Array
+
+TILE_ENTRIES = 2**20  # Of a temporary array, held at a time.
+
+
+def map_rows(fn: Callable[[Array], Any], x: Array, width: int, least: int = 16) -> Any:
+    """fn(x), for a function that treats each row alone and needs `width` entries for each."""
+    limit = max(TILE_ENTRIES // width, least)
+    if len(x) <= limit:
+        return fn(x)
+    return jax.tree.map(lambda parts: untile(parts, len(x)), jax.lax.map(fn, tiles(x, limit)))
 
 
 def tiles(x: Array, limit: int) -> Array:

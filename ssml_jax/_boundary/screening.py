@@ -1,7 +1,4 @@
-"""Name the cause of a NaN, or of a lost digit, while the arguments are still on the host.
-
-The routines use one name for one kind of argument, so the rules here go by name.
-"""
+"""Name the cause of a NaN, or of a lost digit, while the arguments are still on the host."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -10,34 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from ssml_jax._base.shifts import is_cast, median_row, some_rows
-
-_MEASUREMENTS = (
-    "x",
-    "z",
-    "a",
-    "b",
-    "other",
-    "queries",
-    "views",
-    "images",
-    "curves",
-    "grid",
-    "gram",
-    "covariates",
-)
-_PER_ROW = ("x", "z", "views", "y", "groups", "labels", "truth", "where", "strata", "covariates")
-_COUNTS = {
-    "groups": "num_groups",
-    "labels": "num_clusters",
-    "truth": "num_clusters",
-    "y": "num_classes",
-}
+from ssml_jax._boundary.roles import Role
+from ssml_jax._boundary.shifts import is_cast, median_row, some_rows
 
 
-def check_alignment(given: Mapping[str, Any]) -> None:
+def check_alignment(given: Mapping[str, Any], roles: Mapping[str, Role]) -> None:
     """Raise if two pandas objects have the same row or column labels in different orders."""
-    for axis, names in {"index": _PER_ROW, "columns": given}.items():
+    per_row = [name for name, role in roles.items() if role.per_row]
+    for axis, names in {"index": per_row, "columns": given}.items():
         labels: dict[str, Any] = {name: getattr(given.get(name), axis, None) for name in names}
         labels = {name: x for name, x in labels.items() if hasattr(x, "equals")}
         for (first, a), (second, b) in itertools.combinations(labels.items(), 2):
@@ -49,7 +26,9 @@ def check_alignment(given: Mapping[str, Any]) -> None:
                 )
 
 
-def complaints(given: Mapping[str, Any], squared: str | None, gaps: str | None) -> Iterator[str]:
+def complaints(
+    given: Mapping[str, Any], roles: Mapping[str, Role], squared: str | None, gaps: str | None
+) -> Iterator[str]:
     """A message for each NumPy array that will give NaN, or that float32 will blur.
 
     One far row swamps the others in the sums of squares of the argument named `squared`. In the
@@ -58,13 +37,14 @@ def complaints(given: Mapping[str, Any], squared: str | None, gaps: str | None) 
     where = given.get("where")
     if isinstance(where, jax.Array):  # It may leave the bad rows out, and may not be known yet.
         return
-    for name, x in given.items():
+    for name, role in roles.items():
+        x = given.get(name)
         if not isinstance(x, np.ndarray) or x.ndim == 0 or x.size == 0 or x.dtype.kind not in "iuf":
             continue
         used = np.ones(len(x), bool)
         if where is not None and np.shape(where) == used.shape:
             used = where.astype(bool)
-        if name in _MEASUREMENTS:
+        if role.measured:
             yield from _not_finite(name, np.where(np.isnan(x), 0, x) if name == gaps else x, used)
             yield from _blurred(name, x)
             if name == squared and used.all() and (cell := far_cell(x, 1000)):
@@ -72,8 +52,8 @@ def complaints(given: Mapping[str, Any], squared: str | None, gaps: str | None) 
                     f"{name}{list(cell)} is so far from the other rows that sums of squares hardly "
                     "see them. If it codes a missing value, drop that row or fill it in."
                 )
-        elif name in _COUNTS and x.ndim == 1:
-            count = given.get(_COUNTS[name], 2 if name == "y" else given.get("num_labels"))
+        elif role.below and x.ndim == 1:
+            count = given.get(role.below) if isinstance(role.below, str) else role.below
             yield from _no_label(name, x, used, count)
 
 

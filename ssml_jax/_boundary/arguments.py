@@ -1,6 +1,7 @@
 """From what a caller passes, such as a list, a table or a model, to what `jax.jit` takes."""
 
 import datetime
+import sys
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from ssml_jax._base.checks import check_rows
+from ssml_jax._boundary.checks import check_rows
 
 TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 
@@ -62,6 +63,11 @@ def as_data(name: str, value: Any) -> Any:
     return array.astype(float) if wide and np.abs(array).max() >= 2**31 else array
 
 
+def is_traced(value: Any) -> bool:
+    """Whether an argument holds a value that is not known until it runs."""
+    return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(value))
+
+
 def is_optimizer(value: Any) -> bool:
     """Whether an argument is an optax optimiser."""
     return hasattr(value, "init") and hasattr(value, "update")
@@ -69,7 +75,7 @@ def is_optimizer(value: Any) -> bool:
 
 def is_absent(cell: Any) -> bool:
     """Whether a cell is None or pandas' NA."""
-    return cell is None or type(cell).__name__ == "NAType"
+    return cell is None or cell is getattr(sys.modules.get("pandas"), "NA", None)
 
 
 def _as_number(name: str, cell: Any) -> float:

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import ssml_jax as sj
-from ssml_jax._base import draws, factorisations
-from ssml_jax._base.eigen import iterated_eigenpairs
-from ssml_jax._base.factorisations import by_cholesky, eigh, measured_eigenvalues
-from ssml_jax._base.sorting import sorted_lengths
+from ssml_jax._kernels import draws, factorisations
+from ssml_jax._kernels.eigen import iterated_eigenpairs
+from ssml_jax._kernels.factorisations import by_cholesky, eigh, measured_eigenvalues
+from ssml_jax._kernels.sorting import in_order
 from tests.helpers import KEY, assert_trees_close, blobs, keys
 from tests.platforms import counted_waits, forms_of
 
@@ -116,8 +116,8 @@ def test_table_4_seldom_waits_for_the_host():
 
 
 def test_sorting_matches_numpy():
-    lengths = np.float32([np.inf, 0, *np.abs(X[0]), 1e-30])
-    np.testing.assert_array_equal(sorted_lengths(lengths), np.sort(lengths))
+    values = np.float32([np.inf, 0, *X[0], 1e-30, -1e-30, -np.inf])
+    np.testing.assert_array_equal(in_order(values), np.sort(values))
 
 
 @pytest.mark.parametrize("law", ["uniform", "normal"])

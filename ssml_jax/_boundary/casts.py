@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._base.checks import check_shape
+from ssml_jax._boundary.checks import check_shape
 
 ArrayLike = jax.typing.ArrayLike | Sequence[Any]
 

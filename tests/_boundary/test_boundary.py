@@ -12,7 +12,7 @@ import pytest
 import scipy.sparse
 
 import ssml_jax as sj
-from ssml_jax._base import programs
+from ssml_jax._boundary import programs
 from tests.helpers import KEY, assert_trees_close, blobs
 
 X, Y = blobs(0, 24, clusters=2, dim=6, separation=12)
@@ -69,7 +69,7 @@ def with_cell(value):
             lambda: sj.knn_predict(X, 2 * Y - 1, X, num_neighbors=3, num_classes=2),
             r"y\[0\] is -1.*unique",
         ),
-        (lambda: sj.group_moments(X, GROUPS + 1, num_groups=8), r"groups\[21\] is 8.*0 to 7"),
+        (lambda: sj.group_moments(X, GROUPS, num_groups=7), r"groups\[21\] is 7.*0 to 6"),
         (lambda: sj.linear_gram(with_cell(np.nan)), r"x\[5, 2\] is nan"),
         (lambda: sj.linear_gram(with_cell(pd.NA)), r"x\[5, 2\] is nan"),
         (

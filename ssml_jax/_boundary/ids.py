@@ -3,7 +3,6 @@
 import numbers
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -11,42 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssml_jax._base.arguments import is_absent
-from ssml_jax._base.casts import ArrayLike, as_labels, as_mask
-from ssml_jax._base.checks import check_count
-from ssml_jax._base.guards import safe_divide
-
-
-@dataclass(frozen=True)
-class Subjects:
-    """A table's rows by subject.
-
-    Attributes:
-        of_row: (N,) each row's subject, or -1 for a value that names none.
-        used: (N,) which rows count.
-        counts: (subjects,) each subject's number of rows that count, as int32.
-    """
-
-    of_row: Array
-    used: Array
-    counts: Array
-
-    @property
-    def valid(self) -> Array:
-        """Whether every row that counts has a subject."""
-        return ((self.of_row >= 0) | ~self.used).all()
-
-    def sums(self, x: Array) -> Array:
-        """Each subject's sum of its rows of `x`. The rows that do not count have to be zero."""
-        return jax.ops.segment_sum(x, self.of_row, len(self.counts))
-
-    def means(self, x: Array) -> Array:
-        """Each subject's mean of its rows of the matrix `x`, or zero if it has none."""
-        return safe_divide(self.sums(x), self.counts.astype(x.dtype)[:, None])
-
-    def centred(self, x: Array) -> Array:
-        """The rows of the matrix `x` less their subject's mean. The others have to be zero."""
-        return jnp.where(self.used[:, None], x - self.means(x)[self.of_row], 0)
+from ssml_jax._boundary.arguments import is_absent, is_traced
+from ssml_jax._boundary.casts import ArrayLike, as_labels, as_mask
+from ssml_jax._boundary.checks import check_count
+from ssml_jax._kernels.subjects import Subjects
 
 
 def as_subjects(
@@ -58,8 +25,15 @@ def as_subjects(
     return Subjects(of_row, used, jax.ops.segment_sum(used.astype(jnp.int32), of_row, num_groups))
 
 
-def as_codes(ids: Any) -> np.ndarray:
-    """Ids of any size and type as 0, 1, ..., with -1 for one that is missing or negative."""
+def numbered(ids: Any, count: Any) -> Any:
+    """Ids of any size and type as 0, 1, ... in order of appearance, or -1 if missing or negative.
+
+    Numbers stay as they are if they are traced, are already below `count`, or cannot be made so.
+    """
+    if ids is None or is_traced(ids):
+        return ids
+    if isinstance(count, numbers.Integral) and _are_numbers_below(np.asanyarray(ids), count):
+        return ids
     cells = np.array(ids, object) if isinstance(ids, list | tuple) else np.asanyarray(ids)
     if cells.dtype == np.float32 and (cells >= 2**24).any():
         raise ValueError(
@@ -75,7 +49,14 @@ def as_codes(ids: Any) -> np.ndarray:
 
     found = np.array([code(cell) for cell in cells.ravel().tolist()], np.int32)
     check_spellings("groups", codes)
-    return found.reshape(cells.shape)
+    too_many = (
+        isinstance(count, numbers.Integral) and len(codes) > count and cells.dtype.kind in "iuf"
+    )
+    return ids if too_many else found.reshape(cells.shape)
+
+
+def _are_numbers_below(ids: np.ndarray, count: Any) -> bool:
+    return ids.dtype.kind in "iuf" and not ((ids >= count) | (ids > np.floor(ids))).any()
 
 
 def check_spellings(name: str, ids: Iterable[Any]) -> None:

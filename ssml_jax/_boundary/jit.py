@@ -11,11 +11,13 @@ import jax
 import numpy as np
 from jax import Array
 
-from ssml_jax._base.arguments import as_data, as_static, check_key, is_optimizer
-from ssml_jax._base.freshness import traced_once
-from ssml_jax._base.programs import PROGRAMS, compiler_options
-from ssml_jax._base.screening import check_alignment, complaints
-from ssml_jax._base.shifts import Shift
+from ssml_jax._boundary.arguments import as_data, as_static, check_key, is_optimizer
+from ssml_jax._boundary.freshness import traced_once
+from ssml_jax._boundary.ids import numbered
+from ssml_jax._boundary.programs import PROGRAMS, compiler_options
+from ssml_jax._boundary.roles import roles_of
+from ssml_jax._boundary.screening import check_alignment, complaints
+from ssml_jax._boundary.shifts import Shift
 from ssml_jax._pieces import Recording, count_steps
 
 P = ParamSpec("P")
@@ -31,6 +33,8 @@ def compiled(
 ) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """`jax.jit` for a public routine. It also takes lists and tables, and names what is wrong.
 
+    What is checked in an argument is declared by its annotation, such as `Rows` or `Ids`.
+
     Args:
         static: The arguments that fix a shape or an algorithm.
         shifts: The offsets that may be taken from float64 data before they become float32.
@@ -43,17 +47,24 @@ def compiled(
         nested, signature = jax.jit(fn, static_argnames=static), inspect.signature(fn)
         required = [name for name, x in signature.parameters.items() if x.default is x.empty]
 
+        roles = roles_of(fn)
+        declared = {*static, squared, gaps, *(name for shift in shifts for name in shift.names)}
+        if unknown := declared - {None, *signature.parameters}:
+            raise TypeError(f"{fn.__name__} has no arguments {unknown}")
+
         @functools.wraps(fn)
         def call(*args: P.args, **kwargs: P.kwargs) -> T:
             given = dict(signature.bind(*args, **kwargs).arguments)
-            check_alignment(given)
+            check_alignment(given, roles)
+            for name in (name for name, role in roles.items() if role.ids and name in given):
+                given[name] = numbered(given[name], given.get("num_groups"))
             if read:
                 read(given)
             given = {k: (as_static if k in static else as_data)(k, x) for k, x in given.items()}
             if "key" in given and (given["key"] is not None or "key" in required):
                 check_key(given["key"])
             origins = [shift.apply(given) for shift in shifts]
-            for message in complaints(given, squared, gaps):
+            for message in complaints(given, roles, squared, gaps):
                 warnings.warn(message, stacklevel=2)
             result = _run(fn, nested, static, given)
             for shift, origin in zip(shifts, origins, strict=True):

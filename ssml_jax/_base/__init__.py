@@ -1,1 +1,0 @@
-"""What every other part may use, a file to a job."""

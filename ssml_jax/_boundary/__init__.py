@@ -1,0 +1,1 @@
+"""Between a caller and the mathematics: `jit`, the checks and casts of input, and archives."""

@@ -1,0 +1,1 @@
+"""Operations with a textbook meaning. Speed, rounding care and platforms matter only here."""

@@ -1,0 +1,91 @@
+"""Random rearrangements, and the p-value of a count of them."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ssml_jax._kernels import draws
+from ssml_jax._kernels.subjects import Subjects
+
+
+def shuffles(key: Array, blocks: Subjects, count: int) -> Array:
+    """(units, count) uniform permutations in blocks, whose units are together (Fisher-Yates)."""
+    size, lanes = len(blocks.of_row), jnp.arange(count, dtype=jnp.int32)
+    places = jnp.arange(size, dtype=jnp.int32)
+    starts = jnp.cumsum(blocks.counts, dtype=jnp.int32) - blocks.counts
+    choices = jnp.where(blocks.used, places - starts[blocks.of_row] + 1, 1)[:, None]
+    uniform = draws.uniform(key, (size, count), jnp.float32)
+    partners = places[:, None] - (uniform * choices.astype(jnp.float32)).astype(jnp.int32)
+
+    def insert(order: Array, turn: tuple[Array, Array]) -> tuple[Array, None]:
+        place, partner = turn
+        return order.at[place].set(order[partner, lanes]).at[partner, lanes].set(place), None
+
+    return jax.lax.scan(insert, jnp.zeros_like(partners), (places, partners))[0]
+
+
+def random_subsets(key: Array, labels: Array, count: int) -> Array:
+    """(len(labels), count) uniform rearrangements of the 0s and 1s. Entries of -1 take no part.
+
+    Selection sampling picks each in turn with chance (still needed) / (still to come). Unlike
+    `shuffles`, it neither gathers nor scatters.
+    """
+    present = labels >= 0
+    to_come = jnp.cumsum(present[::-1])[::-1].astype(jnp.float32)
+    uniform = draws.uniform(key, (len(labels), count), jnp.float32)
+    places = jnp.where(
+        present[:, None], (uniform * to_come[:, None]).astype(jnp.int32), len(labels)
+    )
+
+    def select(needed: Array, place: Array) -> tuple[Array, Array]:
+        chosen = place < needed
+        return needed - chosen.astype(needed.dtype), chosen
+
+    def select_all(unroll: int) -> Array:
+        start = jnp.full(count, (labels == 1).sum(), jnp.int32)
+        return jax.lax.scan(select, start, places, unroll=unroll)[1]
+
+    # An accelerator pays for each step of a loop, so there a step takes many entries.
+    return jax.lax.platform_dependent(cpu=lambda: select_all(1), default=lambda: select_all(32))
+
+
+def turns(key: Array, owners: Array) -> Array:
+    """Each entry's place, from 0, in a random order of the entries with the same owner."""
+    order = jnp.lexsort((jax.random.bits(key, owners.shape, jnp.uint32), owners))
+    places, ordered = jnp.arange(len(owners), dtype=jnp.int32), owners[order]
+    firsts = jax.lax.cummax(jnp.where(ordered != jnp.roll(ordered, 1), places, 0))
+    return jnp.zeros_like(places).at[order].set(places - firsts)
+
+
+def pvalue_of(extreme: Array, count: int, dtype: Any) -> Array:
+    """(1 + extreme) / (1 + count), rounded down, so that 1/20 is at most 0.05 in any type."""
+    exact = np.arange(1, count + 2) / (count + 1)
+    nearest = exact.astype(dtype)
+    return jnp.asarray(np.where(nearest > exact, np.nextafter(nearest, 0 * nearest), nearest))[
+        extreme
+    ]
+
+
+def distinct_draws(bits: Array, size: Array) -> Array:
+    """In each column, a uniform subset of 0, ..., size - 1, by Floyd's method.
+
+    Entry i picks a number up to its own `last`, and takes `last` if the pick is already in the set.
+    That is so if an earlier entry picked it too, or took it as its own `last`.
+    """
+    turns = jnp.arange(len(bits), dtype=jnp.uint32)[:, None]
+    first = size - len(bits)
+    picks = bits % (first + turns + 1)
+    repeats = ((picks[:, None] == picks[None]) & (turns[None] < turns[:, None])).any(axis=1)
+    owners = jnp.where(picks >= first, picks - first, turns)
+
+    def spread(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        taken = state[0] | jnp.take_along_axis(state[0], owners, axis=0)
+        return taken, (taken != state[0]).any()
+
+    taken = repeats  # Of two entries, the first is never taken, so nothing spreads.
+    if len(bits) > 2:
+        taken = jax.lax.while_loop(lambda state: state[1], spread, (repeats, repeats.any()))[0]
+    return jnp.where(taken, first + turns, picks)

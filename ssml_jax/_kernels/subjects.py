@@ -1,0 +1,41 @@
+"""Sums and means over the rows of each subject."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ssml_jax._kernels.guards import safe_divide
+
+
+@dataclass(frozen=True)
+class Subjects:
+    """A table's rows by subject.
+
+    Attributes:
+        of_row: (N,) each row's subject, or -1 for a value that names none.
+        used: (N,) which rows count.
+        counts: (subjects,) each subject's number of rows that count, as int32.
+    """
+
+    of_row: Array
+    used: Array
+    counts: Array
+
+    @property
+    def valid(self) -> Array:
+        """Whether every row that counts has a subject."""
+        return ((self.of_row >= 0) | ~self.used).all()
+
+    def sums(self, x: Array) -> Array:
+        """Each subject's sum of its rows of `x`. The rows that do not count have to be zero."""
+        return jax.ops.segment_sum(x, self.of_row, len(self.counts))
+
+    def means(self, x: Array) -> Array:
+        """Each subject's mean of its rows of the matrix `x`, or zero if it has none."""
+        return safe_divide(self.sums(x), self.counts.astype(x.dtype)[:, None])
+
+    def centred(self, x: Array) -> Array:
+        """The rows of the matrix `x` less their subject's mean. The others have to be zero."""
+        return jnp.where(self.used[:, None], x - self.means(x)[self.of_row], 0)

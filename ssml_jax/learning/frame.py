@@ -1,0 +1,137 @@
+"""The units and axes in which a linear fit is well conditioned. They change no minimum."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ssml_jax._boundary.casts import ArrayLike
+from ssml_jax._boundary.checks import check_shape
+from ssml_jax._kernels.eigen import top_eigenpairs
+from ssml_jax._kernels.guards import safe_divide
+from ssml_jax._kernels.origins import centre
+from ssml_jax._kernels.products import matmul, scatter
+from ssml_jax.learning.batches import Views
+from ssml_jax.learning.charts import Chart, chart_for
+from ssml_jax.learning.objectives import DEFAULT_TEMPERATURE, Objective
+from ssml_jax.metric.mahalanobis import Metric, normalised_metric
+from ssml_jax.metric.moments import group_moments, signal_covariance
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A fit's problem, for rows that are centred, rotated and divided by the root of the `unit`.
+
+    Attributes:
+        objective: The loss and its minibatches.
+        weighting: The constraint on M.
+        rank: K.
+        unit: 2 ||C||_F, for the covariance C of the rows.
+        margin: In the units of the data.
+        signal: R-hat over the unit.
+        covariance: C over the unit.
+        reach: The largest squared distance that the loss sees, over the unit.
+        chart: The map from the optimiser's parameters to factors that meet the constraint.
+        rows: (N, d) in the chart's basis.
+    """
+
+    objective: Objective
+    weighting: str
+    rank: int
+    unit: Array
+    margin: Array
+    signal: Array
+    covariance: Array
+    reach: Array
+    chart: Chart
+    rows: Array
+
+    @classmethod
+    def of(
+        cls, objective: Objective, weighting: str, margin: ArrayLike | None, rank: int
+    ) -> "Frame":
+        """A margin of None is the loss's default."""
+        rows, signal, covariance, unit = _in_units(objective.views)
+        if margin is None:
+            m = objective.views.num_subjects.astype(unit.dtype)
+            usual: Any = {"n_pair": unit * jnp.sqrt(m), "info_nce": DEFAULT_TEMPERATURE}
+            margin = usual.get(objective.name, 20 * unit)
+        margin = jnp.asarray(margin, unit.dtype)
+        check_shape("margin", margin)
+        reach = safe_divide(margin if objective.of_distances else 1, unit)
+        reach = jnp.where(reach > 0, reach, 1)
+        chart = chart_for(weighting, signal, covariance, reach, rank)
+        rows = matmul(rows, chart.basis)
+        return cls(objective, weighting, rank, unit, margin, signal, covariance, reach, chart, rows)
+
+    def factor(self, parameters: Array) -> Array:
+        """L for the `rows`. A loss of embeddings needs the data's units, so for it L has them."""
+        gain = 1 if self.objective.of_distances else jax.lax.rsqrt(self.reach)
+        return gain * self.chart.factor(parameters)
+
+    def loss(self, embedded: Array) -> Array:
+        """The objective, times a constant. One of distances is the same at a scaled margin."""
+        scaled = jnp.where(self.margin == 0, 0, self.reach)
+        return self._boost * self.objective(
+            embedded, scaled if self.objective.of_distances else self.margin
+        )
+
+    def in_data_units(self, losses: Array) -> Array:
+        """Values of `loss` as the objective itself has them."""
+        has_units = self.objective.of_distances and self.objective.loss != "n_pair"
+        return losses / self._boost * (self.unit if has_units else 1)
+
+    def start(self, key: Array) -> Array:
+        """Random parameters."""
+        d = len(self.signal)
+        draws = jax.random.normal(key, (d, self.rank), self.unit.dtype)
+        return draws / (self._haste * math.sqrt(d * self.rank**0.5))
+
+    @property
+    def rate(self) -> Array | float:
+        """Adam's first learning rate."""
+        return 0.1 * self._haste / len(self.signal) ** 0.5
+
+    def metric(self, parameters: Array) -> Metric:
+        """The metric for the data, without its eigenvalues."""
+        factor = matmul(self.chart.basis, self.chart.factor(parameters))
+        return normalised_metric(factor, jnp.ones_like(factor[0]))
+
+    def principal_form(self, parameters: Array) -> tuple[Metric, Array]:
+        """The metric for the data, along its own axes, and ||M||_F before it was scaled."""
+        factor = matmul(self.chart.basis, self.chart.factor(parameters))
+        factor = jnp.where(self.unit == 0, 0, factor)
+        values, rotation = top_eigenpairs(scatter(factor), self.rank)
+        norm = jnp.linalg.norm(safe_divide(values, values[0])) * values[0]
+        return normalised_metric(matmul(factor, rotation), safe_divide(values, norm)), norm
+
+    @property
+    def _boost(self) -> Array | float:
+        """So that the gradient fades with neither the temperature nor the margin."""
+        boost = self.reach if self.objective.loss == "n_pair" else 1.0
+        free = self.objective.of_distances and self.weighting == "unconstrained"
+        return boost / self.reach if free else boost
+
+    @property
+    def _haste(self) -> Array | float:
+        """How much smaller the start is, and how much longer the steps, where the loss is curved.
+
+        There a large start shrinks in all directions, and the weak ones are slow to come back.
+        """
+        if self.weighting == "anisotropic":
+            return jnp.clip(0.5 / self.reach, 1, 5)
+        return 1.0 if self.weighting == "isotropic" else 5.0
+
+
+def _in_units(table: Views) -> tuple[Array, Array, Array, Array]:
+    """The centred rows, R-hat and their covariance C, in the `unit` 2 ||C||_F, and that unit."""
+    rows = centre(table.rows, table.used)[0]
+    rows = safe_divide(rows, peak := jnp.abs(rows).max())
+    moments = group_moments(rows, table.of_row, num_groups=len(table.counts), where=table.used)
+    covariance = (moments.between + moments.within) / moments.total_views
+    size = 2 * jnp.linalg.norm(covariance)
+    signal, covariance = (safe_divide(x, size) for x in (signal_covariance(moments), covariance))
+    return safe_divide(rows, size**0.5), signal, covariance, size * peak**2

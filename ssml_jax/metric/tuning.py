@@ -1,0 +1,137 @@
+"""Score candidate settings on folds of whole subjects, for the metric and for the matcher."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ssml_jax._boundary.casts import ArrayLike
+from ssml_jax._boundary.checks import check_count, check_shape
+from ssml_jax._kernels.guards import only_if
+from ssml_jax._kernels.permutations import turns
+from ssml_jax._kernels.subjects import Subjects
+from ssml_jax.metric.moments import Moments, moments_of
+from ssml_jax.metric.settings import gains, standardised
+from ssml_jax.metric.wide import is_wide, row_coordinates
+
+NUM_FOLDS = 4
+MIN_SUBJECTS = 12  # With two rows or more. Fewer leave a fold too few to compare.
+SCORED_ROWS, SCORED_VIEWS = 512, 32  # The most in a fold, and of one subject.
+SHRINKAGES = (1.0, 0.8, 0.5, 0.2, 0.03, 0.003, 0.0001)
+MAX_ORDER = 10_000  # Of the matrices that are decomposed.
+
+# From the training moments, a shrinkage, and held-out rows with their subjects in order, to scores.
+Score = Callable[[Moments, Array, Array, Array], Array]
+
+
+@dataclass(frozen=True)
+class Tuner:
+    """Standardised rows `z`, and the columns' spreads as `given` and in their original units."""
+
+    z: Array
+    subjects: Subjects
+    given: Array
+    spreads: Array
+
+    @classmethod
+    def of(cls, x: Array, subjects: Subjects, units: ArrayLike | None) -> "Tuner":
+        """For columns that have already been divided by these units. A negative one gives NaN."""
+        check_order(x)
+        z, given = standardised(x, subjects.used)
+        units = jnp.ones_like(given) if units is None else jnp.asarray(units, x.dtype)
+        check_shape("units", units, len(given))
+        return cls(z, subjects, given, only_if(units >= 0, given * units))
+
+    @property
+    def possible(self) -> bool:
+        """Whether the shapes leave room for `enough` subjects."""
+        return len(self.subjects.counts) >= MIN_SUBJECTS and len(self.z) >= 2 * MIN_SUBJECTS
+
+    @property
+    def enough(self) -> Array:
+        """Whether there are subjects enough to validate."""
+        return (self.subjects.counts > 1).sum() >= MIN_SUBJECTS
+
+    def scaled(self, standardize: Array) -> Array:
+        """The rows in one of the two scalings."""
+        return self.z * gains(self.spreads, standardize)[None]
+
+    def coordinates(self, standardize: Array) -> Array:
+        """Those rows, in their own span if the table is wide."""
+        rows = self.scaled(standardize)
+        return row_coordinates(rows) if is_wide(*rows.shape) else rows
+
+    def validate(
+        self, key: Array, tables: Array, shrinkages: Array, score: Score, folds: Array | None = None
+    ) -> Array:
+        """(tables, folds, shrinkages, ...) scores, or NaN if there are not `enough` subjects."""
+        subjects, (fold_key, row_key) = self.subjects, jax.random.split(key)
+        folds = draw_folds(fold_key, subjects) if folds is None else folds
+        scored = draw_scored(row_key, subjects, folds)
+        owners = jnp.where(scored >= 0, subjects.of_row[scored], -1)
+        owners, scored = jax.lax.sort((owners, scored))
+
+        def on_fold(table: Array, fold: Array) -> Array:
+            moments = moments_of(table, subjects, folds[subjects.of_row] != fold)
+            rows = table[scored[fold]]
+            return jax.lax.map(lambda g: score(moments, g, rows, owners[fold]), shrinkages)
+
+        def on_table(table: Array) -> Array:
+            return jax.lax.map(
+                functools.partial(on_fold, table), jnp.arange(NUM_FOLDS, dtype=jnp.int32)
+            )
+
+        on_all = jax.jit(lambda: jax.lax.map(on_table, tables))
+        shape = jax.eval_shape(on_all).shape
+        return jax.lax.cond(self.enough, on_all, lambda: jnp.full(shape, jnp.nan, tables.dtype))
+
+
+def check_order(x: Array | np.ndarray) -> None:
+    """Raise if a table is too large in both directions to decompose."""
+    check_count("the smaller of the table's sizes", min(x.shape), 1, MAX_ORDER, of="the limit")
+
+
+def candidates(given: ArrayLike | None, values: tuple[Any, ...], untuned: Array) -> Array:
+    """The values of a setting to try: all of these, unless one was given."""
+    return jnp.array(values, untuned.dtype) if given is None else untuned[None]
+
+
+def smoothed(scores: Array, axis: int) -> Array:
+    """A score is smooth in a setting and its estimate is noisy, so neighbours lend theirs."""
+    places = jnp.arange(scores.shape[axis])
+    before, after = (jnp.take(scores, jnp.clip(places + i, 0, places[-1]), axis) for i in (-1, 1))
+    return (before + 2 * scores + after) / 4
+
+
+def draw_folds(key: Array, subjects: Subjects) -> Array:
+    """Each subject's fold, dealt in a random order. One with a single row gets -1, and trains."""
+    repeated = subjects.counts > 1
+    places = turns(key, jnp.where(repeated, 0, 1).astype(jnp.int32))
+    return jnp.where(repeated, places % NUM_FOLDS, -1)
+
+
+def draw_scored(key: Array, subjects: Subjects, folds: Array) -> Array:
+    """(folds, size) the numbers of random rows of each fold's subjects, padded with -1.
+
+    The subjects share the places equally. If there are too many for two places each, some get none.
+    """
+    size = min(max(len(subjects.of_row) // 3, 8), SCORED_ROWS)
+    subject_key, row_key = jax.random.split(key)
+    folds = jnp.where(subjects.counts > 1, folds, -1)
+    subject_turns = turns(subject_key, folds)
+    row_turns = turns(row_key, jnp.where(subjects.used, subjects.of_row, -1))
+
+    def rows_of(fold: Array) -> Array:
+        views = jnp.clip(
+            size // jnp.maximum((folds == fold).sum(dtype=jnp.int32), 1), 2, SCORED_VIEWS
+        )
+        taken = (folds == fold) & (subject_turns < size // views)
+        scored = subjects.used & taken[subjects.of_row] & (row_turns < views)
+        return jnp.flatnonzero(scored, size=size, fill_value=-1).astype(jnp.int32)
+
+    return jax.vmap(rows_of)(jnp.arange(NUM_FOLDS, dtype=jnp.int32))
