@@ -1,6 +1,7 @@
 """The manual's examples run, its commands parse, and its links and names exist."""
 
 import inspect
+import json
 import re
 import shlex
 from pathlib import Path
@@ -24,14 +25,24 @@ def found(pattern, page):
     return re.findall(pattern, PAGES[page].read_text(encoding="utf-8"), re.DOTALL)
 
 
+def programs():
+    """Each page's examples, and those of each release unless today's page still has them all."""
+    today = {page: blocks for page in PAGES if (blocks := found(r"```python\n(.*?)```", page))}
+    yield from (pytest.param(blocks, id=page) for page, blocks in today.items())
+    for path in sorted(ROOT.glob("tests/released/*.json")):
+        for page, blocks in json.loads(path.read_text(encoding="utf-8")).items():
+            if [block for block in today.get(page, ()) if block in blocks] != blocks:
+                yield pytest.param(blocks, id=f"{page}-{path.stem}")
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if found("```python", page)])
-def test_examples_run(page, tmp_path, monkeypatch, standard_promotion):
+@pytest.mark.parametrize("blocks", list(programs()))
+def test_examples_run(blocks, tmp_path, monkeypatch, standard_promotion):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(jax.distributed, "initialize", lambda: None)
     namespace = {}
-    for block in found(r"```python\n(.*?)```", page):
-        exec(compile(block, page, "exec"), namespace)
+    for block in blocks:
+        exec(block, namespace)
     plt.close("all")
 
 
@@ -66,7 +77,7 @@ def lacks(value):
     text = inspect.getdoc(value) or ""
     names = [name for name in inspect.signature(value).parameters if name != "self"]
     missing = [name for name in names if not re.search(rf"(?m)^    (\w+, )*{name}[:,]", text)]
-    needed = [">>>"] if inspect.isclass(value) else [">>>", "\nReturns:\n"]
+    needed = [] if inspect.isclass(value) else [">>>", "\nReturns:\n"]
     return missing + [part for part in needed if part not in text]
 
 

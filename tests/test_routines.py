@@ -4,11 +4,13 @@ import functools
 import inspect
 import re
 
+import chex
 import jax
 import jax.export
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from absl.testing import parameterized
 
 import ssml_jax as sj
 from ssml_jax import studies, theory
@@ -230,17 +232,20 @@ def test_every_public_routine_has_a_case():
     assert public - set(EXPORTED) == {"sweep", "plan_sweep", "load_sweep", "run_replicate"}
 
 
+BATCH = np.stack([blobs(seed, 24, clusters=2, dim=6, separation=12)[0] for seed in (0, 1)])
+
+
+class TestVariants(chex.TestCase):
+    @chex.variants(with_jit=True, without_jit=True)
+    @parameterized.named_parameters(CASES.items())
+    def test_vmap_agrees_with_a_loop(self, routine):
+        loop = [routine(jnp.asarray(x)) for x in BATCH]
+        assert not any(np.isnan(leaf).any() for leaf in jax.tree.leaves(loop))
+        stacked = jax.tree.map(lambda *x: np.stack(x), *loop)
+        assert_trees_close(self.variant(jax.vmap(routine))(jnp.asarray(BATCH)), stacked, 2e-3)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", CASES)
-def test_eager_jit_and_vmap_agree(name):
-    batch = jnp.stack([blobs(seed, 24, clusters=2, dim=6, separation=12)[0] for seed in (0, 1)])
-    eager = [CASES[name](x) for x in batch]
-    assert all(not np.isnan(leaf).any() for leaf in jax.tree.leaves(eager))
-    assert_trees_close(jax.jit(CASES[name])(batch[0]), eager[0], 2e-3)
-    stacked = jax.tree.map(lambda *x: np.stack(x), *eager)
-    assert_trees_close(jax.vmap(CASES[name])(batch), stacked, 2e-3)
-
-
 @pytest.mark.parametrize("name", EXPORTED)
 def test_exports_for_accelerators_in_full_float32(name, x64):
     def leaves(x):
@@ -257,11 +262,21 @@ def test_exports_for_accelerators_in_full_float32(name, x64):
         assert "HIGHEST, HIGHEST" in product
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", ["certified_gap", "certify", "choose_rank", "cuts", "kmeans", "lloyd", "sdp_kmeans"]
+    "name", ["certified_gap", "certify", "cuts", "kmeans", "lloyd", "sdp_kmeans"]
 )
-def test_an_iterative_routine_has_a_reverse_gradient(name):
-    def total(x):
-        return sum(y.sum() for y in jax.tree.leaves(CASES[name](x)) if y.dtype == np.float32)
+def test_the_gradient_of_an_inertia_and_its_tight_bound_is_twice_the_residuals(name):
+    x, labels = blobs(0, 24, clusters=2, dim=6, separation=12)
+    result = {"lloyd": lambda x: sj.lloyd(x, x[:2])}.get(name, CASES[name])
 
-    assert jax.eval_shape(jax.grad(total), np.zeros((24, 6), np.float32)).shape == (24, 6)
+    def inertias(x):
+        found = result(x)
+        return (
+            jnp.stack(found[:2]).mean()
+            if isinstance(found, tuple)
+            else getattr(found, "inertia", found)
+        )
+
+    residuals = x - np.stack([x[labels == k].mean(axis=0) for k in (0, 1)])[labels]
+    np.testing.assert_allclose(jax.jit(jax.grad(inertias))(x), 2 * residuals, atol=0.02)

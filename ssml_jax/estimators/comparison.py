@@ -37,9 +37,6 @@ class GroupComparison:
         num_subjects: How many subjects took part in the permutations.
         pairwise: A DataFrame with a row for each pair of arms, or None if it was not asked for. It
             has `first`, `second`, `statistic`, `r2`, `pvalue` and Holm's `adjusted_pvalue`.
-
-    >>> compare_groups(np.arange(12.0)[:, None], list("aaaaaabbbbbb")).permuted
-    'between subjects'
     """
 
     pvalue: float

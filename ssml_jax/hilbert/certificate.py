@@ -32,9 +32,6 @@ class Certificate:
         inertia: The partition's sum of squared distances to its centroids.
         slack: lambda less the top eigenvalue and the margins for rounding, in the units of the
             inertia. The proof holds if it is positive.
-
-    >>> bool(certify([0, 1, 9, 10], [0, 0, 1, 1], num_clusters=2).optimal)
-    True
     """
 
     optimal: Array

@@ -34,9 +34,6 @@ class CurveModel:
         mean: (q,) the coefficients' mean.
         root: (q, q) a factor of their covariance.
         noise: The variance of the noise at a point. With few curves it is somewhat too small.
-
-    >>> curve_model([[0, 1, 2, 3], [1, jnp.nan, 3, 4]], [0, 1, 2, 3]).basis.shape
-    (4, 4)
     """
 
     basis: Array

@@ -24,11 +24,6 @@ class KernelFeatures:
         points: (n, F) the features of the given rows.
         landmarks: (L, p) the rows that were drawn.
         basis: (L, F). A column is zero if its eigenvalue is below 1e-5 of the largest.
-
-    >>> x = [[0.0], [1.0], [2.0]]
-    >>> kernel = lambda a, b: rbf_gram(a, b, bandwidth=1.0)
-    >>> len(nystrom_features(jax.random.key(0), x, kernel=kernel, num_features=2).points)
-    3
     """
 
     points: Array

@@ -24,9 +24,6 @@ class Rounding:
     Attributes:
         labels: (n,) the clusters, numbered in order of appearance.
         num_clusters: The paper's K-hat.
-
-    >>> int(round_membership(jnp.eye(3)).num_clusters)
-    3
     """
 
     labels: Array

@@ -43,9 +43,6 @@ class CertifiedClustering:
         optimal: Whether the partition is proved optimal. False proves nothing.
         run: The `SDPClustering` behind it, or beyond `max_points` the `Clustering`.
         centroids: Under a kernel, the centroids as `weights` on some rows, the `landmarks`.
-
-    >>> float(certified_kmeans(jax.random.key(0), [0, 1, 9, 10], num_clusters=2).gap)
-    0.0
     """
 
     labels: Array

@@ -28,9 +28,6 @@ class CertifiedGap:
         inertia: The partition's sum of squared distances to its centroids.
         lower_bound: No partition into K clusters has less.
         rounding: What has been taken from the bound. It allows for a cast to float32 too.
-
-    >>> bool(CertifiedGap(jnp.array(8.0), jnp.array(6.0), jnp.array(0.0)).gap == 0.25)
-    True
     """
 
     inertia: Array

@@ -47,12 +47,6 @@ class EncoderFit:
             spread. It is infinite if the encoder maps all of them to one point.
         converged: Whether the residual is at most 0.05. The minimum may be a local one.
         errors: (num_steps,) the value of `error` after each step, or None if none was given.
-
-    >>> key = jax.random.key(0)
-    >>> views = jax.random.normal(key, (16, 2, 3))
-    >>> fit = fit_encoder(key, views, lambda w, x: x @ w, jnp.eye(3, 2), num_steps=5)
-    >>> fit.params.shape, fit.losses.shape
-    ((3, 2), (5,))
     """
 
     params: Any

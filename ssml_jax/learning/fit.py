@@ -46,11 +46,6 @@ class MetricFit:
         converged: Whether the residual is at most 0.1. The true distance is then under 0.15.
         norm: ||M||_F before the scaling. The loss saw `norm` times the metric's distances.
         errors: (num_steps,) the `metric_error` from `target` after each step, or None without one.
-
-    >>> views = jax.random.normal(key := jax.random.key(0), (16, 2, 3))
-    >>> fit = fit_metric(key, views, rank=2, weighting="isotropic", num_steps=5)
-    >>> fit.metric.factor.shape, fit.losses.shape
-    ((3, 2), (5,))
     """
 
     metric: Metric

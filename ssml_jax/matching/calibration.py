@@ -32,9 +32,6 @@ class HeldOutScores:
             less it scores with the mean row than that row does. A shared shift changes no distance.
         ratios: Each distance over the sum of its two rows' sizes. A shared scale changes no ratio.
         sizes: The sizes of the rows.
-
-    >>> float(false_accept_threshold(HeldOutScores(jnp.ones(2), jnp.arange(9.0)).different, 0.1))
-    8.0
     """
 
     same: Array

@@ -24,10 +24,6 @@ class Gallery:
         counts: (subjects,) the numbers of rows, as floats.
         sums: (subjects, coordinates) the sums of the whitened rows.
         anchors: (subjects,) the sums of the rows' scores against the model's mean.
-
-    >>> model = subject_model([0, 2, 8, 10], [0, 0, 1, 1], num_groups=2)
-    >>> enroll(model, [0, 1, 9], [0, 0, 1], num_groups=2).counts.tolist()
-    [2.0, 1.0]
     """
 
     counts: Array

@@ -36,10 +36,6 @@ class Completion:
         expected: (N, d) the table, with each gap at its mean given the observed cells of its row.
             These are the rows as `fill_gaps` would give them for new subjects.
         model: The `SubjectModel` with which to fill the gaps of new rows.
-
-    >>> x = [[0, 1], [1, jnp.nan], [8, 9], [9, 7]]
-    >>> complete_rows(jax.random.key(0), x, [0, 0, 1, 1], num_groups=2).rows[0].tolist()
-    [0.0, 1.0]
     """
 
     rows: Array

@@ -22,9 +22,6 @@ class Marginals:
     Attributes:
         knots: (d, Q) values that each column took, ascending.
         scores: (d, Q) their normal scores.
-
-    >>> normal_marginals([1, 10, 1000]).knots.tolist()
-    [[1.0, 10.0, 1000.0]]
     """
 
     knots: Array

@@ -46,10 +46,6 @@ class SubjectModel:
         signal: (r,) the estimated signal variances, descending and not negative.
         signal_floor: What is added to the signal variance in every direction.
         outside: One over the noise's standard deviation outside the span.
-
-    >>> model = subject_model([0, 2, 8, 10], [0, 0, 1, 1], num_groups=2, signal_floor=0.5)
-    >>> round(float(model.variances[0]), 3)
-    16.0
     """
 
     mean: Array

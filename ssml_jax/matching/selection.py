@@ -60,10 +60,6 @@ class ModelSelection:
         num_subjects: How many subjects the fit had.
         normal: Whether the columns were mapped to normal scores first.
         marginals: That map, or None if it was not tried.
-
-    >>> x, groups = [0, 2, 8, 10], [0, 0, 1, 1]
-    >>> bool(select_subject_model(jax.random.key(0), x, groups, num_groups=2).standardize)
-    False
     """
 
     model: SubjectModel

@@ -27,9 +27,6 @@ class Reliability:
         columns: (d,) that of each column, its intraclass correlation. A constant has NaN. An
             estimate can be negative.
         overall: The mean over the columns that vary, which does not depend on their units.
-
-    >>> round(float(reliability([0, 2, 4, 6], [0, 0, 1, 1], num_groups=2).overall), 3)
-    0.778
     """
 
     columns: Array

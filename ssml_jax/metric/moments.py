@@ -34,9 +34,6 @@ class Moments:
         mean: (d,) the mean of all views.
         between: (d, d) SSB = sum n_i (mean_i - mean)(mean_i - mean)'.
         within: (d, d) SSW = sum (x_ij - mean_i)(x_ij - mean_i)'.
-
-    >>> float(view_moments([[[0.0], [2.0]], [[4.0], [6.0]]]).within[0, 0])
-    4.0
     """
 
     num_samples: Array

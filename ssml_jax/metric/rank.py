@@ -31,10 +31,6 @@ class RankChoice:
         eigenvalues: (min(N, d, num_groups),) descending: each direction's share of scatter that is
             between samples.
         threshold: The largest such share in any sign flip, allowing for the flip's centring.
-
-    >>> x = jax.random.normal(key := jax.random.key(0), (40, 3))
-    >>> choose_rank(key, x, jnp.arange(40) // 4, num_groups=10).eigenvalues.shape
-    (3,)
     """
 
     rank: Array

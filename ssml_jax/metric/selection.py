@@ -48,9 +48,6 @@ class MetricSelection:
         rank: How many directions have weight. The factor's later columns are zero.
         eigenvalues: The spectrum, descending, including what was left out.
         scores: Every candidate's validation score, or None if the call leaves nothing to validate.
-
-    >>> int(select_metric(jax.random.key(0), [0, 2, 8, 10], [0, 0, 1, 1], num_groups=2).rank)
-    1
     """
 
     metric: Metric

@@ -30,11 +30,6 @@ class ValidationScores:
         standard_error: Of that mean.
         chosen: True for the winner, if there is one.
         top1: Its mean top-1 rate if that is the `scoring`, and otherwise None.
-
-    >>> x = jax.random.normal(key := jax.random.key(0), (24, 2))
-    >>> found = select_metric(key, x, jnp.arange(24) // 2, num_groups=12, rank=1)
-    >>> found.scores.auc.shape
-    (14,)
     """
 
     standardize: Array

@@ -26,9 +26,6 @@ class SweepPlan:
         num_calls: The calls in all. A CPU may make more, so that each lasts under a second.
         num_programs: The programs to compile. Static values that change a shape or a branch of the
             function each need their own.
-
-    >>> plan_sweep(lambda key: jax.random.normal(key), num_replicates=20).num_calls
-    1
     """
 
     cells_per_call: int

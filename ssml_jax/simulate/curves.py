@@ -27,10 +27,6 @@ class CurveMixture:
         root: (J, p) a factor of the process's covariance on the grid, root'root.
         scales: (K,) each cluster's multiple of the process.
         noise: The variance of the white noise at each grid point.
-
-    >>> mixture = curve_mixture([0, 0.5, 1], [[0, 0, 0], [1, 1, 1]], spectrum=[0.1])
-    >>> mixture.means.shape
-    (2, 3)
     """
 
     grid: Array

@@ -27,10 +27,6 @@ class FactorModel:
         loadings: (d, K) B, with orthogonal columns.
         noise_root: The symmetric root of the noise covariance: a scalar, (d,) or (d, d).
         shift: (K,) alpha, for Z ~ N(+-alpha, I - alpha alpha'), or None for Z ~ N(0, I).
-
-    >>> model = factor_model(jax.random.key(0), dim=5, eigenvalues=[4.0, 1.0])
-    >>> model.loadings.shape
-    (5, 2)
     """
 
     loadings: Array

@@ -29,10 +29,6 @@ class ClusterPath:
         lowest_penalty: The least penalty t at which this K minimises inertia + t K.
         highest_penalty: The largest. It is below the least for a K that is never the best.
         prominence: The largest over the least, and 0 for K = 1.
-
-    >>> x = [0, 1, 2, 30, 31, 32, 60, 61, 62]
-    >>> choose_num_clusters(jax.random.key(0), x, max_clusters=3).inertias.tolist()
-    [5406.0, 1356.0, 6.0]
     """
 
     num_clusters: Array

@@ -31,9 +31,6 @@ class EnergyTest:
     Attributes:
         statistic: The observed energy statistic.
         pvalue: Its permutation p-value.
-
-    >>> float(energy_test(jax.random.key(0), [1, 1, 1, 1], [0, 0, 1, 1]).pvalue)
-    1.0
     """
 
     statistic: Array

@@ -31,9 +31,6 @@ class Clustering:
         num_iterations: How often the centroids were updated.
         converged: Whether the last update changed no label.
         residual: The share of labels that the last update changed.
-
-    >>> lloyd([0, 1, 9, 10], [0, 10]).centroids.tolist()
-    [[0.5], [9.5]]
     """
 
     labels: Array

@@ -51,10 +51,6 @@ class Permanova:
         smallest_pvalue: About the least p-value that this design and number of permutations allow.
         spread_pvalue: The p-value for no difference in the rows' distances from their arm's spatial
             median. It is NaN if an arm has only two subjects, and None if it was not asked for.
-
-    >>> test = permanova(jax.random.key(0), [0, 1, 5, 6], [0, 0, 1, 1], num_labels=2)
-    >>> round(float(test.smallest_pvalue), 3)
-    0.333
     """
 
     pvalue: Array

@@ -31,9 +31,6 @@ class Verification:
         equal_error_rate: Where the two errors of a threshold meet, on the interpolated ROC curve.
         top1: The share of rows, among subjects with several, whose nearest row is their own
             subject's. A tie counts as a miss.
-
-    >>> float(verification_scores([0, 1, 5, 6], [0, 0, 1, 1]).top1)
-    1.0
     """
 
     auc: Array

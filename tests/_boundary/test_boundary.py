@@ -13,6 +13,8 @@ import scipy.sparse
 
 import ssml_jax as sj
 from ssml_jax._boundary import programs
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.roles import Rows
 from tests.helpers import KEY, assert_trees_close, blobs
 
 X, Y = blobs(0, 24, clusters=2, dim=6, separation=12)
@@ -140,3 +142,36 @@ def test_old_programs_are_dropped(monkeypatch):
 def test_a_nested_list_may_hold_traced_numbers():
     gram = jax.jit(lambda a: sj.linear_gram([[0.0, 0.0], [a, 0.0]]))(2.0)
     assert gram.tolist() == [[1, -1], [-1, 1]]
+
+
+BY_SUBJECT = {
+    "group_moments": lambda ids: sj.group_moments(X, ids, num_groups=8),
+    "reliability": lambda ids: sj.reliability(X, ids, num_groups=8),
+    "energy_test": lambda ids: sj.energy_test(KEY, X, GROUPS % 2, groups=ids, num_groups=8),
+    "verification_scores": lambda ids: sj.verification_scores(X, ids),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", BY_SUBJECT)
+def test_concrete_ids_of_any_kind_give_the_same_result(name):
+    words = [f"mouse {i}" for i in GROUPS]
+    for ids in (
+        10 * GROUPS + 10,
+        GROUPS / 4,
+        jnp.asarray(GROUPS + 1),
+        words,
+        pd.Categorical(words),
+    ):
+        assert_trees_close(BY_SUBJECT[name](ids), BY_SUBJECT[name](GROUPS), 0)
+
+
+def test_a_check_follows_its_argument_through_a_rename():
+    @compiled()
+    def total(renamed: Rows):
+        return renamed.sum()
+
+    with pytest.warns(UserWarning, match=r"renamed\[5, 2\] is nan"):
+        total(with_cell(np.nan))
+    with pytest.raises(TypeError, match="has no arguments {'x'}"):
+        compiled(squared="x")(total)

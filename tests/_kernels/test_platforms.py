@@ -143,8 +143,8 @@ def test_a_gpu_gets_its_fast_top_k_and_no_serial_search():
     )
     assert set(re.findall(r"\bk = (\d+)", text)) == {"40", "41"}  # The rows are ranked whole.
     text = lowered_for_cuda(lambda z: sj.verification_scores(z, y).auc, 400, 3)
-    # There are two passes over the pairs. Later versions of JAX also spell out a running sum.
-    assert text.count("stablehlo.while") - text.count("private @chlo.scan.impl") == 2
+    # Each of two passes loops over tiles and shifts. Later JAX also spells out a running sum.
+    assert text.count("stablehlo.while") - text.count("private @chlo.scan.impl") == 4
 
 
 def test_the_studies_have_no_loop_over_their_metrics():

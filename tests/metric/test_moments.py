@@ -39,7 +39,7 @@ def test_unequal_counts_are_unbiased():
     assert_mean(r_hat, np.outer(b, b))
 
 
-@pytest.mark.parametrize("groups", [[0, 1, 2, 3], [0, 0, 0, 0], [0, 0, 1, -1], [0, 0, 1, 4]])
+@pytest.mark.parametrize("groups", [[0, 1, 2, 3], [0, 0, 0, 0], [0, 0, 1, -1], [0, 0, 1, np.nan]])
 def test_no_repeats_one_sample_or_a_bad_group_give_nan(groups):
     moments = sj.group_moments(make_views()[:4, 0], groups, num_groups=4)
     assert np.isnan(sj.signal_covariance(moments)).all()

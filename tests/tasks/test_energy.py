@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 import ssml_jax as sj
-from ssml_jax._kernels.origins import typical_row
 from tests.helpers import KEY, assert_mean, assert_rate, blobs, keys
 
 both = pytest.mark.parametrize("exponent", [1, 2])
@@ -155,7 +154,7 @@ def by_subject(z, groups, y, exponent):
     d = shares.T @ cdist(z, z) ** exponent @ shares
     own = d.diagonal()
     if exponent == 1:  # Only so much of a far row's length counts in the spread.
-        lengths = np.linalg.norm(z - np.asarray(typical_row(z)), axis=1)
+        lengths = np.linalg.norm(z - np.quantile(z[::2], 0.5, axis=0, method="lower"), axis=1)
         excess = np.add.outer(lengths, lengths) - 6 * np.exp(np.log(lengths).mean())
         own = (shares.T @ np.maximum(cdist(z, z), excess) @ shares).diagonal()
     d = d - np.add.outer(own, own) / 2

@@ -1,10 +1,12 @@
+import itertools
+
 import numpy as np
 import pytest
 from scipy import stats
 
 import ssml_jax as sj
 from ssml_jax import theory
-from tests.helpers import KEY
+from tests.helpers import KEY, assert_mean
 
 PAPER = 4 * np.arange(10, 0, -1) / 10
 
@@ -55,15 +57,32 @@ def test_errors_and_rates_in_closed_form():
     assert theory.knn_rate(num_samples=400, dim=2, condition=2) == pytest.approx(0.1)
 
 
-def test_estimation_error_and_rates():
-    sizes = {"dim": 100, "noise": 1.0, "num_samples": 5000, "num_views": 10}
-    assert theory.estimation_error(PAPER, **sizes) == pytest.approx(0.003024, abs=1e-6)
-    sizes["weighting"] = "anisotropic"
-    assert theory.estimation_error(PAPER, **sizes) == pytest.approx(0.003211, abs=1e-6)
-    assert theory.minimax_rate(PAPER, **sizes) == pytest.approx((10 + 25 + 6.25) / 5000)
-    operator = (1 + 10**0.5 * 0.75) * np.sqrt(np.log(5100) / 5000)
-    assert theory.upper_rate(PAPER, **sizes, norm="operator") == pytest.approx(operator)
-    assert np.isnan(theory.estimation_error(PAPER, **{**sizes, "num_views": 1}))
+@pytest.mark.parametrize("weighting", ["isotropic", "anisotropic"])
+def test_the_estimation_error_is_that_of_a_numpy_simulation(weighting):
+    rng, spectrum, m, n = np.random.default_rng(0), np.array([3.0, 1, 0, 0, 0, 0]), 4000, 3
+    between = stats.wishart(m - 1, np.diag(spectrum + 1 / n) / (m - 1)).rvs(2000, rng)
+    within = stats.wishart(m * (n - 1), np.eye(6) / (m * (n - 1) * n)).rvs(2000, rng)
+    values, vectors = np.linalg.eigh(np.concatenate([between - within, [np.diag(spectrum)]]))
+    weights = values[:, None, -2:] ** (weighting == "anisotropic")
+    matrices = vectors[..., -2:] * weights @ vectors[..., -2:].mT
+    matrices /= np.linalg.norm(matrices, axis=(1, 2), keepdims=True)
+    sizes = {"dim": 6, "noise": 1.0, "num_samples": m, "num_views": n, "weighting": weighting}
+    predicted = theory.estimation_error(spectrum[:2], **sizes)
+    assert_mean(np.square(matrices[:-1] - matrices[-1]).sum(axis=(1, 2)), float(predicted))
+    assert np.isnan(theory.estimation_error(spectrum[:2], **{**sizes, "num_views": 1}))
+
+
+@pytest.mark.parametrize("weighting", ["isotropic", "anisotropic"])
+def test_the_rates_follow_the_exact_error_and_ignore_the_units(weighting):
+    ratios = []
+    for d, lam, m, n in itertools.product([20, 2000], [0.01, 100.0], [1e3, 1e6], [2, 50]):
+        sizes = {"dim": d, "num_samples": m, "num_views": n, "weighting": weighting}
+        error = theory.estimation_error([lam] * 4, noise=1.0, **sizes)
+        lower = theory.minimax_rate([7 * lam] * 4, noise=7.0, **sizes)
+        operator = theory.upper_rate([7 * lam] * 4, noise=7.0, **sizes, norm="operator")
+        ratios.append([error / lower, error / 8 / (operator**2 / np.log(d + m))])
+    # The errors span eleven orders of magnitude.
+    assert np.min(ratios) > 1 / 20 and np.max(ratios) < 5
 
 
 def test_planners_give_the_least_sufficient_counts():

@@ -1,0 +1,106 @@
+"""Each kernel against its one-line definition, in the CPU's form and in an accelerator's."""
+
+import itertools
+
+import jax
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist, pdist
+
+from ssml_jax._kernels.clusters import cluster_means, nearest, with_none_empty
+from ssml_jax._kernels.energies import mean_distances
+from ssml_jax._kernels.neighbours import commonest
+from ssml_jax._kernels.permutations import distinct_draws, random_subsets, turns
+from ssml_jax._kernels.products import scatter, scatter_within
+from ssml_jax._kernels.sorting import conformal_quantile
+from ssml_jax._kernels.tiles import TILE_ENTRIES, map_rows
+from ssml_jax._kernels.whitening import shrunk, whitener
+from tests.helpers import KEY, assert_rate, blobs, keys
+from tests.platforms import forms_of
+
+X, LABELS = blobs(0, 60)
+LABELS = np.int32(LABELS)
+FAR = np.where(LABELS[:, None] == 2, np.float32(1e12) + 1e6 * X, X)
+platforms = pytest.mark.parametrize("platform", ["cpu", "cuda"])
+
+
+@platforms
+def test_nearest_and_cluster_means_with_a_far_cluster_and_an_absent_one(platform):
+    with forms_of(platform):
+        for z in (X, FAR):
+            means = np.asarray(jax.jit(cluster_means, static_argnums=2)(z, LABELS, 4))
+            exact = [z[k == LABELS].mean(axis=0, dtype=float) for k in range(3)]
+            np.testing.assert_allclose(means, [*exact, [np.inf, np.inf]], rtol=1e-6, atol=1e-6)
+            np.testing.assert_array_equal(jax.jit(nearest)(z, means), cdist(z, means).argmin(1))
+        twice = jax.jit(nearest)(X, X[[0, 1, 0, 1]])
+    np.testing.assert_array_equal(twice, cdist(X, X[:2]).argmin(axis=1))
+
+
+@platforms
+def test_empty_clusters_take_the_farthest_points(platform):
+    centroids, labels = np.float32([[0, 0], [9, 9], [np.inf] * 2, [8, 8]]), 0 * LABELS
+    with forms_of(platform):
+        found = jax.jit(with_none_empty)(X, labels, centroids)
+    labels[np.argsort(-np.square(X).sum(axis=1))[:2]] = 1, 3
+    np.testing.assert_array_equal(found, labels)
+
+
+def test_scatters():
+    views = X.reshape(20, 3, 2)
+    residuals = (views - views.mean(axis=1, keepdims=True)).reshape(60, 2)
+    found = jax.jit(scatter_within)(views, views.mean(axis=1))
+    np.testing.assert_allclose(found, residuals.T @ residuals, rtol=1e-5)
+    large = np.random.default_rng(0).integers(-2, 3, (512, 515)).astype(np.float32)
+    np.testing.assert_array_equal(jax.jit(scatter)(large), large.T @ large)
+
+
+@pytest.mark.parametrize("exponent", [1, 2])
+def test_mean_distances_are_right_but_for_a_term_of_each_point(exponent):
+    z, second = X[:15].astype(float), LABELS[:15] == 1
+    lengths = np.linalg.norm(z - np.sort(z, axis=0)[7], axis=1) ** exponent
+    a, b = lengths[~second].mean(), lengths[second].mean()
+    expected = [(cdist(z[~second], z[second]) ** exponent).mean() - a - b]
+    expected += [(pdist(z[x]) ** exponent).mean() - 2 * y for x, y in [(~second, a), (second, b)]]
+    found = jax.jit(mean_distances, static_argnums=2)(X[:15], second, exponent)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_the_conformal_quantile_leaves_out_nan():
+    values, rates = (
+        np.append(X[:19, 0], np.float32(np.nan)),
+        np.float32([0.04, 0.05, 0.35, 0.99, 1]),
+    )
+    found = jax.jit(jax.vmap(conformal_quantile, (None, 0)))(values, rates)
+    np.testing.assert_array_equal(found, [np.inf, *np.sort(values)[[18, 12, 0]], np.nan])
+
+
+def test_a_whitener_of_columns_in_very_different_units():
+    covariance = np.float32(np.cov((X * [1e-6, 1e6]).T))
+    basis = np.asarray(jax.jit(whitener)(covariance, covariance), float)
+    np.testing.assert_allclose(basis.T @ covariance @ basis, np.eye(2), atol=1e-5)
+    assert shrunk(np.float32([[1, 2], [2, 7]]), np.float32(0.5), 4).tolist() == [[1.5, 1], [1, 4.5]]
+
+
+@pytest.mark.parametrize("classes", [3, 40])
+def test_commonest(classes):
+    votes = np.random.default_rng(0).integers(classes, size=(50, 8), dtype=np.int32)
+    found = jax.jit(commonest, static_argnums=1)(votes, classes)
+    assert found.tolist() == [np.bincount(row).argmax() for row in votes]
+
+
+def test_tiles_change_nothing():
+    found = jax.jit(lambda x: map_rows(lambda rows: (2 * rows, rows[:, 0]), x, TILE_ENTRIES, 7))(X)
+    np.testing.assert_array_equal(found[0], 2 * X)
+    np.testing.assert_array_equal(found[1], X[:, 0])
+
+
+def test_random_choices_are_uniform():
+    labels, bits = np.int32([1, 0, -1, 0, 1, 0]), jax.random.bits(KEY, (3, 4000), np.uint32)
+    subsets = np.asarray(jax.jit(random_subsets, static_argnums=2)(KEY, labels, 4000))[labels >= 0]
+    picks = np.sort(jax.jit(distinct_draws)(bits, np.uint32(5)), axis=0)
+    for chosen in map(np.array, itertools.combinations(range(5), 3)):
+        assert_rate((picks == chosen[:, None]).all(axis=0), 0.1)
+        assert_rate((subsets == ~np.isin(range(5), chosen)[:, None]).all(axis=0), 0.1)
+    places = np.asarray(jax.jit(jax.vmap(turns, (0, None)))(keys(4000), labels))[:, labels == 0]
+    for order in itertools.permutations(range(3)):
+        assert_rate((places == order).all(axis=1), 1 / 6)
