@@ -10,8 +10,9 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import numpy as np
 from jax import Array
+from jax.extend.core import get_opaque_trace_state
 
-from ssml_jax._boundary.arguments import as_data, as_static, check_key, is_optimizer
+from ssml_jax._boundary.arguments import as_data, as_static, check_key, is_optimizer, is_traced
 from ssml_jax._boundary.freshness import traced_once
 from ssml_jax._boundary.ids import numbered
 from ssml_jax._boundary.programs import PROGRAMS, compiler_options
@@ -22,6 +23,9 @@ from ssml_jax._pieces import Recording, count_steps
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+with jax.core.eval_context():
+    _UNTRACED = get_opaque_trace_state()
 
 
 def compiled(
@@ -88,12 +92,6 @@ def whole(routine: Callable[P, Array]) -> Callable[P, Any]:
     return call
 
 
-@jax.jit
-def _probe(x: Any) -> Any:
-    """A tracer if the caller is being traced, even with no traced argument."""
-    return jax.lax.bitwise_not(x)
-
-
 def _run(fn: Callable[..., T], nested: Any, static: tuple[str, ...], given: dict[str, Any]) -> T:
     """Call `fn` inside the caller's trace, or else as a program that can be dropped.
 
@@ -107,8 +105,7 @@ def _run(fn: Callable[..., T], nested: Any, static: tuple[str, ...], given: dict
     def fresh() -> Any:
         return functools.wraps(fn, ("__name__",), ())(lambda data: fn(**data, **choices))
 
-    with traced_once():
-        tracing = any(isinstance(x, jax.core.Tracer) for x in (*leaves, _probe(np.False_)))
+    tracing = get_opaque_trace_state() != _UNTRACED or is_traced(leaves)
     has_code = any(map(_is_code, given.values()))
     with contextlib.nullcontext() if has_code else traced_once():
         if tracing:

@@ -45,8 +45,9 @@ def compiler_options(platform: str) -> dict[str, Any]:
     """The options with which to compile for this platform."""
     if platform != "cpu":
         return {}
-    plain = jax.config.values.get("jax_disable_most_optimizations")
+    plain = jax.config.read("jax_disable_most_optimizations")
     return {
         "xla_backend_optimization_level": 0 if plain else 1,
         "xla_cpu_parallel_codegen_split_count": 1,
+        "xla_cpu_prefer_vector_width": 512,
     }

@@ -1,78 +1,56 @@
-"""The steps of Lloyd's iterations, exact at any scale.
+"""The steps of Lloyd's iterations: exact at any scale, or quick where that changes nothing.
 
 A centroid at infinity is *absent*: no point is nearest to it, and it stays where it is. So one
 program can serve several numbers of clusters.
 """
 
-import math
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from ssml_jax._kernels.guards import epsilon, if_needed, safe_divide
+from ssml_jax._kernels.guards import epsilon, safe_divide
 from ssml_jax._kernels.products import einsum, matmul
 from ssml_jax._kernels.tiles import TILE_ENTRIES, map_rows
 
-_FEW = 16  # Clusters.
+_FEW = 8  # Clusters, whose scores are compared in one pass.
 
 
-def nearest(z: Array, centroids: Array) -> Array:
-    """Each point's nearest centroid, the first among equals."""
+def nearest(z: Array, centroids: Array, quick: bool = False) -> Array:
+    """Each point's nearest centroid, the first among equals. `quick` needs them `resolved`."""
+    if quick:
+        return _nearest_by_product(z, centroids)
 
-    def by_differences(rows: Array) -> Array:
-        distances = jnp.square(rows[:, None] - centroids[None]).sum(axis=2)
-        return distances.argmin(axis=1).astype(jnp.int32)
+    def compare(state: tuple[Array, Array], cluster: Array) -> tuple[tuple[Array, Array], None]:
+        distances = jnp.square(z - centroids[cluster][None]).sum(axis=1)
+        labels = jnp.where(distances < state[0], cluster, state[1])
+        return (jnp.minimum(distances, state[0]), labels), None
 
-    def exactly(_: object = None) -> Array:
-        return map_rows(by_differences, z, centroids.size, least=1)
-
-    def quickly() -> Array:
-        return if_needed(~_resolved(centroids), exactly, _nearest_by_product(z, centroids))
-
-    return _with_few_waits(len(centroids), quickly, lambda: by_differences(z))
+    start = jnp.full(len(z), jnp.inf, z.dtype), jnp.zeros(len(z), jnp.int32)
+    return jax.lax.scan(compare, start, jnp.arange(len(centroids), dtype=jnp.int32))[0][1]
 
 
-def cluster_means(z: Array, labels: Array, num_clusters: int) -> Array:
-    """The mean of each cluster's points. That of an empty one is absent."""
-    members = labels[None] == jnp.arange(num_clusters, dtype=labels.dtype)[:, None]
-
-    def exactly(_: object = None) -> Array:
-        _, means, sizes = cluster_residuals(z, labels, num_clusters)
-        return jnp.where(sizes[:, None] > 0, means, jnp.inf)
-
-    def quickly() -> Array:
+def cluster_means(z: Array, labels: Array, num_clusters: int, quick: bool = False) -> Array:
+    """The mean of each cluster's points, which is absent if it has none."""
+    if quick:
         sums, sizes = _sums(z, labels, num_clusters)
-        means = jnp.where(sizes > 0, sums / sizes, jnp.inf)
-        return if_needed(~_resolved(means), exactly, means)
-
-    def at_once() -> Array:
-        anchors, sizes = z[members.argmax(axis=1)], members.sum(1, z.dtype, keepdims=True)
-        steps = jnp.where(members[:, :, None], z[None] - anchors[:, None], 0).sum(axis=1)
-        return jnp.where(sizes > 0, anchors + steps / sizes, jnp.inf)
-
-    return _with_few_waits(num_clusters, quickly, at_once)
+        return jnp.where(sizes > 0, sums / sizes, jnp.inf)
+    _, means, sizes = cluster_residuals(z, labels, num_clusters)
+    return jnp.where(sizes[:, None] > 0, means, jnp.inf)
 
 
 def with_none_empty(z: Array, labels: Array, centroids: Array) -> Array:
     """The labels, after each empty cluster has taken the point farthest from its own centroid."""
+    errors = jnp.square(z - centroids[labels]).sum(axis=1)
 
-    def sizes_of(labels: Array) -> Array:
-        sizes = _sums(z[:, :0], labels, len(centroids))[1][:, 0]
-        return jnp.where(_present(centroids), sizes, 1)
+    def fill(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        labels, sizes = carry
+        farthest = jnp.argmax(jnp.where(sizes[labels] > 1, errors, -1))
+        empty = jnp.argmin(sizes).astype(labels.dtype)
+        return labels.at[farthest].set(empty), sizes.at[labels[farthest]].add(-1).at[empty].set(1)
 
-    def fill(members: Array) -> Array:
-        sizes, errors = sizes_of(members), jnp.square(z - centroids[labels]).sum(axis=1)
-        farthest = jnp.argmax(jnp.where(sizes[members] > 1, errors, -1))
-        taken = (jnp.arange(len(z)) == farthest) & (sizes.min() == 0)
-        return jnp.where(taken, sizes.argmin().astype(labels.dtype), members)
-
-    return _with_few_waits(
-        len(centroids),
-        lambda: jax.lax.while_loop(lambda members: sizes_of(members).min() == 0, fill, labels),
-        lambda: jax.lax.fori_loop(1, len(centroids), lambda _, members: fill(members), labels),
-    )
+    sizes = jnp.where(_present(centroids), jnp.bincount(labels, length=len(centroids)), 1)
+    return jax.lax.while_loop(lambda carry: carry[1].min() == 0, fill, (labels, sizes))[0]
 
 
 def cluster_residuals(z: Array, labels: Array, num_clusters: int) -> tuple[Array, Array, Array]:
@@ -88,52 +66,55 @@ def cluster_residuals(z: Array, labels: Array, num_clusters: int) -> tuple[Array
     return z - steps[labels], anchors + steps, sizes[:, 0]
 
 
-def _with_few_waits(count: int, tested: Callable[[], Array], fused: Callable[[], Array]) -> Array:
-    """An accelerator waits for the host at each test, so for few clusters it does all the work."""
-    return tested() if count > _FEW else jax.lax.platform_dependent(cpu=tested, default=fused)
+def resolved(centroids: Array, start: Array) -> Array:
+    """Whether none of the start's clusters is lost, and all are far apart beside rounding."""
+    present = _present(centroids)
+    steps = jnp.where(present[:, None], centroids - centroids[:1], 0)
+    norms = jnp.square(steps).sum(axis=1)
+    gaps = norms[:, None] + norms[None] - 2 * einsum("kd,ld->kl", steps, steps)
+    rounding = jnp.sqrt(norms.max() * steps.shape[1]) * jnp.abs(steps + centroids[:1]).max()
+    pairs = present[:, None] & present[None] & ~jnp.eye(len(gaps), dtype=bool)
+    apart = ~pairs | (gaps > 2**11 * epsilon(gaps) * rounding)
+    return apart.all() & (present == _present(start)).all()
 
 
 def _present(centroids: Array) -> Array:
     return jnp.isfinite(centroids[:, 0])
 
 
-def _from_middle(centroids: Array) -> tuple[Array, Array]:
-    """The centroids less a point among them, with zeros for the absent ones, and that point."""
-    present = _present(centroids)[:, None]
-    middle = centroids.mean(axis=0, keepdims=True, where=present)
-    return jnp.where(present, centroids - middle, 0), middle
+def _lifted(z: Array, axis: int = 1) -> Array:
+    """With a feature of ones, a product also adds a level, or counts. A loop makes it only once."""
+    return jnp.concatenate([z, jnp.ones_like(z.take(np.array([0]), axis))], axis)
 
 
 def _nearest_by_product(z: Array, centroids: Array) -> Array:
-    """`nearest`, if the centroids are `_resolved`."""
-    clusters = jnp.arange(len(centroids), dtype=jnp.int32)[:, None]
-    steps, middle = _from_middle(centroids)
-    levels = (steps * (steps + 2 * middle)).sum(axis=1, keepdims=True)
-    levels = jnp.where(_present(centroids)[:, None], levels, jnp.inf)
+    """From how much nearer each centroid is than the first, which is linear in the point."""
+    if len(centroids) == 1:
+        return jnp.zeros(len(z), jnp.int32)
+    steps, middles = centroids[1:] - centroids[:1], (centroids[1:] + centroids[:1]) / 2
+    planes = jnp.concatenate([steps, -(steps * middles).sum(axis=1, keepdims=True)], axis=1)
+    planes = jnp.where(jnp.isfinite(steps[:, :1]), planes, 0)
 
-    def least(rows: Array) -> Array:
-        scores = levels - 2 * einsum("kd,sd->ks", steps, rows)
-        return jnp.where(scores == scores.min(axis=0)[None], clusters, len(clusters) - 1).min(0)
+    def best(rows: Array) -> Array:
+        gains = matmul(planes, _lifted(rows.T, axis=0))
+        if len(centroids) > _FEW:
+            most, clusters = gains.max(axis=0), jnp.arange(len(gains), dtype=jnp.int32)[:, None]
+            return jnp.where(
+                most > 0, 1 + jnp.where(gains == most[None], clusters, len(gains)).min(axis=0), 0
+            )
+        most, labels = jnp.zeros_like(gains[0]), jnp.zeros(len(rows), jnp.int32)
+        for cluster, gain in enumerate(gains, 1):
+            most, labels = jnp.maximum(gain, most), jnp.where(gain > most, cluster, labels)
+        return labels
 
-    return map_rows(least, z, len(clusters))
-
-
-def _resolved(centroids: Array) -> Array:
-    """Whether the centroids' squared distances are all far above the rounding of a product."""
-    (steps, middle), present = _from_middle(centroids), _present(centroids)
-    norms = jnp.square(steps).sum(axis=1)
-    gaps = norms[:, None] + norms[None] - 2 * einsum("kd,ld->kl", steps, steps)
-    rounding = jnp.sqrt(norms.max()) * jnp.abs(steps + middle).max() * math.sqrt(middle.size)
-    pairs = present[:, None] & present[None] & ~jnp.eye(len(gaps), dtype=bool)
-    return (~pairs | (gaps > 2**12 * epsilon(gaps) * rounding)).all()
+    return map_rows(best, z, len(centroids))
 
 
 def _sums(z: Array, labels: Array, num_clusters: int) -> tuple[Array, Array]:
     """Each cluster's sum of its points, and its size as a column."""
-    if num_clusters > _FEW and len(z) * num_clusters > TILE_ENTRIES:
-        sizes = jnp.bincount(labels, length=num_clusters).astype(z.dtype)
-        return jax.ops.segment_sum(z, labels, num_clusters), sizes[:, None]
-    members = (labels[None] == jnp.arange(num_clusters, dtype=labels.dtype)[:, None]).astype(
-        z.dtype
-    )
-    return matmul(members, z), members.sum(axis=1, keepdims=True)
+    if num_clusters > 2 * _FEW and len(z) * num_clusters > TILE_ENTRIES:
+        sums = jax.ops.segment_sum(_lifted(z), labels, num_clusters)
+    else:
+        members = labels[None] == jnp.arange(num_clusters, dtype=labels.dtype)[:, None]
+        sums = matmul(members.astype(z.dtype), _lifted(z))
+    return sums[:, :-1], sums[:, -1:]

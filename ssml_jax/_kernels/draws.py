@@ -1,8 +1,7 @@
-"""The draws of `jax.random.uniform` and `jax.random.normal`, in one pass over the array.
+"""Uniform and normal draws, each in one pass over the array.
 
-On a CPU, JAX runs the rounds of its Threefry generator as a loop, with a pass for each turn. Random
-numbers are much of a replicate's time, and these are the same ones at about twice the speed. An
-accelerator makes JAX's own in one kernel.
+On a CPU, JAX runs the rounds of its Threefry generator as a loop, with a pass for each turn, and
+makes one draw from the two words that it gets. Random numbers are much of a replicate's time.
 """
 
 import functools
@@ -14,53 +13,58 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend.random import threefry2x32_p
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))  # Of Threefry-2x32 (Salmon et al., 2011).
 _PARITY = np.uint32(0x1BD11BDA)
 
-Law = Callable[[Array, Array], Array]  # From a key's two words and the entries' places to draws.
+Law = Callable[[Array, Array], Array]  # From Threefry's two words to a draw.
 
 
 def uniform(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
     """`jax.random.uniform(key, shape, dtype)`."""
-    return _draw(key, shape, dtype, jax.random.uniform, _uniform)
+    size = math.prod(shape)
+    if not (_is_usual(key, size, dtype) and jax.config.jax_threefry_partitionable):
+        return jax.random.uniform(key, shape, dtype)
+    return _draw(key, size, _uniform).reshape(shape)
 
 
 def normal(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
-    """`jax.random.normal(key, shape, dtype)`."""
-    return _draw(key, shape, dtype, jax.random.normal, _normal)
+    """Standard normal draws. In float32 they are Box and Muller's, and reach to 6.6."""
+    size = math.prod(shape)
+    if not _is_usual(key, size, dtype):
+        return jax.random.normal(key, shape, dtype)
+    pairs = _draw(key, -(-size // 2), _normal_pair)
+    return jnp.concatenate([pairs.real, pairs.imag])[:size].reshape(shape)
 
 
-def _draw(
-    key: Array, shape: tuple[int, ...], dtype: Any, theirs: Callable[..., Array], ours: Law
-) -> Array:
-    """Ours serve a CPU, for enough float32 draws to matter from JAX's default generator."""
-    default = str(key.dtype) == "key<fry>" and jax.config.values["jax_threefry_partitionable"]
-    if not (default and dtype == np.float32 and 2**9 <= math.prod(shape) < 2**31):
-        return theirs(key, shape, dtype)
-    return lax.platform_dependent(
-        key,
-        cpu=lambda key: _in_halves(jax.random.key_data(key), shape, ours),
-        default=lambda key: theirs(key, shape, dtype),
-    )
+def _is_usual(key: Array, size: int, dtype: Any) -> bool:
+    return str(key.dtype) == "key<fry>" and dtype == np.float32 and 0 < size < 2**31
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
-def _in_halves(words: Array, shape: tuple[int, ...], law: Law) -> Array:
-    """Two halves in turn. Without the loop, XLA would draw again inside each use of the result."""
-    size = math.prod(shape)
-    half = lax.iota(np.uint32, -(-size // 64) * 32)
-    halves = lax.map(lambda start: law(words, start + half), np.array([0, len(half)], np.uint32))
-    return halves.ravel()[:size].reshape(shape)
+def _draw(key: Array, size: int, law: Law) -> Array:
+    """The law at the places 0, ..., size - 1."""
+    words = jax.random.key_data(key)
+
+    def in_halves() -> Array:
+        """Without the loop, XLA would draw again inside each use of the result."""
+        half = lax.iota(np.uint32, -(-size // 32) * 16)
+        starts = np.array([0, len(half)], np.uint32)
+        return lax.map(lambda start: law(*_threefry(words, start + half)), starts).ravel()[:size]
+
+    def at_once() -> Array:
+        return law(
+            *threefry2x32_p.bind(
+                *jnp.broadcast_arrays(words[0], words[1], np.uint32(0), lax.iota(np.uint32, size))
+            )
+        )
+
+    return lax.platform_dependent(cpu=in_halves, default=at_once)
 
 
-def _normal(words: Array, places: Array) -> Array:
-    low = np.nextafter(np.float32(-1), np.float32(0))
-    return np.float32(2**0.5) * lax.erf_inv(_uniform(words, places) * (1 - low) + low)
-
-
-def _uniform(words: Array, places: Array) -> Array:
-    """Encrypt each entry's place with the key's two words, and keep 23 bits."""
+def _threefry(words: Array, places: Array) -> tuple[Array, Array]:
+    """Each place, encrypted with the key's two words."""
     keys = words[0], words[1], words[0] ^ words[1] ^ _PARITY
     a, b = keys[0], places + keys[1]
     for turn in range(5):
@@ -69,4 +73,29 @@ def _uniform(words: Array, places: Array) -> Array:
             rotated = lax.bitwise_or(lax.shift_left(b, bits), lax.shift_right_logical(b, 32 - bits))
             b = lax.bitwise_xor(rotated, a)
         a, b = a + keys[(turn + 1) % 3], b + (keys[(turn + 2) % 3] + np.uint32(turn + 1))
+    return a, b
+
+
+def _uniform(a: Array, b: Array) -> Array:
     return lax.bitcast_convert_type((a ^ b) >> 9 | np.uint32(0x3F800000), jnp.float32) - 1
+
+
+def _normal_pair(a: Array, b: Array) -> Array:
+    """Two normals as one complex number, since with two outputs XLA would run Threefry twice.
+
+    The first word gives the radius. The second gives an angle in half a circle, and picks the half.
+    """
+    share = ((a >> 1).astype(np.int32).astype(np.float32) + 0.5) * 2.0**-31
+    radius = lax.sqrt(-2 * lax.log(share))
+    radius = jnp.where(b & 1 == 1, radius, -radius)
+    angle = ((b.astype(np.int32) >> 8).astype(np.float32) + 0.5) * (math.pi / 2**24)
+
+    def series(first: int) -> Array:  # XLA's own cosine and sine are not vectorised.
+        terms = [(-1) ** i / math.factorial(2 * i + first) for i in reversed(range(7))]
+        return functools.reduce(
+            lambda total, term: total * (angle * angle) + term,
+            terms[1:],
+            jnp.full_like(angle, terms[0]),
+        )
+
+    return lax.complex(radius * series(0), radius * angle * series(1))

@@ -3,18 +3,19 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssml_jax._kernels.factorisations import eigenpairs, kept_apart, orthonormal, unstacked
+from ssml_jax._kernels.factorisations import eigenpairs, orthonormal, orthonormal_rows, unstacked
 from ssml_jax._kernels.guards import epsilon, if_needed, only_if, safe_divide, safe_sqrt
 from ssml_jax._kernels.origins import centre
 from ssml_jax._kernels.products import einsum, matmul, scatter
 
-_SPARE = 6  # Columns that are iterated beyond those that are wanted.
+_SPARE = 6  # Columns that `principal_scores` iterates beyond those that are wanted.
 _POWER_STEPS = 12
 _SMALLEST = 48  # A smaller matrix is decomposed whole.
 
@@ -32,54 +33,89 @@ def top_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
         values, vectors = eigenpairs(matrix[order][:, order])
         return values[:count], jnp.zeros_like(vectors[:, :count]).at[order].set(vectors[:, :count])
 
-    if len(matrix) < max(_SMALLEST, 4 * (count + _SPARE)):
+    if len(matrix) < max(_SMALLEST, 2 * count):
         return whole()
     values, vectors, proved = iterated_eigenpairs(matrix, count)
     return if_needed(~proved, whole, (values, vectors))
 
 
-def start_block(size: int, count: int) -> np.ndarray:
-    """The fixed columns from which `iterated_eigenpairs` starts."""
-    return np.random.default_rng(0).uniform(-1, 1, (size, count + _SPARE))
-
-
-def iterated_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array, Array]:
-    """The top eigenpairs by filtered subspace iteration, and whether they are proved to be those.
-
-    Each round finds the Ritz pairs of a block, and then applies the Chebyshev polynomial of degree
-    3 that is small up to the spare Ritz values. Residuals that are small beside each pair's gap
-    to those values show that the pairs are eigenpairs. A Cholesky factorisation shows that no other
-    eigenvalue is above the last of them.
-    """
-    peak = jnp.abs(matrix).max()
-    a = safe_divide(matrix + matrix.T, 2 * peak)
-    tolerance, rounds = (6 + math.sqrt(len(a)) / 2) * epsilon(a), 2 * a.dtype.itemsize
-
-    def refine(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        basis = orthonormal(state[0])
-        image = matmul(a, basis)
-        values, rotation = eigenpairs(matmul(basis.T, image))
-        vectors, image = matmul(basis, rotation), matmul(image, rotation)
-        size = jnp.abs(values).max()
-        errors = jnp.square(image - vectors * values[None]).sum(axis=0)[:count]
-        edge = 1.05 * jnp.abs(values[count:]).max()
-        block = 4 * matmul(a, matmul(a, image)) - 3 * edge**2 * image
-        scales = jnp.minimum(size, 16 * (values[:count] - values[count]))
-        found = (errors <= jnp.square(tolerance * scales)).all()
-        return block, values[:count], vectors[:, :count], size, found, state[5] + 1
-
-    block = matmul(a, jnp.asarray(start_block(len(a), count), a.dtype))
-    block = matmul(a, kept_apart(matmul(a, kept_apart(block))))
-    zero = jnp.zeros((), a.dtype)
-    pairs: tuple[Array, ...] = block, block[0, :count], block[:, :count]
-    start = (*pairs, zero, jnp.asarray(False), jnp.int32(0))
-    _, values, vectors, size, found, _ = jax.lax.while_loop(
-        lambda state: ~state[4] & (state[5] < rounds), refine, start
+def start_rows(size: int, count: int) -> np.ndarray:
+    """The fixed rows from which `iterated_eigenpairs` starts: the first axes, turned a little."""
+    return np.eye(count, size) + np.random.default_rng(0).normal(size=(count, size)) / (
+        8 * size**0.5
     )
-    lifted = matmul(vectors * (values - values[-1] + size)[None], vectors.T) - a
-    lifted += values[-1] * jnp.eye(len(a), dtype=a.dtype)
-    factor = unstacked(functools.partial(jax.lax.linalg.cholesky, symmetrize_input=False), lifted)
-    return values * peak, vectors, found & (factor[-1, -1] > 0)
+
+
+class _Subspace(NamedTuple):
+    """The next `rows`, and of the last ones: Q, H, the `residuals` QA - HQ, and their `excess`."""
+
+    rows: Array
+    q: Array
+    h: Array
+    residuals: Array
+    excess: Array
+    turns: Array
+
+
+def iterated_eigenpairs(a: Array, count: int) -> tuple[Array, Array, Array]:
+    """The top eigenpairs by subspace iteration, and whether they are proved to be those.
+
+    Each turn multiplies orthonormal rows Q by A^2 - c, which is least over a bulk of the other
+    eigenvalues. Small residuals show that H = QAQ' gives eigenpairs. No other eigenvalue is above
+    the last of them if ||A||^2 - ||H||^2 is too small for one, or if a Cholesky factor exists.
+    """
+    size, unit = len(a), 1 / jnp.abs(jnp.diag(a)).max()
+    total, tolerance = jnp.square(a * unit).sum(), (4 + math.sqrt(size) / 4) * epsilon(a)
+
+    def times_a(rows: Array) -> Array:
+        return einsum("ki,ji->kj", rows, a) * unit
+
+    def rest(h: Array) -> Array:
+        """The sum of the squares of the other eigenvalues."""
+        return jnp.maximum(total - jnp.square(h).sum(), 0)
+
+    def excess(residuals: Array, values: Array, edge: Array) -> Array:
+        """The largest squared residual, over what its eigenvalue's gap to the bulk allows."""
+        allowed = tolerance * jnp.minimum(jnp.abs(values).max(), 16 * (values - edge))
+        return (jnp.square(residuals).sum(axis=1) / jnp.square(allowed)).max()
+
+    def turn(state: _Subspace) -> _Subspace:
+        q = orthonormal_rows(state.rows, jnp.where(state.turns < 1, 1e-5, 0).astype(a.dtype))
+        image = times_a(q)
+        h = einsum("ki,li->kl", image, q)
+        residuals, edge = image - matmul(h, q), 2 * jnp.sqrt(rest(h) / (size - count))
+        rows = times_a(image) - jnp.where(state.turns < 1, 0, edge**2 / 2) * q
+        return _Subspace(
+            rows, q, h, residuals, excess(residuals, jnp.diag(h), edge / 2), state.turns + 1
+        )
+
+    def unfinished(state: _Subspace) -> Array:
+        return (state.excess > 1) & (state.turns < 6 * a.dtype.itemsize)
+
+    rows = times_a(jnp.asarray(start_rows(size, count), a.dtype))
+    start = _Subspace(
+        rows, rows, rows[:, :count], rows, jnp.full_like(total, jnp.inf), jnp.int32(0)
+    )
+    _, q, h, residuals, _, _ = jax.lax.while_loop(unfinished, turn, start)
+    values, rotation = eigenpairs(h)
+    vectors = einsum("ki,kl->il", q, rotation)
+    edge = jnp.sqrt(rest(h) / (size - count))
+    found = excess(matmul(rotation.T, residuals), values, edge) <= 4
+
+    def by_cholesky(_: Array) -> Array:
+        lifted = (
+            matmul(vectors * (values - values[-1] + jnp.abs(values[0]))[None], vectors.T) - a * unit
+        )
+        lifted += values[-1] * jnp.eye(size, dtype=a.dtype)
+        return (
+            unstacked(functools.partial(jax.lax.linalg.cholesky, symmetrize_input=False), lifted)[
+                -1, -1
+            ]
+            > 0
+        )
+
+    top = jnp.sqrt(rest(h) + 32 * tolerance * total) < values[-1]
+    return values / unit, vectors, found & if_needed(found & ~top, by_cholesky, top)
 
 
 @top_eigenpairs.defjvp
@@ -149,7 +185,9 @@ def principal_scores(x: Array, count: int) -> Array:
     def iterate(_: Array, axes: Array) -> Array:
         return orthonormal(einsum("nd,nk->dk", x, matmul(x, axes)))
 
-    start = jnp.asarray(start_block(x.shape[1], count), x.dtype)
+    start = jnp.asarray(
+        np.random.default_rng(0).uniform(-1, 1, (x.shape[1], count + _SPARE)), x.dtype
+    )
     scores = matmul(x, jax.lax.fori_loop(0, _POWER_STEPS, iterate, start))
     return matmul(scores, eigenpairs(scatter(scores))[1][:, :count])
 

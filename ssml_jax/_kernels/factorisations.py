@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ssml_jax._kernels.guards import all_finite, epsilon, if_needed, only_if, safe_divide
-from ssml_jax._kernels.products import matmul, scatter
+from ssml_jax._kernels.products import inner_products, matmul, scatter
 
 T = TypeVar("T")
 
@@ -91,14 +91,25 @@ def by_cholesky(columns: Array) -> Array:
     return if_needed(~sound, lambda _: _householder(columns), q)
 
 
-def kept_apart(columns: Array) -> Array:
-    """Columns with the same span, far enough from dependent for `orthonormal` after a product.
+def orthonormal_rows(rows: Array, shift: Array) -> Array:
+    """Gram and Schmidt's rows, from one Cholesky factor. They are NaN if that fails.
 
-    Householder's QR needs no such help, so on a CPU they stay as they are.
+    A `shift` of the relative diagonal keeps it from failing, and leaves them less than orthonormal.
     """
-    return jax.lax.platform_dependent(
-        columns, cpu=lambda x: x, default=lambda x: _cholesky_step(x, _SHIFT)
-    )
+
+    identity = jnp.eye(len(rows), dtype=rows.dtype)
+    return matmul(inverse_root(inner_products(rows) * (1 + shift * identity)), rows)
+
+
+def inverse_root(matrix: Array) -> Array:
+    """The inverse of the lower Cholesky factor."""
+
+    def solve(matrix: Array) -> Array:
+        factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+        identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+        return jax.lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
+
+    return unstacked(solve, matrix)
 
 
 def _cholesky_step(columns: Array, shift: int) -> Array:

@@ -42,15 +42,21 @@ def safe_divide(a: Array | float, b: Array) -> Array:
 
 
 def if_needed(needed: Array, step: Callable[[T], T], state: T) -> T:
-    """step(state) if `needed`, and otherwise the state. It has no reverse-mode gradient.
+    """step(state) if `needed`, or else the state. Under `vmap` it runs if a lane needs it."""
 
-    Under `vmap` a `cond` runs both branches, but a loop of one turn runs only if a lane needs it.
-    """
+    def taken(state: T) -> T:
+        return jax.tree.map(functools.partial(jnp.where, needed), step(state), state)
 
-    def turn(carry: tuple[Array, T]) -> tuple[Array, T]:
-        return jnp.zeros_like(needed), step(carry[1])
+    return jax.lax.cond(_in_any_lane(needed), taken, lambda state: state, state)
 
-    return jax.lax.while_loop(lambda carry: carry[0], turn, (needed, state))[1]
+
+@jax.custom_batching.custom_vmap
+def _in_any_lane(flag: Array) -> Array:
+    """One flag for all the lanes of a `vmap`, under which a `cond` would run both its branches."""
+    return flag
+
+
+_in_any_lane.def_vmap(lambda size, batched, flags: (_in_any_lane(flags.any()), False))
 
 
 def repeat_while(needed: Callable[[T], Array], step: Callable[[T], T], state: T, turns: int) -> T:

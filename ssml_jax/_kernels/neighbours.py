@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._kernels.guards import epsilon, safe_sqrt
+from ssml_jax._kernels.guards import all_finite, epsilon, safe_sqrt
 from ssml_jax._kernels.origins import centre
 from ssml_jax._kernels.products import einsum
+from ssml_jax._kernels.radius import counting_pays, votes_within_radius
 from ssml_jax._kernels.sorting import top_k_any_order
 from ssml_jax._kernels.tiles import TILE_ENTRIES, tiles, untile
 
@@ -31,49 +32,68 @@ def commonest(votes: Array, num_classes: int) -> Array:
     return jnp.take_along_axis(votes, runs.argmax(axis=1)[:, None], axis=1)[:, 0]
 
 
-def nearest_rows(z: Array, queries: Array, count: int) -> Array:
-    """(q, count) the numbers of each query's nearest rows. Among equals the earlier is nearer."""
-    return nearest_among(z, queries, len(z), count, count)
-
-
-def nearest_among(
-    z: Array, queries: Array, size: int | Array, count: int | Array, most: int
+def majority(
+    z: Array,
+    y: Array,
+    queries: Array,
+    k: int,
+    num_classes: int,
+    padded: tuple[Array, Array] | None = None,
 ) -> Array:
-    """(q, most) row numbers, of which the first `count` are the nearest in the first `size` rows.
+    """The `commonest` label among each query's k nearest rows. Among equals the earlier is nearer.
+
+    `padded` is a traced number of rows to use, and a traced count of at most k to use in its place.
 
     A matrix product ranks the rows. Where its rounding could have changed the set, the query is
     done again from differences, so the answer depends on no other query and on no offset.
-    If `most` is the number of rows, `count` has to be too.
     """
-    if most == len(z):
-        return jnp.broadcast_to(jnp.arange(most), (len(queries), most))
+    size, count = (len(z), k) if padded is None else padded
     z, queries = jax.lax.stop_gradient((z, queries))
     absent = jnp.where(jnp.arange(len(z), dtype=jnp.int32) < size, jnp.zeros((), z.dtype), jnp.inf)
-    rows, mean = centre(z)
-    centred = queries - mean[None]
-    # The score q'z - |z|^2 / 2 is one product, with the norms as an extra feature.
-    levels = jnp.square(rows).sum(axis=1) / 2 + absent
-    rows = jnp.concatenate([rows, -levels[:, None]], axis=1)
-    probes = jnp.concatenate([centred, jnp.ones_like(centred[:, :1])], axis=1)
 
-    scores, indices = _top_products(probes, rows, most + 1)
+    def vote(neighbours: Array) -> Array:
+        counted = jnp.arange(k, dtype=jnp.int32)[None] < count
+        return commonest(jnp.where(counted, y[neighbours[:, :k]], num_classes), num_classes)
+
+    if k == len(z):
+        return jnp.broadcast_to(vote(jnp.arange(k)[None]), len(queries))
+    rows, mean = centre(z)
+    probes = queries - mean[None]
+    norms, row_norms = jnp.square(probes).sum(axis=1), jnp.square(rows).sum(axis=1) + absent
+
+    def by_ranking() -> tuple[Array, Array, Array]:
+        """The labels, and the squared distances of the last row that votes and of the next."""
+        # The score q'z - |z|^2 / 2 is one product, with the norms as an extra feature.
+        lifted = jnp.concatenate([probes, jnp.ones_like(probes[:, :1])], axis=1)
+        scores, indices = _top_products(
+            lifted, jnp.concatenate([rows, -row_norms[:, None] / 2], axis=1), k + 1
+        )
+        return vote(indices), norms - 2 * scores[:, count - 1], norms - 2 * scores[:, count]
+
+    def by_counting() -> tuple[Array, Array, Array]:
+        table = jnp.column_stack([-2 * rows, jnp.ones_like(row_norms), row_norms])
+        lifted = jnp.column_stack([probes, norms, jnp.ones_like(norms)])
+        return votes_within_radius(table, lifted, y, count, k, num_classes)
+
+    on_cpu = by_counting if counting_pays(len(z), k, num_classes) else by_ranking
+    labels, last, following = jax.lax.platform_dependent(cpu=on_cpu, default=by_ranking)
 
     # No row that competes for the last place is farther than `reach` from the mean.
-    norms = jnp.square(centred).sum(axis=1)
-    reach = jnp.sqrt(norms) + safe_sqrt(norms - 2 * scores[:, count])
+    reach = jnp.sqrt(norms) + safe_sqrt(following)
     rounding = (4 + math.sqrt(z.shape[1])) * epsilon(z) * jnp.square(reach)
-    doubtful = scores[:, count - 1] - scores[:, count] <= rounding
+    doubtful = ~(following - last > 2 * rounding) & jnp.isfinite(norms)
 
     def redo(at_once: int) -> Array:
         def turn(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            indices, doubtful = state
+            labels, doubtful = state
             stretches = tiles(doubtful, -(-len(queries) // at_once))
             chosen = stretches.argmax(axis=1) + stretches.shape[1] * jnp.arange(len(stretches))
             distances = jnp.square(z[None] - queries[chosen][:, None]).sum(axis=2)
-            exact = jax.lax.top_k(-distances - absent[None], most)[1]
-            return indices.at[chosen].set(exact), doubtful.at[chosen].set(False)
+            exact = vote(jax.lax.top_k(-distances - absent[None], k)[1])
+            return labels.at[chosen].set(exact), doubtful.at[chosen].set(False)
 
-        return jax.lax.while_loop(lambda x: x[1].any(), turn, (indices[:, :most], doubtful))[0]
+        start = labels, doubtful & all_finite(mean)
+        return jax.lax.while_loop(lambda state: state[1].any(), turn, start)[0]
 
     return jax.lax.platform_dependent(cpu=lambda: redo(1), default=lambda: redo(_REDONE))
 

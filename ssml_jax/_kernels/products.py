@@ -30,6 +30,11 @@ def scatter(rows: Array) -> Array:
     )
 
 
+def inner_products(rows: Array) -> Array:
+    """The inner products of the rows, XX'. On a CPU it is faster than the `scatter` of X'."""
+    return einsum("ik,jk->ij", rows, rows)
+
+
 def scatter_within(views: Array, means: Array) -> Array:
     """The `scatter` of (m, n, d) views about their (m, d) means.
 

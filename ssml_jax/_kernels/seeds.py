@@ -4,26 +4,27 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ssml_jax._kernels import draws
+from ssml_jax._kernels.products import squared_distances
+
 
 def draw_starts(
     key: Array, z: Array, num_starts: int, size: int, count: int | Array, init: str
 ) -> Array:
     """(num_starts, size, d) centroids. All but `count` are absent, and `size` changes no other."""
     clusters = jnp.arange(size, dtype=jnp.int32)[None]
-    uniform = jax.random.uniform(key, (num_starts * size,), z.dtype)
+    uniform = draws.uniform(key, (num_starts * size,), z.dtype)
     places = jnp.arange(num_starts, dtype=jnp.int32)[:, None] * count + clusters
-    starts = jax.vmap(lambda draws: _seed(z, draws, init))(uniform[places])
+
+    def add(state: tuple[Array, Array], draw: Array) -> tuple[tuple[Array, Array], Array]:
+        nearest = jnp.minimum(state[0], squared_distances(state[1], z))
+        cumulative = jnp.cumsum(jnp.sign(nearest) if init == "random" else nearest, axis=1)
+        rows = (cumulative <= draw[:, None] * cumulative[:, -1:]).sum(axis=1)
+        points = z[jnp.minimum(rows, len(z) - 1)]
+        return (nearest, points), points
+
+    first = z[jnp.minimum((uniform[places[:, 0]] * len(z)).astype(jnp.int32), len(z) - 1)]
+    start = jnp.full((num_starts, len(z)), jnp.inf, z.dtype), first
+    others = jax.lax.scan(add, start, uniform[places[:, 1:].T])[1]
+    starts = jnp.concatenate([first[None], others]).swapaxes(0, 1)
     return jnp.where(clusters[..., None] < count, starts, jnp.inf)
-
-
-def _seed(z: Array, draws: Array, init: str) -> Array:
-    """One start, from one uniform draw a centroid."""
-
-    def add(nearest: Array, draw: Array) -> tuple[Array, Array]:
-        unseeded = jnp.isinf(nearest)
-        weights = jnp.sign(nearest) if init == "random" else jnp.where(unseeded, 1, nearest)
-        cumulative = jnp.cumsum(weights)
-        point = z[jnp.minimum((cumulative <= draw * cumulative[-1]).sum(), len(z) - 1)]
-        return jnp.minimum(nearest, jnp.square(z - point[None]).sum(axis=1)), point
-
-    return jax.lax.scan(add, jnp.full(len(z), jnp.inf, z.dtype), draws)[1]

@@ -17,7 +17,7 @@ from jax.extend.core import Literal, Var, primitives
 from ssml_jax._pieces.graph import KEY, Graph, Piece, Sources, value_of
 from ssml_jax._pieces.reading import equations
 
-_LARGE, _HUGE = 50, 700  # Equations from which a call is a piece, and is cut into several.
+_LARGE, _HUGE = 50, 1500  # Equations from which a call is a piece, and is cut into several.
 
 
 def cut(jaxpr: Any, sources: Sequence[Sources]) -> Graph:

@@ -51,7 +51,9 @@ class Recording:
         (piece,) = whole(jaxpr, sources or [frozenset()] * len(jaxpr.invars)).pieces
         return piece, self._closed.consts
 
-    def graph(self, sources: Sequence[Sources], varying: Mapping[int, Sources]) -> Graph:
+    def graph(
+        self, sources: Sequence[Sources], varying: Mapping[int, Sources], cut: bool = True
+    ) -> Graph:
         """Its pieces, given the axes along which each input and some of the `constants` change.
 
         Those constants become further inputs, in their order. Prints and other effects keep their
@@ -59,7 +61,7 @@ class Recording:
         """
         jaxpr, places = self._opened(varying)
         every = [*sources, *(varying.get(place, frozenset()) for place in places)]
-        graph = (whole if jaxpr.effects else cutter.cut)(jaxpr, every)
+        graph = (cutter.cut if cut and not jaxpr.effects else whole)(jaxpr, every)
         named = dict(zip(places, graph.inputs[len(sources) :], strict=True))
         fixed = {x: self.constants[place] for place, x in named.items() if place not in varying}
         inputs = [x for x in graph.inputs if x not in fixed]

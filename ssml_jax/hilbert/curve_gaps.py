@@ -12,7 +12,7 @@ from ssml_jax._boundary.checks import check_count, check_shape
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Measured
 from ssml_jax._boundary.shifts import Shift
-from ssml_jax._kernels.factorisations import unstacked
+from ssml_jax._kernels.factorisations import inverse_root, unstacked
 from ssml_jax._kernels.guards import all_finite, epsilon, only_if, safe_divide
 from ssml_jax._kernels.products import einsum, matmul, scatter
 from ssml_jax.hilbert.gram import gram_inertia
@@ -132,21 +132,11 @@ def _posterior(model: CurveModel, curves: Array, products: Array) -> tuple[Array
     errors = jnp.where(jnp.isnan(curves), 0, curves - matmul(model.basis, model.mean)[None])
     root = safe_divide(model.root, jnp.sqrt(model.noise))
     precisions = einsum("ia,nij,jb->nab", root, products, root)
-    factors = jax.lax.map(
-        lambda precision: unstacked(
-            _inverse_root, precision + jnp.eye(len(root), dtype=root.dtype)
-        ),
-        precisions,
-    )
+    factors = jax.vmap(inverse_root)(precisions + jnp.eye(len(root), dtype=root.dtype)[None])
     halves = einsum("nab,ib->nai", factors, root)
     gains = einsum("nai,naj->nij", halves, halves)
     pulls = einsum("nai,ni->na", halves, matmul(errors, model.basis))
     return model.mean[None] + einsum("nai,na->ni", halves, pulls), model.noise * gains
-
-
-def _inverse_root(matrix: Array) -> Array:
-    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
-    return jax.scipy.linalg.solve_triangular(jnp.linalg.cholesky(matrix), identity, lower=True)
 
 
 @compiled()

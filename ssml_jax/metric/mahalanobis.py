@@ -37,9 +37,7 @@ class Metric:
     def matrix(self) -> Array:
         """M, (d, d), or (..., d, d) for a stack of metrics such as `vmap` returns."""
         factor = jnp.asarray(self.factor)
-        return (
-            scatter(factor.T) if factor.ndim == 2 else einsum("...ik,...jk->...ij", factor, factor)
-        )
+        return einsum("...ik,...jk->...ij", factor, factor)
 
     @property
     def rank(self) -> Array:

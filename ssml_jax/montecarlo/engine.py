@@ -27,7 +27,7 @@ class Engine:
         mine = (x for x in devices if x.process_index == jax.process_index())
         self.local_device = next(mine, jax.local_devices()[0])
         hardware = plan.hardware_of(self.local_device, memory)
-        self._hardware = dataclasses.replace(hardware, memory=agreed(hardware.memory, devices))
+        self.hardware = dataclasses.replace(hardware, memory=agreed(hardware.memory, devices))
         self._batches: dict[Program, plan.Batch] = {}
 
     def prepare(self, program: Program, done: np.ndarray, most: int | None = None) -> None:
@@ -36,7 +36,7 @@ class Engine:
         lengths = [max(len(span), 1) for span in spans]
         share = max(-(-len(replicates[:most]) // len(self._devices)), 1)
         self._batches[program] = plan.plan(
-            program.graph, self._hardware, share, lengths, self._batch_size
+            program.graph, self.hardware, share, lengths, self._batch_size
         )
 
     def finish(self, program: Program, done: np.ndarray, deliver: Deliver) -> None:
@@ -53,13 +53,13 @@ class Engine:
             size, block = batch.replicates // 2, batch.block
             if not size:
                 size, block = 1, plan.halved(block)
-            self._batches[program] = plan.plan(program.graph, self._hardware, size, block, size)
+            self._batches[program] = plan.plan(program.graph, self.hardware, size, block, size)
 
     def _run(self, program: Program, batch: plan.Batch, done: np.ndarray, deliver: Deliver) -> None:
-        room = plan.room_on(self._hardware)
+        room = plan.room_on(self.hardware)
         executable = Executable(program, self._key, batch, self._devices, room)
         blocks = split(unfinished(program.spans, done)[:-1], batch.block)
-        full = self._hardware.platform != "cpu" or self._batch_size is not None
+        full = self.hardware.platform != "cpu" or self._batch_size is not None
         runner = Runner(executable, done, self._threads(program, batch), full)
         runner.run(blocks, deliver)
 
@@ -69,10 +69,10 @@ class Engine:
         In jaxlib 0.10, LAPACK on a stack of matrices blocks one thread of XLA's pool while it waits
         for the others. Several such calls at once can deadlock, so they get a single thread.
         """
-        if self._hardware.platform != "cpu" or len(self._devices) > 1:
+        if self.hardware.platform != "cpu" or len(self._devices) > 1:
             return 1
-        for piece in program.graph.pieces:
+        for piece in program.pieces:
             if calls_lapack(piece, stacked=plan.points_in(piece, batch.block) == 1):
                 return 1
-        fitting = self._hardware.memory // 2 // (batch.nbytes + 1)
+        fitting = self.hardware.memory // 2 // (batch.nbytes + 1)
         return min(plan.cpu_cores(), max(fitting, 1))

@@ -26,11 +26,12 @@ from ssml_jax._pieces import (
 
 _CPU_ROOM = 2**30  # The most bytes for a call on a CPU, unless one cell needs more.
 # On a CPU: the replicates in a call, and the most bytes that its pieces may then pass on.
-_CPU_BATCHES = {65536: 2**23, 4096: 2**23, 256: 2**26, 16: 2**27, 2: 2**27}
+_CPU_BATCHES = {65536: 2**23, 4096: 2**23, 256: 2**23, 32: 2**25, 8: 2**27, 2: 2**27}
 _CACHE_BYTES = 2**19  # The largest array of a CPU's lanes should stay in a core's cache.
 _CPU_WORK = 2**27  # Entries that a core computes in well under a second.
 _LONG_SWEEP = 2**32  # Entries that take several seconds.
 _GRID_BYTES = 2**23  # The most for one array over the grid points that a core takes together.
+_MANY_CELLS, _MANY_BYTES = 2000, 2**16  # In a sweep, and passed on in each replicate.
 _CPU_LANES, _CPU_POINTS = 2**10, 2**6
 
 
@@ -138,6 +139,19 @@ def plan(
         fitting = bisect.bisect(range(2, most), room, key=lambda n: batch(n, block).nbytes) + 1
         most = -(-most // -(-most // fitting))  # As many calls, of one size.
     return batch(most, block)
+
+
+def is_better_whole(graph: Graph, cells: int) -> bool:
+    """Whether a CPU should run so many cells as one program, and give up quick edits.
+
+    Pieces pass their arrays through memory, which can take as long as a light replicate's work. But
+    only they can take a grid's points in turn, which heavy work at each point needs.
+    """
+    passed = sum(x.nbytes for piece in graph.pieces if KEY in piece.sources for x in piece.outputs)
+    on_grid = (piece for piece in graph.pieces if piece.sources - {KEY})
+    return (
+        cells >= _MANY_CELLS and passed >= _MANY_BYTES and all(_cpu_cells(x) >= 16 for x in on_grid)
+    )
 
 
 def points_in(piece: Piece, block: tuple[int, ...]) -> int:

@@ -76,7 +76,7 @@ def plan_sweep(
     with no_mesh():
         traces = Traces(fn, jax.random.key(0), read_grid(grid, static, points), static)
     cells, sizes, calls = [], [], 0
-    for program in programs_of(traces):
+    for program in programs_of(traces, num_replicates * (hardware.platform == "cpu")):
         lengths = [len(span) for span in program.spans]
         batch = plan(program.graph, hardware, num_replicates, lengths, batch_size)
         cells.append(min(batch.replicates, num_replicates) * math.prod(batch.block))

@@ -6,6 +6,7 @@ once, and work that does not depend on it is done once.
 """
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from ssml_jax._pieces import KEY, Graph, Sources
+from ssml_jax._pieces import KEY, Graph, Piece, Sources
+from ssml_jax.montecarlo.plan import is_better_whole
 from ssml_jax.montecarlo.tracing import Trace, Traces
 
 Block = Sequence[np.ndarray]  # Some positions along each axis of the grid.
@@ -41,22 +43,29 @@ class Column:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """The replicate at the grid points in `spans`. Its `graph` takes the key and the `columns`."""
+    """The replicate at the grid points in `spans`. Its `graph` takes the key and the `columns`.
+
+    The `pieces` say which work depends on which axes, even if the graph runs them as one.
+    """
 
     trace: Trace
     graph: Graph
+    pieces: list[Piece]
     columns: list[Column]
     spans: Block
 
 
-def programs_of(traces: Traces) -> list[Program]:
-    """Programs that cover the grid, each for a block of it in which the traces have one form."""
+def programs_of(traces: Traces, on_cpu: int = 0) -> list[Program]:
+    """Programs that cover the grid, each for a block of it in which the traces have one form.
+
+    `on_cpu` is the number of replicates, if they are for a CPU.
+    """
     table, numbers = traces.table, dict[Any, int]()
     forms = np.zeros(table.shape, int)
     for place in np.ndindex(table.shape) if table.size > 1 else ():
         forms[place] = numbers.setdefault(table[place].form, len(numbers))
     groups = [_equal_slices(forms, axis) for axis in range(table.ndim)]
-    return [_joined(traces, chosen) for chosen in itertools.product(*groups)]
+    return [_joined(traces, chosen, on_cpu) for chosen in itertools.product(*groups)]
 
 
 def _equal_slices(array: np.ndarray, axis: int) -> list[list[int]]:
@@ -66,7 +75,7 @@ def _equal_slices(array: np.ndarray, axis: int) -> list[list[int]]:
     return list(groups.values())
 
 
-def _joined(traces: Traces, chosen: Sequence[list[int]]) -> Program:
+def _joined(traces: Traces, chosen: Sequence[list[int]], on_cpu: int) -> Program:
     """The program for these sets of positions on each axis."""
     members = [traces.table[place] for place in itertools.product(*chosen)]
     spans, owners = [], []
@@ -83,10 +92,14 @@ def _joined(traces: Traces, chosen: Sequence[list[int]]) -> Program:
             stacked = np.stack(values).reshape(*map(len, chosen), *np.shape(values[0]))
             varying[number] = _column(stacked, owners)
     traced = [Column(x, {traces.axes[k]: np.arange(len(x))}) for k, x in traces.columns.items()]
-    graph = members[0].recording.graph(
-        [frozenset([KEY]), *(x.sources for x in traced)], {k: x.sources for k, x in varying.items()}
+    sources = (
+        [frozenset([KEY]), *(x.sources for x in traced)],
+        {k: x.sources for k, x in varying.items()},
     )
-    return Program(members[0], graph, [*traced, *varying.values()], spans)
+    graph = cut = members[0].recording.graph(*sources)
+    if is_better_whole(graph, on_cpu * math.prod(map(len, spans))):
+        graph = members[0].recording.graph(*sources, cut=False)
+    return Program(members[0], graph, cut.pieces, [*traced, *varying.values()], spans)
 
 
 def _same(a: Any, b: Any) -> bool:

@@ -116,7 +116,8 @@ def sweep(
             warnings.warn(message, stacklevel=2)
         if target_error is not None:
             stopping.check_targets(target_error, traces.outputs)
-        programs, cells = programs_of(traces), Cells(axes, num_replicates, traces.outputs)
+        programs = programs_of(traces, num_replicates * (engine.hardware.platform == "cpu"))
+        cells = Cells(axes, num_replicates, traces.outputs)
         request = Request(
             fn, key, axes, list(traces.table.flat), rerun if if_changed == "replay" else None
         )

@@ -1,19 +1,21 @@
 """What the four studies share: the model, and the distances that they compare."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ssml_jax._boundary.casts import ArrayLike, as_float
-from ssml_jax._boundary.checks import check_choice
+from ssml_jax._boundary.checks import check_choice, check_count
+from ssml_jax._kernels.guards import safe_divide
 from ssml_jax.metric.mahalanobis import Metric, equalised
-from ssml_jax.metric.moments import Moments
 from ssml_jax.metric.spectral import spectral_metric
 from ssml_jax.simulate.exact import sample_moments
-from ssml_jax.simulate.model import FactorModel, factor_model, target_metric
+from ssml_jax.simulate.model import FactorModel, factor_model, target_metric, within_unit_ball
 from ssml_jax.simulate.views import sample_raw_moments
 
 
@@ -59,8 +61,7 @@ class Design:
         >>> Design(dim=12).model(jax.random.key(0), lam=2.0, rank=3).loadings.shape
         (12, 3)
         """
-        lam = as_float(lam)
-        eigenvalues = lam**2 * jnp.arange(rank, 0, -1, dtype=lam.dtype) / rank
+        eigenvalues = _eigenvalues(lam, rank)
         return factor_model(
             key, dim=self.dim, eigenvalues=eigenvalues, noise=self.noise, shift=shift
         )
@@ -87,23 +88,55 @@ def distances(key: Array, model: FactorModel, design: Design = PAPER) -> dict[st
     >>> len(distances(key, small.model(key, lam=2.0, rank=3), small))
     4
     """
-    unlabelled = FactorModel(model.loadings, model.noise_root, None)
-    rank, sizes, n = model.loadings.shape[1], design.unlabelled_sizes, design.num_views
-    weightings = ("anisotropic", "isotropic")
-    keys = jax.random.split(key, len(sizes))
+    metrics = _estimates_and_target(key, model, design)
+    return {f"anisotropic_{name}": x for name, x in metrics.items()} | {
+        f"isotropic_{name}": equalised(x) for name, x in metrics.items()
+    }
 
-    def fit(moments: Moments) -> dict[str, Metric]:
-        metric = spectral_metric(moments, rank=rank, weighting="anisotropic")
-        return {"anisotropic": metric, "isotropic": equalised(metric)}
 
+def aligned_model(
+    key: Array, design: Design, lam: ArrayLike, rank: int, shift: Array | None = None
+) -> FactorModel:
+    """`Design.model` in the basis of B, where isotropic noise gives every task the same law."""
+    if np.ndim(design.noise):
+        return design.model(key, lam=lam, rank=rank, shift=shift)
+    check_count("rank", rank, high=design.dim, of="the dimension")
+    lengths = jnp.sqrt(_eigenvalues(lam, rank))
+    loadings = jnp.eye(design.dim, rank, dtype=lengths.dtype) * lengths[None]
+    noise_root = jnp.sqrt(jnp.asarray(design.noise, lengths.dtype))
+    return FactorModel(
+        loadings,
+        noise_root,
+        None if shift is None else within_unit_ball(shift.astype(lengths.dtype)),
+    )
+
+
+def under_each_distance(
+    key: Array, model: FactorModel, design: Design, task: Callable[..., Array], *points: Array
+) -> dict[str, Array]:
+    """task(*points) under each of the `distances`. D** only rescales the coordinates of D*."""
+    anisotropic, isotropic = {}, {}
+    for name, metric in _estimates_and_target(key, model, design).items():
+        z = [metric.transform(x) for x in points]
+        gains = safe_divide(1, jnp.linalg.norm(metric.factor, axis=0))
+        anisotropic[f"anisotropic_{name}"] = task(*z)
+        isotropic[f"isotropic_{name}"] = task(*(x * jnp.broadcast_to(gains, x.shape) for x in z))
+    return anisotropic | isotropic
+
+
+def _eigenvalues(lam: ArrayLike, rank: int) -> Array:
+    lam = as_float(lam)
+    return lam**2 * jnp.arange(rank, 0, -1, dtype=lam.dtype) / rank
+
+
+def _estimates_and_target(key: Array, model: FactorModel, design: Design) -> dict[str, Metric]:
+    """D* as it is estimated at each m, and as it is."""
+    unlabelled, sizes = FactorModel(model.loadings, model.noise_root, None), design.unlabelled_sizes
     draw: Any = sample_moments if design.sampler == "exact" else sample_raw_moments
-    fits = [
-        fit(draw(key, unlabelled, num_samples=m, num_views=n))
-        for key, m in zip(keys, sizes, strict=True)
-    ]
-
-    metrics: dict[str, Metric] = {}
-    for weighting in weightings:
-        metrics |= {f"{weighting}_m{m}": x[weighting] for m, x in zip(sizes, fits, strict=True)}
-        metrics[f"{weighting}_true"] = target_metric(model, weighting=weighting)
-    return metrics
+    metrics = {}
+    for own_key, m in zip(jax.random.split(key, len(sizes)), sizes, strict=True):
+        moments = draw(own_key, unlabelled, num_samples=m, num_views=design.num_views)
+        metrics[f"m{m}"] = spectral_metric(
+            moments, rank=model.loadings.shape[1], weighting="anisotropic"
+        )
+    return metrics | {"true": target_metric(unlabelled, weighting="anisotropic")}

@@ -1,7 +1,6 @@
 """The four studies of Wang's Section 6.1, one replicate each."""
 
 import math
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +12,10 @@ from ssml_jax._boundary.casts import ArrayLike, as_float
 from ssml_jax._boundary.checks import check_count
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._kernels.guards import all_finite, only_if
-from ssml_jax._kernels.neighbours import commonest, nearest_among
+from ssml_jax._kernels.neighbours import majority
 from ssml_jax._kernels.products import matmul
-from ssml_jax.metric.mahalanobis import Metric
 from ssml_jax.simulate.views import sample_labelled, sample_noise
-from ssml_jax.studies.design import PAPER, Design, distances
+from ssml_jax.studies.design import PAPER, Design, aligned_model, under_each_distance
 from ssml_jax.tasks.energy import energy_test
 from ssml_jax.tasks.identification import identification_threshold, identify
 from ssml_jax.tasks.kmeans import kmeans, lloyd
@@ -30,13 +28,6 @@ def spread_over(length: ArrayLike, start: int, stop: int, rank: int = _RANK) -> 
     """A (rank,) vector of this length, spread evenly over the entries `start` to `stop` - 1."""
     entry = as_float(length) / math.sqrt(stop - start)
     return jnp.zeros(rank, entry.dtype).at[start:stop].set(entry)
-
-
-def _under_each(
-    metrics: dict[str, Metric], task: Callable[..., Array], *points: Array
-) -> dict[str, Array]:
-    """task(*transformed points) for every metric. A sweep compiles the task once for them all."""
-    return {name: task(*map(metric.transform, points)) for name, metric in metrics.items()}
 
 
 def _rate(events: Array, valid: Array) -> Array:
@@ -77,7 +68,7 @@ def identification(
     """
     check_count("rank", rank)
     model_key, fit_key, noise_key = jax.random.split(key, 3)
-    model = design.model(model_key, lam=lam, rank=rank)
+    model = aligned_model(model_key, design, lam, rank)
     # Only a pair's difference matters, and its noise is that of one view times sqrt(2).
     noise = math.sqrt(2) * sample_noise(noise_key, model, num_null_pairs + 1)
     shift = spread_over(jnp.asarray(separation, noise.dtype), rank // 2, rank, rank)
@@ -89,8 +80,10 @@ def identification(
         verdict = identify(pair, origin, threshold=threshold)
         return _rate(verdict, verdict >= 0)
 
-    metrics = distances(fit_key, model, design)
-    return {"euclidean": rejects(*points), **_under_each(metrics, rejects, *points)}
+    return {
+        "euclidean": rejects(*points),
+        **under_each_distance(fit_key, model, design, rejects, *points),
+    }
 
 
 @compiled("num_samples", "num_permutations", "design")
@@ -123,14 +116,14 @@ def two_sample(
     1.0
     """
     model_key, fit_key, data_key, test_key = jax.random.split(key, 4)
-    model = design.model(model_key, lam=lam, rank=_RANK, shift=spread_over(r, 4, 10))
+    model = aligned_model(model_key, design, lam, _RANK, spread_over(r, 4, 10))
     x, y = sample_labelled(data_key, model, num_samples=num_samples)
 
     def rejects(z: Array) -> Array:
         test = energy_test(test_key, z, y, num_permutations=num_permutations)
         return test.rejects(level).astype(jnp.float32)
 
-    return {"euclidean": rejects(x), **_under_each(distances(fit_key, model, design), rejects, x)}
+    return {"euclidean": rejects(x), **under_each_distance(fit_key, model, design, rejects, x)}
 
 
 @compiled("num_samples", "num_starts", "design")
@@ -165,7 +158,7 @@ def clustering(
     True
     """
     model_key, fit_key, data_key, start_key = jax.random.split(key, 4)
-    model = design.model(model_key, lam=lam, rank=_RANK, shift=spread_over(r, 0, 4))
+    model = aligned_model(model_key, design, lam, _RANK, spread_over(r, 0, 4))
     x, y = sample_labelled(data_key, model, num_samples=num_samples)
     points = x, jnp.stack([-model.class_mean, model.class_mean])
 
@@ -176,8 +169,10 @@ def clustering(
         runs = best, lloyd(z, means, max_iterations=100)
         return jnp.stack([misclustering_rate(run.labels, y, num_clusters=2) for run in runs])
 
-    metrics = distances(fit_key, model, design)
-    rates = {"euclidean": errors(*points), **_under_each(metrics, errors, *points)}
+    rates = {
+        "euclidean": errors(*points),
+        **under_each_distance(fit_key, model, design, errors, *points),
+    }
     starts = enumerate(("random_start", "perfect_start"))
     return {f"{start}/{name}": rate[i] for i, start in starts for name, rate in rates.items()}
 
@@ -233,7 +228,7 @@ def _classification(
     design: Design,
 ) -> dict[str, Array]:
     model_key, fit_key, data_key, query_key = jax.random.split(key, 4)
-    model = design.model(model_key, lam=lam, rank=_RANK, shift=spread_over(r, 5, 10))
+    model = aligned_model(model_key, design, lam, _RANK, spread_over(r, 5, 10))
     x, y = sample_labelled(data_key, model, num_samples=size)
     queries, truth = sample_labelled(query_key, model, num_samples=num_queries)
     s = jnp.asarray(num_samples, jnp.int32)
@@ -248,13 +243,11 @@ def _classification(
     return {
         "euclidean": error(x, queries, design.dim),
         "euclidean_matched": error(x, queries),
-        **_under_each(distances(fit_key, model, design), error, x, queries),
+        **under_each_distance(fit_key, model, design, error, x, queries),
     }
 
 
 @compiled("most")
 def _padded_knn(z: Array, y: Array, queries: Array, size: Array, k: Array, most: int) -> Array:
     """`knn_predict` for two classes among the first `size` rows, with a traced k up to `most`."""
-    votes = y[nearest_among(z, queries, size, k, most)]
-    votes = jnp.where(jnp.arange(most, dtype=jnp.int32)[None] < k, votes, 2)
-    return only_if(all_finite(z, queries), commonest(votes, 2))
+    return only_if(all_finite(z, queries), majority(z, y, queries, most, 2, padded=(size, k)))

@@ -12,9 +12,15 @@ from ssml_jax._boundary.checks import check_choice, check_count, check_shape
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Rows
 from ssml_jax._boundary.shifts import Shift
-from ssml_jax._kernels.clusters import cluster_means, cluster_residuals, nearest, with_none_empty
+from ssml_jax._kernels.clusters import (
+    cluster_means,
+    cluster_residuals,
+    nearest,
+    resolved,
+    with_none_empty,
+)
 from ssml_jax._kernels.eigen import principal_scores
-from ssml_jax._kernels.guards import all_finite, only_if, repeat_while
+from ssml_jax._kernels.guards import all_finite, if_needed, only_if, repeat_while
 from ssml_jax._kernels.origins import exact_origin
 from ssml_jax._kernels.seeds import draw_starts
 
@@ -76,19 +82,31 @@ class _Run(NamedTuple):
     iteration: Array
 
 
-def _iterate(z: Array, start: Array, limit: Array) -> _Run:
+def _iterate(z: Array, start: Array, limit: Array, quick: bool) -> _Run:
     """Lloyd's algorithm: average and then assign, until no label changes."""
 
     def step(run: _Run) -> _Run:
-        members = with_none_empty(z, run.labels, run.centroids)
-        centroids = cluster_means(z, members, len(start))
-        labels = nearest(z, centroids)
+        members = run.labels if quick else with_none_empty(z, run.labels, run.centroids)
+        centroids = cluster_means(z, members, len(start), quick)
+        labels = nearest(z, centroids, quick)
         changed = (labels != run.labels).sum(dtype=jnp.int32)
         return _Run(members, centroids, labels, changed, run.iteration + 1)
 
-    labels = nearest(z, start)
+    labels = nearest(z, start, quick)
     first = _Run(labels, start, labels, jnp.int32(len(z)), jnp.int32(0))
     return repeat_while(lambda run: (run.changed > 0) & (run.iteration < limit), step, first, 8)
+
+
+def _runs(z: Array, starts: Array, limit: Array) -> _Run:
+    """Quick runs from all the starts together. One that rounding may have misled is done again."""
+
+    def mended(both: tuple[_Run, Array, Array]) -> _Run:
+        run, start, sound = both
+        return if_needed(~sound, lambda _: _iterate(z, start, limit, quick=False), run)
+
+    runs = jax.vmap(lambda start: _iterate(z, start, limit, quick=True))(starts)
+    sound = jax.vmap(resolved)(runs.centroids, starts)
+    return if_needed(~sound.all(), lambda runs: jax.lax.map(mended, (runs, starts, sound)), runs)
 
 
 def best_run(z: Array, starts: Array, max_iterations: ArrayLike) -> Clustering:
@@ -98,7 +116,7 @@ def best_run(z: Array, starts: Array, max_iterations: ArrayLike) -> Clustering:
     valid = all_finite(jnp.square(2 * z).sum())
     limit = jnp.where(valid, jnp.asarray(max_iterations, jnp.int32), 0)
     fixed, fixed_starts = jax.lax.stop_gradient((z, starts))
-    runs = jax.vmap(lambda start: _iterate(fixed, start, limit))(fixed_starts)
+    runs = _runs(fixed, fixed_starts, limit)
     best = jax.lax.map(
         lambda run: jnp.square(fixed - run.centroids[run.labels]).sum(), runs
     ).argmin()

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from ssml_jax._kernels.eigen import iterated_eigenpairs, start_block, top_eigenpairs
+from ssml_jax._kernels.eigen import iterated_eigenpairs, start_rows, top_eigenpairs
 
 SIZE, COUNT = 64, 4
 BULK = np.linspace(0.1, -0.1, SIZE - COUNT)
@@ -50,7 +50,7 @@ def test_the_iteration_proves_easy_spectra_and_no_hard_one():
 
 @pytest.mark.parametrize("lead", [1.001, 5])
 def test_top_directions_that_are_orthogonal_to_the_start(lead):
-    basis = np.linalg.qr(start_block(SIZE, COUNT), mode="complete")[0]
+    basis = np.linalg.qr(start_rows(SIZE, COUNT).T, mode="complete")[0]
     matrix = planted([1, 1, 1, 1, *BULK[:-2], lead, lead], basis)
     assert_top(matrix, *top(matrix))
 

@@ -4,7 +4,7 @@ import pytest
 import scipy.stats
 
 import ssml_jax as sj
-from ssml_jax.simulate.exact import _chi_square, _fair_binomial
+from ssml_jax._kernels.variates import chi_square, fair_binomial
 from tests.helpers import KEY, assert_mean, assert_rate, keys
 
 NOISES = {
@@ -77,7 +77,7 @@ def test_exact_sampler_keeps_its_spread_at_huge_m():
 
 @pytest.mark.parametrize("df", [1, 2, 7, 5e4, 1e9])
 def test_chi_square_draws(df):
-    draws = _chi_square(KEY, np.full(50_000, df, np.float32))
+    draws = chi_square(KEY, np.full(50_000, df, np.float32))
     assert scipy.stats.kstest(np.asarray(draws, float), scipy.stats.chi2(df).cdf).pvalue > 1e-3
 
 
@@ -114,7 +114,7 @@ def test_wrong_shapes_are_named():
 
 @pytest.mark.parametrize("count", [2, 5, 50, 99_999, 10**6])
 def test_binomial_draws(count):
-    draws = np.asarray(jax.vmap(_fair_binomial, (0, None))(keys(20_000), np.float32(count)))
+    draws = np.asarray(jax.vmap(fair_binomial, (0, None))(keys(20_000), np.float32(count)))
     for value in scipy.stats.binom.ppf([0.01, 0.3, 0.5, 0.7], count, 0.5):
         assert_rate(draws <= value, scipy.stats.binom.cdf(value, count, 0.5))
 

@@ -1,6 +1,7 @@
 import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,7 +10,6 @@ from scipy.spatial.distance import cdist
 from sklearn.neighbors import KNeighborsClassifier
 
 import ssml_jax as sj
-from ssml_jax._kernels.neighbours import nearest_rows
 from tests.helpers import blobs, working_bytes
 
 
@@ -66,11 +66,28 @@ def test_memory_does_not_grow_with_queries_times_rows():
 
 @pytest.mark.parametrize(("rows", "k"), [(2, 1), (33, 32), (100, 70), (1025, 3)])
 def test_sorted_rows_and_any_number_of_neighbours(rows, k):
-    z = np.sort(np.random.default_rng(0).normal(size=(rows, 1)).astype(np.float32), axis=0)
-    queries = np.linspace(-3, 3, 20, dtype=np.float32)[:, None]
-    expected = np.argsort(cdist(queries, z), axis=1)[:, :k]
-    found = jax.jit(nearest_rows, static_argnums=2)(z, queries, k)
-    np.testing.assert_array_equal(np.sort(found), np.sort(expected))
+    rng = np.random.default_rng(0)
+    z, y = (
+        np.sort(rng.normal(size=(rows, 1)).astype(np.float32), axis=0),
+        rng.integers(9, size=rows),
+    )
+    queries = np.linspace(-3, 3, 200, dtype=np.float32)[:, None]
+    labels = sj.knn_predict(z, y, queries, num_neighbors=k, num_classes=9)
+    np.testing.assert_array_equal(labels, brute_force(z, y, queries, k))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_vote_by_radius_on_ties_far_rows_and_crowded_piles(dtype):
+    rng = np.random.default_rng(0)
+    z, y = rng.normal(size=(1400, 3)), rng.integers(11, size=1200)
+    crowded = z / np.where(np.arange(1400) % 64 * (np.arange(1400) < 1200), 1, 1e3)[:, None]
+    far = np.where(np.arange(1400)[:, None] == 5, 1e9, z)
+    with jax.enable_x64(dtype == np.float64):
+        for x in map(dtype, (z, np.round(z), 0 * z, crowded, far, z + 1e3 * np.sign(z))):
+            labels = sj.knn_predict(
+                jnp.array(x[:1200]), y, x[1200:], num_neighbors=12, num_classes=11
+            )
+            np.testing.assert_array_equal(labels, brute_force(x[:1200], y, x[1200:], 12))
 
 
 def test_many_classes_vote_in_little_memory():

@@ -1,0 +1,102 @@
+"""A vote of the k nearest rows with no `top_k`, which on a CPU is a serial heap.
+
+The vote needs only a radius that holds k rows. The rows are dealt into piles, each pile keeps its
+least distances, and bisection on those finds the radius. A distance is held as the integer of its
+bits, with its row's label in place of the last few. Queries lie on the last axis, so that every
+step works entry by entry across vector lanes.
+"""
+
+import functools
+import math
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ssml_jax._kernels.products import einsum
+from ssml_jax._kernels.tiles import untile
+
+_LANES = 128  # Queries at a time.
+_KEPT = 3  # Of each pile's distances. One more shows whether those were enough.
+
+
+def counting_pays(rows: int, k: int, num_classes: int) -> bool:
+    """A short heap is quick, many rows leave the cache, and many classes take too many bits."""
+    return k >= 8 and rows <= 2**14 and num_classes <= 16
+
+
+def votes_within_radius(
+    rows: Array, probes: Array, y: Array, count: int | Array, most: int, num_classes: int
+) -> tuple[Array, Array, Array]:
+    """Each probe's label, and bounds on the distances of its last voter and of the next row.
+
+    A distance is the product of a row and a probe, and a row's last feature is added to it. The
+    first bound is infinite if ties left the `count` voters unknown. `most` is a bound on `count`.
+    """
+    wanted = min(max(2 * most ** (4 / 3), len(rows) / 32), len(rows) / _KEPT)
+    piles = 32 * math.ceil(wanted / 32)
+    padding = jnp.zeros((-len(rows) % piles, rows.shape[1]), rows.dtype).at[:, -1].set(jnp.inf)
+    whole, mask = (
+        jnp.dtype(f"int{8 * rows.dtype.itemsize}"),
+        2 ** (num_classes - 1).bit_length() - 1,
+    )
+    marks = jnp.pad(y, (0, len(padding))).astype(whole).reshape(-1, piles, 1)
+    rows = jnp.concatenate([rows, padding])
+
+    def block(lanes: Array) -> tuple[Array, Array, Array]:
+        layers = einsum("nd,qd->nq", rows, lanes).reshape(len(marks), piles, -1)
+        bits = (jnp.maximum(jax.lax.bitcast_convert_type(layer, whole), 0) for layer in layers)
+        *kept, spare = _least([x & ~mask | mark for x, mark in zip(bits, marks, strict=True)])
+        high = kept[0 if piles >= most else -1].max(axis=0)
+        radius = _radius(kept, count, kept[0].min(axis=0), high)[None]
+        votes = jnp.stack(
+            [_count((x <= radius) & (x & mask == c) for x in kept) for c in range(num_classes)]
+        )
+        last = functools.reduce(jnp.maximum, (jnp.where(x <= radius, x, 0) for x in kept))
+        following = functools.reduce(jnp.minimum, (jnp.where(x > radius, x, spare) for x in kept))
+        last, following = last.max(axis=0) | mask, following.min(axis=0) & ~mask
+        last, following = (jax.lax.bitcast_convert_type(x, rows.dtype) for x in (last, following))
+        return (
+            votes.argmax(axis=0).astype(jnp.int32),
+            jnp.where(votes.sum(axis=0, dtype=jnp.int32) == count, last, jnp.inf),
+            following,
+        )
+
+    size = min(_LANES, len(probes))
+    blocks = jnp.pad(probes, [(0, -len(probes) % size), (0, 0)], "edge").reshape(
+        -1, size, probes.shape[1]
+    )
+    return jax.tree.map(lambda x: untile(x, len(probes)), jax.lax.map(block, blocks))
+
+
+def _least(layers: list[Array]) -> list[Array]:
+    """The least few entries at each place of the layers, in order."""
+    least = [jnp.full_like(layers[0], jnp.iinfo(layers[0].dtype).max)] * (_KEPT + 1)
+    for layer in layers:
+        for i, held in enumerate(least):
+            least[i], layer = jax.lax.min(held, layer), jax.lax.max(held, layer)
+    return least
+
+
+def _count(flags: Iterator[Array]) -> Array:
+    return functools.reduce(jnp.add, (x.astype(jnp.int32) for x in flags)).sum(
+        axis=0, dtype=jnp.int32
+    )
+
+
+def _radius(keys: list[Array], count: int | Array, low: Array, high: Array) -> Array:
+    """For each column, a number that just `count` of its keys do not exceed, if there is one."""
+
+    def halve(bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bracket
+        middle = low + (high - low) // 2
+        inside = _count(x <= middle[None] for x in keys)
+        low = jnp.where(
+            inside < count,
+            jnp.minimum(middle, high - 1) + 1,
+            jnp.where(inside == count, middle, low),
+        )
+        return low, jnp.where(inside < count, high, middle)
+
+    return jax.lax.while_loop(lambda x: (x[0] < x[1]).any(), halve, (low, high))[1]
