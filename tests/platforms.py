@@ -43,8 +43,12 @@ def forms_of(platform):
 
 @contextlib.contextmanager
 def counted_waits():
-    """A list that gains an entry whenever an open loop is tested, for all lanes at once."""
-    waits, loop = [], jax.lax.while_loop
+    """A list that gains an entry whenever an open loop or a branch is tested, for all lanes at once."""
+    waits, loop, branch = [], jax.lax.while_loop, jax.lax.cond
+
+    def branching(*arguments):
+        jax.debug.callback(lambda: waits.append(1))
+        return branch(*arguments)
 
     def counting(needed, step, state):
         def counted_step(state):
@@ -54,6 +58,6 @@ def counted_waits():
         jax.debug.callback(lambda: waits.append(1))  # The test that ends the loop.
         return loop(needed, counted_step, state)
 
-    with _FORMS(object()), mock.patch.object(jax.lax, "while_loop", counting):
+    with _FORMS(object()), mock.patch.multiple(jax.lax, while_loop=counting, cond=branching):
         yield waits
     jax.effects_barrier()

@@ -101,7 +101,7 @@ def setting() -> str:
 
 
 def main(run: Run, names: Sequence[str] = ()) -> pd.DataFrame:
-    """Time each workload beside its peers, and first calls beside the last release."""
+    """Time each workload beside its peers, and first calls alone."""
     if unknown := set(names) - set(NAMES):
         raise InputError(f"There are no workloads {sorted(unknown)}. Choose from {[*NAMES]}.")
     rows = []

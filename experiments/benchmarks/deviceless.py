@@ -78,7 +78,8 @@ def absent_gpu(card: str) -> Any:
 def census(name: str, card: str) -> dict[str, Any]:
     """The plan of a sweep on a card, beside the programs that the sweep would compile for it.
 
-    An open loop is one of unknown length, at each turn of which a GPU waits for the host.
+    An open loop is one of unknown length, at each turn of which a GPU waits for the host. It also
+    waits at a branch.
     """
     (fn, grid, count), device = SWEEPS[name], absent_gpu(card)
     memory, start = CARDS[card]["device_memory_size"], time.process_time()
@@ -97,6 +98,7 @@ def census(name: str, card: str) -> dict[str, Any]:
         "fusions": text.count(" fusion("),
         "sorts": len(re.findall(r" sort\(|custom_call_target=\S*sort", text, re.IGNORECASE)),
         "open_loops": sum("known_trip_count" not in x for x in re.findall(r" while\(.*", text)),
+        "branches": text.count(" conditional("),
         "compile_cpu_s": time.process_time() - start,
     }
 

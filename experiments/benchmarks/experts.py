@@ -1,8 +1,8 @@
 """The sweeps' peers as an expert would write them in NumPy, SciPy and scikit-learn.
 
 They use the library's exact sampler, float32, a partial eigendecomposition and a process a core.
-They also work in B's own basis, which is free under isotropic noise and which the library's
-general routines do not do.
+They also work in B's own basis, which is free under isotropic noise. The library's studies do that
+too, and its general routines do not.
 """
 
 import functools

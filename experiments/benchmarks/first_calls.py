@@ -1,6 +1,6 @@
 """Print the seconds that first calls take, as JSON. `cold.py` runs this file in a new process.
 
-It uses only names that the release also has. Imports and JAX's start are not timed.
+Imports and JAX's start are not timed.
 """
 
 import json

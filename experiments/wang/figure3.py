@@ -1,9 +1,8 @@
 """Figure 3: the test error of k-NN."""
 
-import functools
-
 import numpy as np
 import pandas as pd
+from jax import Array
 
 from experiments.report import Run, panels, show
 from experiments.wang import comparison
@@ -24,11 +23,16 @@ def bayes_error(run: Run, r: float) -> float:
     return float(theory.bayes_error(model))
 
 
+def at_size(key: Array, num_samples: int) -> dict[str, Array]:
+    """A replicate at r = 0.9. The sizes are padded to two bounds, which compile once each."""
+    bound = 2000 if num_samples <= 2000 else max(SIZES)
+    return studies.classification(key, r=0.9, num_samples=num_samples, max_samples=bound)
+
+
 def main(run: Run) -> pd.DataFrame:
     """Figure 3: k-NN under seven distances (100 replicates)."""
-    at_r = functools.partial(studies.classification, r=0.9, max_samples=max(SIZES))
     results = {
-        "num_samples": run.sweep(at_r, 100, grid={"num_samples": SIZES}),
+        "num_samples": run.sweep(at_size, 100, grid={"num_samples": SIZES}),
         "r": run.sweep(studies.classification, 100, grid={"r": np.arange(1, 11) / 10}),
     }
     figure, axes = panels("Figure 3: k-nearest neighbours", 2)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssml_jax._kernels.guards import epsilon, safe_divide
+from ssml_jax._kernels.guards import epsilon, if_needed, safe_divide
 from ssml_jax._kernels.products import einsum, matmul
 from ssml_jax._kernels.tiles import TILE_ENTRIES, map_rows
 
@@ -64,6 +64,21 @@ def cluster_residuals(z: Array, labels: Array, num_clusters: int) -> tuple[Array
     sums, sizes = _sums(z, labels, num_clusters)
     steps = safe_divide(sums, sizes)
     return z - steps[labels], anchors + steps, sizes[:, 0]
+
+
+def inertias_of(z: Array, labels: Array, centroids: Array) -> Array:
+    """The inertia of each of several runs, less a constant."""
+
+    def explained(labels: Array, centroids: Array) -> Array:
+        sums, sizes = _sums(z, labels, len(centroids))
+        return jnp.where(sizes > 0, centroids * (2 * sums - sizes * centroids), 0).sum()
+
+    def exactly(_: Array) -> Array:
+        return jax.lax.map(lambda run: jnp.square(z - run[1][run[0]]).sum(), (labels, centroids))
+
+    # The explained squares are as precise as the inertia if they are the smaller of the two.
+    squares = jax.vmap(explained)(labels, centroids)
+    return if_needed(~(2 * jnp.abs(squares).max() < jnp.square(z).sum()), exactly, -squares)
 
 
 def resolved(centroids: Array, start: Array) -> Array:

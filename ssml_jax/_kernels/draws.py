@@ -26,15 +26,18 @@ def uniform(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
     size = math.prod(shape)
     if not (_is_usual(key, size, dtype) and jax.config.jax_threefry_partitionable):
         return jax.random.uniform(key, shape, dtype)
-    return _draw(key, size, _uniform).reshape(shape)
+    return _draw(key, size, _uniform, np.uint32(0)).reshape(shape)
 
 
-def normal(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
-    """Standard normal draws. In float32 they are Box and Muller's, and reach to 6.6."""
+def normal(key: Array, shape: tuple[int, ...], dtype: Any, stream: int | Array = 0) -> Array:
+    """Standard normal draws. In float32 they are Box and Muller's, and reach to 6.6.
+
+    A key's streams are independent, and unlike `jax.random.split` they cost nothing to compile.
+    """
     size = math.prod(shape)
     if not _is_usual(key, size, dtype):
-        return jax.random.normal(key, shape, dtype)
-    pairs = _draw(key, -(-size // 2), _normal_pair)
+        return jax.random.normal(jax.random.fold_in(key, stream), shape, dtype)
+    pairs = _draw(key, -(-size // 2), _normal_pair, jnp.uint32(stream) + 1)
     return jnp.concatenate([pairs.real, pairs.imag])[:size].reshape(shape)
 
 
@@ -43,30 +46,32 @@ def _is_usual(key: Array, size: int, dtype: Any) -> bool:
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
-def _draw(key: Array, size: int, law: Law) -> Array:
-    """The law at the places 0, ..., size - 1."""
+def _draw(key: Array, size: int, law: Law, stream: Any) -> Array:
+    """The law at the places 0, ..., size - 1 of a stream. JAX's own draws and keys use stream 0."""
     words = jax.random.key_data(key)
 
     def in_halves() -> Array:
         """Without the loop, XLA would draw again inside each use of the result."""
         half = lax.iota(np.uint32, -(-size // 32) * 16)
         starts = np.array([0, len(half)], np.uint32)
-        return lax.map(lambda start: law(*_threefry(words, start + half)), starts).ravel()[:size]
+        return lax.map(lambda start: law(*_threefry(words, stream, start + half)), starts).ravel()[
+            :size
+        ]
 
     def at_once() -> Array:
         return law(
             *threefry2x32_p.bind(
-                *jnp.broadcast_arrays(words[0], words[1], np.uint32(0), lax.iota(np.uint32, size))
+                *jnp.broadcast_arrays(words[0], words[1], stream, lax.iota(np.uint32, size))
             )
         )
 
-    return lax.platform_dependent(cpu=in_halves, default=at_once)
+    return at_once() if size <= 128 else lax.platform_dependent(cpu=in_halves, default=at_once)
 
 
-def _threefry(words: Array, places: Array) -> tuple[Array, Array]:
+def _threefry(words: Array, stream: Array, places: Array) -> tuple[Array, Array]:
     """Each place, encrypted with the key's two words."""
     keys = words[0], words[1], words[0] ^ words[1] ^ _PARITY
-    a, b = keys[0], places + keys[1]
+    a, b = keys[0] + stream, places + keys[1]
     for turn in range(5):
         for bits in map(np.uint32, _ROTATIONS[turn % 2]):
             a = lax.add(a, b)

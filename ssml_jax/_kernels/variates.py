@@ -14,16 +14,15 @@ _NORMAL_LIMIT, _TABLE = 1e5, 1024
 def wishart_factors(
     key: Array, size: int, df: Array, smaller: int, other_df: Array
 ) -> tuple[Array, Array, Array]:
-    """Bartlett's triangles F and G of two independent Wishart matrices, and `size` spare normals.
+    """Bartlett's triangles F and G of two independent Wishart matrices, and size + 1 normals.
 
     FF' ~ Wishart(df, I) but for one more column of normals in F, and GG' ~ Wishart(other_df, I) has
     the `smaller` size. F is a lower triangle and G an upper one, so they share one normal matrix.
     """
-    normal_key, chi_key = jax.random.split(key)
-    normals = draws.normal(normal_key, (size + 1, size + 1), df.dtype)
+    normals = draws.normal(key, (size + 1, size + 1), df.dtype)
     steps = jnp.arange(size, dtype=df.dtype)
     freedom = jnp.concatenate([df - steps, other_df - steps[:smaller][::-1]])
-    chi = jnp.where(freedom > 0, jnp.sqrt(chi_square(chi_key, jnp.maximum(freedom, 1))), 0)
+    chi = jnp.where(freedom > 0, jnp.sqrt(chi_square(key, jnp.maximum(freedom, 1))), 0)
 
     i, j = jnp.arange(size, dtype=df.dtype)[:, None], jnp.arange(size + 1, dtype=df.dtype)[None]
     drawn = ((j < i) & (j < df)) | (j == size)
@@ -31,20 +30,21 @@ def wishart_factors(
     i, j = i[:smaller], j[:, :smaller]
     drawn = (j > i) & (smaller - 1 - j < other_df)
     g = jnp.where(drawn, normals[:smaller, :smaller], jnp.where(i == j, chi[size:, None], 0))
-    return f, g, normals[size, :size]
+    return f, g, normals[size]
 
 
 def chi_square(key: Array, df: Array) -> Array:
     """Chi-square draws for df >= 1, by Marsaglia and Tsang's method.
 
     `jax.random.chisquare` draws one value at a time on a CPU, and in float32 its acceptance test
-    cancels at large df. Here all values are drawn together, and the test uses a series.
+    cancels at large df. Here all values are drawn together, and the test uses a series. It
+    leaves the key's first stream free.
     """
     shape = df / 2 + 1 - 1 / 3  # Gamma(a) is Gamma(a + 1) U^(1/a).
 
     def propose(state: tuple[Array, Array]) -> tuple[Array, Array]:
         attempt, found = state
-        z = draws.normal(jax.random.fold_in(key, attempt), (5, len(df)), df.dtype)
+        z = draws.normal(key, (5, len(df)), df.dtype, stream=1 + attempt)
         # Minus half the sum of two squared normals is the logarithm of a uniform.
         t, level, boost = (
             z[0] * jax.lax.rsqrt(9 * shape),
@@ -63,12 +63,11 @@ def chi_square(key: Array, df: Array) -> Array:
     return jax.lax.while_loop(unfinished, propose, (jnp.int32(0), jnp.full_like(df, jnp.nan)))[1]
 
 
-def fair_binomial(key: Array, count: Array) -> Array:
-    """Binomial(count, 1/2), by inverting the upper half of its law and drawing a side.
+def fair_binomial(normal: Array, count: Array) -> Array:
+    """Binomial(count, 1/2) from a normal. Its size inverts half the law, and its sign picks one.
 
     `jax.random.binomial` is overdispersed at huge counts in float32, and slow to compile.
     """
-    normal = draws.normal(key, (), count.dtype)
     values = jnp.ceil(count / 2) + jnp.arange(_TABLE, dtype=count.dtype)
     chances = jnp.cumprod((jnp.maximum(count - values + 1, 0) / values).at[0].set(1))
     cumulative = jnp.cumsum(jnp.where(2 * values == count, chances / 2, chances))

@@ -5,6 +5,7 @@ it to the last that reads it. A step that works entry by entry is fused into tho
 result, and takes no memory unless one of them needs the whole array.
 """
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -37,8 +38,10 @@ class Footprint:
         self._pieces = []
         for piece, spent in zip(graph.pieces, graph.spent, strict=True):
             passed[piece.sources] += sum(x.nbytes for x in piece.outputs)
-            inputs = [_Array(0, x.sources) for x in piece.inputs]
-            self._pieces.append((passed.copy(), list(_moments(piece.jaxpr, inputs, platform))))
+            sources = tuple(x.sources for x in piece.inputs)
+            if not (moments := _known_moments(piece.fingerprint.code, sources, platform)):
+                moments += list(_moments(piece.jaxpr, [_Array(0, x) for x in sources], platform))
+            self._pieces.append((passed.copy(), moments))
             for x in spent:
                 passed[x.sources] -= x.nbytes
 
@@ -52,6 +55,12 @@ class Footprint:
             own = max((_total(held, {**sizes, KEY: width}) for held in moments), default=0)
             most = max(most, _total(passed, sizes) + own)
         return most
+
+
+@functools.lru_cache(256)
+def _known_moments(*name: object) -> list[Held]:
+    """The place for a piece's `_moments`. Finding them again would be much of a short sweep."""
+    return []
 
 
 def _total(held: Held, sizes: Mapping[int, int]) -> int:

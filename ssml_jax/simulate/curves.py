@@ -123,11 +123,7 @@ def sample_curves(
         check_count("a cluster's size", size)
     labels = jnp.asarray(np.repeat(np.arange(len(cluster_sizes)), cluster_sizes), jnp.int32)
     (terms, points), dtype = mixture.root.shape, mixture.root.dtype
-    normals = jax.random.normal(key, (len(labels), terms + points), dtype)
-    factors, noise = normals[:, :terms], normals[:, terms:]
-    if factor_law is not None:
-        factors = draw("factor_law", factor_law, jax.random.fold_in(key, 1), factors.shape, dtype)
-    if noise_law is not None:
-        noise = draw("noise_law", noise_law, jax.random.fold_in(key, 2), noise.shape, dtype)
+    factors = draw("factor_law", factor_law, key, (len(labels), terms), dtype, stream=1)
+    noise = draw("noise_law", noise_law, key, (len(labels), points), dtype, stream=2)
     process = mixture.scales[labels, None] * matmul(factors, mixture.root)
     return mixture.means[labels] + process + jnp.sqrt(mixture.noise) * noise, labels

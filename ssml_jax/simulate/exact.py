@@ -12,7 +12,7 @@ from ssml_jax._boundary.casts import ArrayLike
 from ssml_jax._boundary.checks import check_shape
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._kernels.guards import only_if
-from ssml_jax._kernels.products import inner_products, matmul
+from ssml_jax._kernels.products import einsum, inner_products, matmul
 from ssml_jax._kernels.variates import fair_binomial, wishart_factors
 from ssml_jax.metric.moments import Moments, balanced_moments
 from ssml_jax.simulate.model import FactorModel, class_loadings, colour_noise
@@ -85,21 +85,34 @@ def sample_moments(
     check_shape("num_samples", m)
     valid = (m >= 2) & (n >= 1) & (m % 1 == 0) & (n % 1 == 0)
     m, n = jnp.where(valid, m, 2), jnp.where(valid, n, 1)
-    wishart_key, count_key = jax.random.split(key)
 
     # C = FF' for a factor F of K + d columns, so no covariance is ever factorised.
-    between, within, spare = wishart_factors(wishart_key, rank + dim, m - 2, dim, m * (n - 1))
+    between, within, spare = wishart_factors(key, rank + dim, m - 2, dim, m * (n - 1))
     loadings, gain = class_loadings(model), only_if(valid, jnp.ones_like(m))
 
     def coloured(white: Array, scale: Array) -> Array:
         noise = colour_noise(model, white[rank:].T).T * (scale / jnp.sqrt(n))
         return matmul(scale * loadings, white[:rank]) + noise
 
-    between, mean = coloured(between, gain * jnp.sqrt(n)), coloured(spare, gain / jnp.sqrt(m))
+    between, mean = coloured(between, gain * jnp.sqrt(n)), coloured(spare[1:], gain / jnp.sqrt(m))
     if model.shift is not None:
-        share = fair_binomial(count_key, m) / m
+        share = fair_binomial(spare[0], m) / m
         contrast = 2 * jnp.sqrt(m * n * share * (1 - share)) * model.class_mean
         between += jnp.where(jnp.arange(rank + dim + 1)[None] == rank + dim, contrast[:, None], 0)
         mean += (2 * share - 1) * model.class_mean
     within = gain * colour_noise(model, within.T).T
     return balanced_moments(gain * m, n, mean, inner_products(between), inner_products(within))
+
+
+@compiled("dim", "m", "n")
+def sample_r_hat(key: Array, eigenvalues: Array, noise: Array, dim: int, m: int, n: int) -> Array:
+    """The law of `signal_covariance(sample_moments(...))` in the basis of B, for isotropic noise.
+
+    FF' - GG' is the symmetric part of (F + G)(F - G)', which is one product.
+    """
+    between, within = (jnp.asarray(x, noise.dtype) for x in (m - 1.0, m * (n - 1.0)))
+    f, g, _ = wishart_factors(key, dim, between, dim, within)
+    variances = jnp.pad(eigenvalues, (0, dim - len(eigenvalues))) + noise / n
+    f, g = f[:, :dim] * jnp.sqrt(variances / between)[:, None], g * jnp.sqrt(noise / n / within)
+    product = einsum("ik,jk->ij", f + g, f - g)
+    return (product + product.T) / 2

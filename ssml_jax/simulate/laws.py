@@ -17,16 +17,16 @@ Shape = tuple[int, ...]
 Law = Callable[[Array, Shape], Array]
 
 
-def draw(name: str, law: Law | None, key: Array, shape: Shape, dtype: Any) -> Array:
-    """Draws from the argument of this name, which are standard normal if it is None."""
+def draw(name: str, law: Law | None, key: Array, shape: Shape, dtype: Any, stream: int) -> Array:
+    """One of a key's streams from the argument of this name, which if None is the normal law."""
     if law is None:
-        return draws.normal(key, shape, dtype)
+        return draws.normal(key, shape, dtype, stream)
     if not callable(law):
         raise ValueError(
             f"{name} is {law!r}, but needs to be a function (key, shape) -> draws, such as "
             "ssml_jax.laws.student_t(5)"
         )
-    values = jnp.asarray(law(key, shape), dtype)
+    values = jnp.asarray(law(jax.random.fold_in(key, stream), shape), dtype)
     check_shape(f"the result of {name}", values, *shape)
     return values
 

@@ -12,6 +12,7 @@ from ssml_jax._boundary.arguments import is_traced
 from ssml_jax._boundary.casts import ArrayLike
 from ssml_jax._boundary.checks import check_count, check_shape
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._kernels import draws
 from ssml_jax._kernels.guards import only_if
 from ssml_jax._kernels.products import matmul
 from ssml_jax.metric.moments import Moments, in_chunks, view_moments
@@ -25,7 +26,7 @@ _LAWS = ("noise_law", "factor_law")
 def sample_noise(key: Array, model: FactorModel, *shape: int, law: Law | None = None) -> Array:
     """Noise vectors (*shape, d)."""
     b = model.loadings
-    return colour_noise(model, draw("noise_law", law, key, (*shape, len(b)), b.dtype))
+    return colour_noise(model, draw("noise_law", law, key, (*shape, len(b)), b.dtype, stream=2))
 
 
 @dataclass(frozen=True)
@@ -37,26 +38,20 @@ class _Source:
     factor_law: Law | None
     correlation: ArrayLike | None = None
 
-    def factors(self, key: Array, count: int) -> Array:
-        b = self.model.loadings
-        return draw("factor_law", self.factor_law, key, (count, b.shape[1]), b.dtype)
-
-    def subjects(self, key: Array, count: int) -> tuple[Array, Array, Array]:
-        """Each subject's BZ and its label, and a key for the noise."""
+    def of_subjects(self, key: Array, count: int) -> tuple[Array, Array]:
+        """Each subject's BZ, and its label."""
         check_count("num_samples", count)
-        label_key, factor_key, noise_key = jax.random.split(key, 3)
-        labels, mean = (
-            jax.random.bernoulli(label_key, jnp.float32(0.5), (count,)),
-            self.model.class_mean,
+        b, mean = class_loadings(self.model), self.model.class_mean[None]
+        labels = draws.normal(key, (count,), b.dtype, stream=3) > 0
+        factors = draw("factor_law", self.factor_law, key, (count, b.shape[1]), b.dtype, stream=1)
+        return matmul(factors, b.T) + jnp.where(labels[:, None], mean, -mean), labels.astype(
+            jnp.int32
         )
-        signal = matmul(self.factors(factor_key, count), class_loadings(self.model).T)
-        signal += jnp.where(labels[:, None], mean[None], -mean[None])
-        return signal, labels.astype(jnp.int32), noise_key
 
     def views(self, key: Array, num_samples: int, num_views: int) -> tuple[Array, Array]:
         check_count("num_views", num_views)
-        signal, labels, noise_key = self.subjects(key, num_samples)
-        noise = sample_noise(noise_key, self.model, num_samples, num_views, law=self.noise_law)
+        signal, labels = self.of_subjects(key, num_samples)
+        noise = sample_noise(key, self.model, num_samples, num_views, law=self.noise_law)
         return signal[:, None] + self.linked(noise, noise.mean(1, keepdims=True), num_views), labels
 
     def linked(self, noise: Array, means: Array, counts: Any) -> Array:
@@ -221,8 +216,8 @@ def sample_subjects(
     """
     source, size = _Source(model, noise_law, factor_law, view_correlation), len(view_counts)
     groups = jnp.asarray(np.repeat(np.arange(size), view_counts), jnp.int32)
-    signal, _, noise_key = source.subjects(key, size)
-    noise = sample_noise(noise_key, model, len(groups), law=noise_law)
+    signal, _ = source.of_subjects(key, size)
+    noise = sample_noise(key, model, len(groups), law=noise_law)
     counts = jnp.asarray(np.array(view_counts), noise.dtype)[groups, None]
     means = jax.ops.segment_sum(noise, groups, size)[groups] / counts
     return signal[groups] + source.linked(noise, means, counts), groups

@@ -1,6 +1,5 @@
 """What the four studies share: the model, and the distances that they compare."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +10,12 @@ from jax import Array
 
 from ssml_jax._boundary.casts import ArrayLike, as_float
 from ssml_jax._boundary.checks import check_choice, check_count
-from ssml_jax._kernels.guards import safe_divide
+from ssml_jax._boundary.jit import compiled
+from ssml_jax._kernels.eigen import top_eigenpairs
+from ssml_jax._kernels.products import matmul
 from ssml_jax.metric.mahalanobis import Metric, equalised
-from ssml_jax.metric.spectral import spectral_metric
-from ssml_jax.simulate.exact import sample_moments
+from ssml_jax.metric.spectral import WEIGHTS, spectral_metric
+from ssml_jax.simulate.exact import sample_moments, sample_r_hat
 from ssml_jax.simulate.model import FactorModel, factor_model, target_metric, within_unit_ball
 from ssml_jax.simulate.views import sample_raw_moments
 
@@ -88,10 +89,15 @@ def distances(key: Array, model: FactorModel, design: Design = PAPER) -> dict[st
     >>> len(distances(key, small.model(key, lam=2.0, rank=3), small))
     4
     """
-    metrics = _estimates_and_target(key, model, design)
-    return {f"anisotropic_{name}": x for name, x in metrics.items()} | {
-        f"isotropic_{name}": equalised(x) for name, x in metrics.items()
-    }
+    unlabelled, sizes = FactorModel(model.loadings, model.noise_root, None), design.unlabelled_sizes
+    draw: Any = sample_moments if design.sampler == "exact" else sample_raw_moments
+    rank, fits = model.loadings.shape[1], {}
+    for own_key, m in zip(jax.random.split(key, len(sizes)), sizes, strict=True):
+        moments = draw(own_key, unlabelled, num_samples=m, num_views=design.num_views)
+        fits[f"m{m}"] = spectral_metric(moments, rank=rank, weighting="anisotropic")
+    fits["true"] = target_metric(unlabelled, weighting="anisotropic")
+    flat = {f"isotropic_{name}": equalised(x) for name, x in fits.items()}
+    return {f"anisotropic_{name}": x for name, x in fits.items()} | flat
 
 
 def aligned_model(
@@ -112,31 +118,43 @@ def aligned_model(
 
 
 def under_each_distance(
-    key: Array, model: FactorModel, design: Design, task: Callable[..., Array], *points: Array
-) -> dict[str, Array]:
-    """task(*points) under each of the `distances`. D** only rescales the coordinates of D*."""
-    anisotropic, isotropic = {}, {}
-    for name, metric in _estimates_and_target(key, model, design).items():
-        z = [metric.transform(x) for x in points]
-        gains = safe_divide(1, jnp.linalg.norm(metric.factor, axis=0))
-        anisotropic[f"anisotropic_{name}"] = task(*z)
-        isotropic[f"isotropic_{name}"] = task(*(x * jnp.broadcast_to(gains, x.shape) for x in z))
-    return anisotropic | isotropic
+    key: Array, model: FactorModel, design: Design, *points: Array
+) -> dict[str, list[Array]]:
+    """The points as they are and under the `distances`, at some scale, for an `aligned_model`.
+
+    D** only rescales the coordinates of D*, and in the basis of B the targets only drop features.
+    """
+    (dim, rank), sizes = model.loadings.shape, design.unlabelled_sizes
+    if np.ndim(design.noise) or design.sampler == "raw":
+        metrics = distances(key, model, design).items()
+        return {"euclidean": list(points)} | {k: list(map(x.transform, points)) for k, x in metrics}
+    found = {}
+    for own_key, m in zip(jax.random.split(key, len(sizes)), sizes, strict=True):
+        r_hat = sample_r_hat(
+            own_key, model.eigenvalues, model.noise_root**2, dim, m, design.num_views
+        )
+        values, vectors = _top_eigenpairs(r_hat, rank)
+        found[f"m{m}"] = values, [matmul(x, vectors) for x in points]
+    found["true"] = model.eigenvalues, [x[..., :rank] for x in points]
+
+    def weighted(z: Array, weights: Array) -> Array:
+        return z * jnp.broadcast_to(jnp.sqrt(weights), z.shape)
+
+    return {"euclidean": list(points)} | {
+        f"{weighting}_{name}": [
+            weighted(z, WEIGHTS[weighting](jnp.maximum(values, 0))) for z in projected
+        ]
+        for weighting in ("anisotropic", "isotropic")
+        for name, (values, projected) in found.items()
+    }
+
+
+@compiled("rank")
+def _top_eigenpairs(r_hat: Array, rank: int) -> tuple[Array, Array]:
+    """One call, so that a sweep compiles it once for all the sizes."""
+    return top_eigenpairs(r_hat, rank)
 
 
 def _eigenvalues(lam: ArrayLike, rank: int) -> Array:
     lam = as_float(lam)
     return lam**2 * jnp.arange(rank, 0, -1, dtype=lam.dtype) / rank
-
-
-def _estimates_and_target(key: Array, model: FactorModel, design: Design) -> dict[str, Metric]:
-    """D* as it is estimated at each m, and as it is."""
-    unlabelled, sizes = FactorModel(model.loadings, model.noise_root, None), design.unlabelled_sizes
-    draw: Any = sample_moments if design.sampler == "exact" else sample_raw_moments
-    metrics = {}
-    for own_key, m in zip(jax.random.split(key, len(sizes)), sizes, strict=True):
-        moments = draw(own_key, unlabelled, num_samples=m, num_views=design.num_views)
-        metrics[f"m{m}"] = spectral_metric(
-            moments, rank=model.loadings.shape[1], weighting="anisotropic"
-        )
-    return metrics | {"true": target_metric(unlabelled, weighting="anisotropic")}

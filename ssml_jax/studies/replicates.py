@@ -14,11 +14,12 @@ from ssml_jax._boundary.jit import compiled
 from ssml_jax._kernels.guards import all_finite, only_if
 from ssml_jax._kernels.neighbours import majority
 from ssml_jax._kernels.products import matmul
+from ssml_jax._kernels.seeds import draw_starts
 from ssml_jax.simulate.views import sample_labelled, sample_noise
 from ssml_jax.studies.design import PAPER, Design, aligned_model, under_each_distance
 from ssml_jax.tasks.energy import energy_test
 from ssml_jax.tasks.identification import identification_threshold, identify
-from ssml_jax.tasks.kmeans import kmeans, lloyd
+from ssml_jax.tasks.kmeans import all_runs
 from ssml_jax.tasks.misclustering import misclustering_rate
 
 _RANK = 10
@@ -81,8 +82,8 @@ def identification(
         return _rate(verdict, verdict >= 0)
 
     return {
-        "euclidean": rejects(*points),
-        **under_each_distance(fit_key, model, design, rejects, *points),
+        name: rejects(*z)
+        for name, z in under_each_distance(fit_key, model, design, *points).items()
     }
 
 
@@ -123,7 +124,7 @@ def two_sample(
         test = energy_test(test_key, z, y, num_permutations=num_permutations)
         return test.rejects(level).astype(jnp.float32)
 
-    return {"euclidean": rejects(x), **under_each_distance(fit_key, model, design, rejects, x)}
+    return {name: rejects(*z) for name, z in under_each_distance(fit_key, model, design, x).items()}
 
 
 @compiled("num_samples", "num_starts", "design")
@@ -162,19 +163,20 @@ def clustering(
     x, y = sample_labelled(data_key, model, num_samples=num_samples)
     points = x, jnp.stack([-model.class_mean, model.class_mean])
 
-    def errors(z: Array, means: Array) -> Array:
-        best = kmeans(
-            start_key, z, num_clusters=2, num_starts=num_starts, init="random", max_iterations=100
-        )
-        runs = best, lloyd(z, means, max_iterations=100)
-        return jnp.stack([misclustering_rate(run.labels, y, num_clusters=2) for run in runs])
-
-    rates = {
-        "euclidean": errors(*points),
-        **under_each_distance(fit_key, model, design, errors, *points),
-    }
+    seen = under_each_distance(fit_key, model, design, *points)
+    rates = {name: _clustering_errors(start_key, *z, y, num_starts) for name, z in seen.items()}
     starts = enumerate(("random_start", "perfect_start"))
     return {f"{start}/{name}": rate[i] for i, start in starts for name, rate in rates.items()}
+
+
+@compiled("num_starts")
+def _clustering_errors(key: Array, z: Array, means: Array, y: Array, num_starts: int) -> Array:
+    """Those of `kmeans` from random starts and of `lloyd` from the means, which run together."""
+    check_count("num_starts", num_starts)
+    starts = jnp.concatenate([draw_starts(key, z, num_starts, 2, 2, "random"), means[None]])
+    labels, inertias = all_runs(z, starts, 100)
+    both = labels[inertias[:-1].argmin()], labels[-1]
+    return jnp.stack([misclustering_rate(x, y, num_clusters=2) for x in both])
 
 
 def classification(
@@ -240,10 +242,13 @@ def _classification(
         labels = _padded_knn(z, y, queries, s, k, int(counts[-1]))
         return _rate(labels != truth, (labels >= 0) & (k > 0) & (k <= s) & (s <= size))
 
-    return {
+    errors = {
+        name: error(*z)
+        for name, z in under_each_distance(fit_key, model, design, x, queries).items()
+    }
+    return errors | {
         "euclidean": error(x, queries, design.dim),
-        "euclidean_matched": error(x, queries),
-        **under_each_distance(fit_key, model, design, error, x, queries),
+        "euclidean_matched": errors["euclidean"],
     }
 
 

@@ -148,11 +148,10 @@ def energy_test(
         scores = safe_divide(found.statistic, scale)
         return found.statistic[0], slack, (scores[1:] - scores[0]) * scale[0]
 
-    keys = jax.random.split(key, count)
     if count == 1:  # With no loop, a sweep draws the permutations once for its whole grid.
-        observed, slack, excess = permuted(keys[0])
+        observed, slack, excess = permuted(key)
     else:
-        statistics, slacks, excesses = jax.lax.map(permuted, keys)
+        statistics, slacks, excesses = jax.lax.map(permuted, jax.random.split(key, count))
         observed, slack, excess = statistics[0], slacks[0], untile(excesses, num_permutations)
     extreme, tied = (excess >= -slack).sum(), (jnp.abs(excess) <= slack).sum()
     coarse = slack > typical_length(z) ** exponent / (100 * len(z))

@@ -15,6 +15,7 @@ from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels.clusters import (
     cluster_means,
     cluster_residuals,
+    inertias_of,
     nearest,
     resolved,
     with_none_empty,
@@ -97,44 +98,47 @@ def _iterate(z: Array, start: Array, limit: Array, quick: bool) -> _Run:
     return repeat_while(lambda run: (run.changed > 0) & (run.iteration < limit), step, first, 8)
 
 
-def _runs(z: Array, starts: Array, limit: Array) -> _Run:
-    """Quick runs from all the starts together. One that rounding may have misled is done again."""
+def _runs(z: Array, starts: Array, max_iterations: ArrayLike) -> tuple[_Run, Array]:
+    """Quick runs from all the starts, and their scores. One that rounding may mislead is redone."""
 
-    def mended(both: tuple[_Run, Array, Array]) -> _Run:
-        run, start, sound = both
+    def mended(lane: tuple[_Run, Array, Array]) -> _Run:
+        run, start, sound = lane
         return if_needed(~sound, lambda _: _iterate(z, start, limit, quick=False), run)
 
+    origin = exact_origin(z)
+    z, starts = jax.lax.stop_gradient((z - origin[None], starts - origin[None, None]))
+    valid = all_finite(jnp.square(2 * z).sum())
+    limit = jnp.where(valid, jnp.asarray(max_iterations, jnp.int32), 0)
     runs = jax.vmap(lambda start: _iterate(z, start, limit, quick=True))(starts)
     sound = jax.vmap(resolved)(runs.centroids, starts)
-    return if_needed(~sound.all(), lambda runs: jax.lax.map(mended, (runs, starts, sound)), runs)
+    runs = if_needed(~sound.all(), lambda runs: jax.lax.map(mended, (runs, starts, sound)), runs)
+    return runs, only_if(valid, inertias_of(z, runs.labels, runs.centroids))
+
+
+def all_runs(z: Array, starts: Array, max_iterations: ArrayLike) -> tuple[Array, Array]:
+    """The labels of the run from each of (runs, K, d) starts, and its inertia less a constant."""
+    runs, inertias = _runs(z, starts, max_iterations)
+    return only_if(all_finite(inertias), runs.labels), inertias
 
 
 def best_run(z: Array, starts: Array, max_iterations: ArrayLike) -> Clustering:
     """The run with the least inertia, from (runs, K, d) starts. Absent centroids take no part."""
-    origin = exact_origin(z)[None]
-    z, starts = z - origin, starts - origin[None]
-    valid = all_finite(jnp.square(2 * z).sum())
-    limit = jnp.where(valid, jnp.asarray(max_iterations, jnp.int32), 0)
-    fixed, fixed_starts = jax.lax.stop_gradient((z, starts))
-    runs = _runs(fixed, fixed_starts, limit)
-    best = jax.lax.map(
-        lambda run: jnp.square(fixed - run.centroids[run.labels]).sum(), runs
-    ).argmin()
-    run = jax.tree.map(lambda x: x[best], runs)
+    runs, inertias = _runs(z, starts, max_iterations)
+    run, start = jax.tree.map(lambda x: x[inertias.argmin()], (runs, starts))
 
     # The iterations only find the labels. The rest follows from them, and so has a gradient.
-    residuals, means, _ = cluster_residuals(z, run.members, starts.shape[1])
-    centroids = jnp.where(run.iteration > 0, means, starts[best])
+    residuals, means, _ = cluster_residuals(z, run.members, len(start))
+    centroids = jnp.where(run.iteration > 0, means, start)
     settled = (run.labels == run.members)[:, None] & (run.iteration > 0)
     result = Clustering(
         labels=run.labels,
-        centroids=centroids + origin,
+        centroids=centroids,
         inertia=jnp.square(jnp.where(settled, residuals, z - centroids[run.labels])).sum(),
         num_iterations=run.iteration,
         converged=run.changed == 0,
         residual=run.changed.astype(z.dtype) / len(z),
     )
-    return only_if(valid, result)
+    return only_if(all_finite(inertias), result)
 
 
 @compiled("num_clusters", "num_starts", "init", shifts=[Shift(("z",), restore="centroids")])

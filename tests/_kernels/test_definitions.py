@@ -1,4 +1,4 @@
-"""Each kernel against its one-line definition, in the CPU's form and in an accelerator's."""
+"""Each kernel against its one-line definition."""
 
 import itertools
 
@@ -7,7 +7,13 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist, pdist
 
-from ssml_jax._kernels.clusters import cluster_means, nearest, with_none_empty
+from ssml_jax._kernels.clusters import (
+    cluster_means,
+    inertias_of,
+    nearest,
+    resolved,
+    with_none_empty,
+)
 from ssml_jax._kernels.energies import mean_distances
 from ssml_jax._kernels.neighbours import commonest
 from ssml_jax._kernels.permutations import distinct_draws, random_subsets, turns
@@ -15,32 +21,36 @@ from ssml_jax._kernels.products import scatter, scatter_within
 from ssml_jax._kernels.sorting import conformal_quantile
 from ssml_jax._kernels.tiles import TILE_ENTRIES, map_rows
 from ssml_jax._kernels.whitening import shrunk, whitener
-from tests.helpers import KEY, assert_rate, blobs, keys
-from tests.platforms import forms_of
+from tests.helpers import KEY, assert_rate, blobs, inertia_of, keys
 
 X, LABELS = blobs(0, 60)
 LABELS = np.int32(LABELS)
 FAR = np.where(LABELS[:, None] == 2, np.float32(1e12) + 1e6 * X, X)
-platforms = pytest.mark.parametrize("platform", ["cpu", "cuda"])
 
 
-@platforms
-def test_nearest_and_cluster_means_with_a_far_cluster_and_an_absent_one(platform):
-    with forms_of(platform):
-        for z in (X, FAR):
-            means = np.asarray(jax.jit(cluster_means, static_argnums=2)(z, LABELS, 4))
-            exact = [z[k == LABELS].mean(axis=0, dtype=float) for k in range(3)]
-            np.testing.assert_allclose(means, [*exact, [np.inf, np.inf]], rtol=1e-6, atol=1e-6)
-            np.testing.assert_array_equal(jax.jit(nearest)(z, means), cdist(z, means).argmin(1))
-        twice = jax.jit(nearest)(X, X[[0, 1, 0, 1]])
-    np.testing.assert_array_equal(twice, cdist(X, X[:2]).argmin(axis=1))
+@pytest.mark.parametrize(("quick", "z", "size"), [(False, FAR, 4), (True, X, 4), (True, X, 12)])
+def test_nearest_and_cluster_means_with_absent_clusters(quick, z, size):
+    means = np.asarray(jax.jit(cluster_means, static_argnums=(2, 3))(z, LABELS, size, quick))
+    exact = [z[k == LABELS].mean(axis=0, dtype=float) for k in range(3)]
+    np.testing.assert_allclose(means, exact + [[np.inf] * 2] * (size - 3), rtol=1e-6, atol=1e-6)
+    for centroids in (means, z[np.arange(size) % 3]):
+        found = jax.jit(nearest, static_argnums=2)(z, centroids, quick)
+        np.testing.assert_array_equal(found, cdist(z, centroids).argmin(axis=1))
+    assert resolved(means, means) == quick and not resolved(means, z[:size])
 
 
-@platforms
-def test_empty_clusters_take_the_farthest_points(platform):
+@pytest.mark.parametrize("apart", [False, True])
+def test_inertias_are_right_but_for_a_constant(apart):
+    labels = np.stack([LABELS, np.where(np.arange(60) % 6 == 0, 1, LABELS)])
+    z = np.where(LABELS[:, None] == 2, 1e4, X) if apart else np.sort(X, axis=0) - X.mean(axis=0)
+    means = np.float32([[z[x == k].mean(axis=0) for k in range(3)] for x in labels])
+    exact = np.diff([inertia_of(z, x) for x in labels])
+    np.testing.assert_allclose(np.diff(jax.jit(inertias_of)(z, labels, means)), exact, atol=1e-3)
+
+
+def test_empty_clusters_take_the_farthest_points():
     centroids, labels = np.float32([[0, 0], [9, 9], [np.inf] * 2, [8, 8]]), 0 * LABELS
-    with forms_of(platform):
-        found = jax.jit(with_none_empty)(X, labels, centroids)
+    found = jax.jit(with_none_empty)(X, labels, centroids)
     labels[np.argsort(-np.square(X).sum(axis=1))[:2]] = 1, 3
     np.testing.assert_array_equal(found, labels)
 

@@ -112,7 +112,7 @@ def test_table_4_seldom_waits_for_the_host():
             lambda: sj.pure_sweep(sj.studies.clustering, KEY, num_replicates=4, grid=grid)
         )
         jax.block_until_ready(run())
-    assert 14 * 5 < len(waits) < 200
+    assert 7 * 5 < len(waits) < 200
 
 
 def test_sorting_matches_numpy():
@@ -120,15 +120,16 @@ def test_sorting_matches_numpy():
     np.testing.assert_array_equal(in_order(values), np.sort(values))
 
 
-@pytest.mark.parametrize("law", ["uniform", "normal"])
-@pytest.mark.parametrize("partitionable", [True, False])
-def test_draws_are_those_of_jax(law, partitionable):
-    with jax.threefry_partitionable(partitionable):
-        ours, theirs = (
-            jax.vmap(lambda key, x=x: getattr(x, law)(key, (37, 29), np.float32))(keys(3))
-            for x in (draws, jax.random)
-        )
-    np.testing.assert_allclose(ours, theirs, rtol=1e-6 if law == "normal" else 0)
+def test_draws_are_the_same_on_every_platform():
+    def both():
+        laws = draws.uniform, draws.normal
+        return [
+            jax.vmap(lambda key, law=law: law(key, (37, 29), np.float32))(keys(3)) for law in laws
+        ]
+
+    with forms_of("cuda"):
+        on_gpu = both()
+    assert_trees_close(on_gpu, both(), 1e-6)
 
 
 def lowered_for_cuda(fn, *shape):

@@ -9,7 +9,10 @@ import pytest
 
 import ssml_jax as sj
 from experiments.benchmarks.deviceless import SWEEPS
-from tests.helpers import KEY
+from ssml_jax.montecarlo.program import programs_of
+from ssml_jax.montecarlo.tracing import Traces
+from tests.helpers import KEY, assert_trees_close
+from tests.platforms import cutting
 
 GPU = types.SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": 16e9})
 TPU = types.SimpleNamespace(platform="tpu", memory_stats=lambda: None)
@@ -77,3 +80,26 @@ def test_integers_that_change_no_shape_share_a_program():
     grid = {"m": [10, 100, 1000], "dim": [5, 6]}
     plan = sj.plan_sweep(fn, num_replicates=50, grid=grid, device=GPU)
     assert (plan.num_programs, plan.cells_per_call) == (2, 150)
+
+
+def test_many_light_cells_run_as_one_program_on_a_cpu():
+    def light(key, r):
+        model = sj.factor_model(key, dim=100, eigenvalues=[1.0])
+        return r * jnp.trace(sj.sample_moments(key, model, num_samples=9, num_views=2).within)
+
+    def heavy(key, r):
+        model = sj.factor_model(key, dim=100, eigenvalues=[r])
+        return sj.spectral_metric(
+            sj.sample_moments(key, model, num_samples=9, num_views=2), rank=1
+        ).rank
+
+    def is_cut(fn, on_cpu):
+        with cutting(True):
+            return programs_of(Traces(fn, KEY, {"r": [1.0, 2.0]}, ()), on_cpu)[0].graph.is_cut
+
+    assert [is_cut(light, count) for count in (0, 999, 1000)] == [True, True, False]
+    assert is_cut(heavy, 1000)
+    long, short = (
+        sj.sweep(light, KEY, num_replicates=n, grid={"r": [1.0, 2.0]}).values for n in (1000, 9)
+    )
+    assert_trees_close([x[:, :9] for x in long.values()], short)

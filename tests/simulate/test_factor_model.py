@@ -114,7 +114,9 @@ def test_wrong_shapes_are_named():
 
 @pytest.mark.parametrize("count", [2, 5, 50, 99_999, 10**6])
 def test_binomial_draws(count):
-    draws = np.asarray(jax.vmap(fair_binomial, (0, None))(keys(20_000), np.float32(count)))
+    draws = np.asarray(
+        jax.vmap(fair_binomial, (0, None))(jax.random.normal(KEY, (20_000,)), np.float32(count))
+    )
     for value in scipy.stats.binom.ppf([0.01, 0.3, 0.5, 0.7], count, 0.5):
         assert_rate(draws <= value, scipy.stats.binom.cdf(value, count, 0.5))
 

@@ -1,0 +1,54 @@
+"""The law of the normal draws, and the uniform ones against JAX's."""
+
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+
+from ssml_jax._kernels import draws
+from tests.helpers import KEY, assert_mean, assert_rate, keys
+
+normal = jax.jit(draws.normal, static_argnums=(1, 2))
+
+
+@pytest.mark.parametrize("partitionable", [True, False])
+@pytest.mark.parametrize("shape", [(3,), (37, 29)])
+def test_uniform_draws_are_those_of_jax(shape, partitionable):
+    with jax.threefry_partitionable(partitionable):
+        ours = draws.uniform(KEY, shape, np.float32)
+        np.testing.assert_array_equal(ours, jax.random.uniform(KEY, shape))
+
+
+def test_moments_and_the_independence_of_words_streams_and_keys():
+    # The two rows of a draw are the two halves of Box and Muller's pairs.
+    a, b = np.asarray(normal(KEY, (2, 10**6), np.float32), float)
+    for x in (a, b):
+        assert_mean(x[:, None] ** np.arange(1, 7), [0, 1, 0, 3, 0, 15])
+        assert stats.kstest(x, "norm").pvalue > 1e-3
+    others = [normal(key, (2, 10**6), np.float32)[0] for key in (jax.random.key(1), *keys(2))]
+    for other in (b, np.roll(a, 1), normal(KEY, (2, 10**6), np.float32, 1)[0], *others):
+        other = np.asarray(other, float)
+        assert_mean(np.stack([a * other, (a**2 - 1) * (other**2 - 1), a * (other**2 - 1)], 1), 0)
+
+
+def test_the_tails_to_five_standard_deviations():
+    cuts = np.float32([3, 4, 4.5, 5])
+
+    def beyond(key):
+        z = draws.normal(key, (2**21,), np.float32)
+        return jax.lax.map(lambda cut: ((z > cut).sum(), (z < -cut).sum()), cuts)
+
+    counts = np.sum(jax.lax.map(beyond, keys(128)), axis=1)
+    expected = 2**28 * stats.norm.sf(cuts.astype(float))
+    assert (abs(counts - expected) < 4 * np.sqrt(expected)).all() and expected.min() > 70
+
+
+@pytest.mark.parametrize(
+    ("impl", "dtype"), [(None, np.float32), (None, np.float64), ("rbg", np.float32)]
+)
+def test_odd_sizes_float64_and_other_keys(impl, dtype, x64):
+    many = jax.random.split(jax.random.key(0, impl=impl), 20_000)
+    z = np.asarray(jax.vmap(lambda key: draws.normal(key, (3,), dtype))(many))
+    assert z.dtype == dtype
+    assert_mean(z[:, :, None] * z[:, None], np.eye(3))
+    assert_rate(z[:, 2] > 2, stats.norm.sf(2))
