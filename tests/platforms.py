@@ -43,7 +43,7 @@ def forms_of(platform):
 
 @contextlib.contextmanager
 def counted_waits():
-    """A list that gains an entry whenever an open loop or a branch is tested, for all lanes at once."""
+    """A list that gains an entry at each test of an open loop or a branch, for all lanes."""
     waits, loop, branch = [], jax.lax.while_loop, jax.lax.cond
 
     def branching(*arguments):

@@ -164,7 +164,7 @@ def clustering(
     points = x, jnp.stack([-model.class_mean, model.class_mean])
 
     seen = under_each_distance(fit_key, model, design, *points)
-    rates = {name: _clustering_errors(start_key, *z, y, num_starts) for name, z in seen.items()}
+    rates = {k: _clustering_errors(start_key, z, c, y, num_starts) for k, (z, c) in seen.items()}
     starts = enumerate(("random_start", "perfect_start"))
     return {f"{start}/{name}": rate[i] for i, start in starts for name, rate in rates.items()}
 
@@ -242,10 +242,8 @@ def _classification(
         labels = _padded_knn(z, y, queries, s, k, int(counts[-1]))
         return _rate(labels != truth, (labels >= 0) & (k > 0) & (k <= s) & (s <= size))
 
-    errors = {
-        name: error(*z)
-        for name, z in under_each_distance(fit_key, model, design, x, queries).items()
-    }
+    seen = under_each_distance(fit_key, model, design, x, queries)
+    errors = {name: error(z, probes) for name, (z, probes) in seen.items()}
     return errors | {
         "euclidean": error(x, queries, design.dim),
         "euclidean_matched": errors["euclidean"],
