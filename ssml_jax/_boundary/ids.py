@@ -3,7 +3,7 @@
 import numbers
 import unicodedata
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -25,16 +25,18 @@ def as_subjects(
     return Subjects(of_row, used, jax.ops.segment_sum(used.astype(jnp.int32), of_row, num_groups))
 
 
-def numbered(ids: Any, count: Any) -> Any:
+def numbered(ids: Any, count: int | None) -> Any:
     """Ids of any size and type as 0, 1, ... in order of appearance, or -1 if missing or negative.
 
     Numbers stay as they are if they are traced, are already below `count`, or cannot be made so.
     """
-    if ids is None or is_traced(ids):
+    if is_traced(ids):
         return ids
-    if isinstance(count, numbers.Integral) and _are_numbers_below(np.asanyarray(ids), count):
+    array = np.asanyarray(ids)
+    bounded = isinstance(count, int) and array.dtype.kind in "iuf"
+    if bounded and not ((array >= count) | (array > np.floor(array))).any():
         return ids
-    cells = np.array(ids, object) if isinstance(ids, list | tuple) else np.asanyarray(ids)
+    cells = np.array(ids, object) if isinstance(ids, list | tuple) else array
     if cells.dtype == np.float32 and (cells >= 2**24).any():
         raise ValueError(
             "groups has float32 ids above 2^24, where different ids round to one. Pass them as "
@@ -44,19 +46,16 @@ def numbered(ids: Any, count: Any) -> Any:
 
     def code(cell: Any) -> int:
         cell = cell.item() if isinstance(cell, Array) else cell
-        absent = is_absent(cell) or cell != cell or (isinstance(cell, numbers.Real) and cell < 0)
+        absent = (
+            is_absent(cell)
+            or cell != cell
+            or (isinstance(cell, numbers.Real) and not 0 <= float(cell) < np.inf)
+        )
         return -1 if absent else codes.setdefault(cell, len(codes))
 
     found = np.array([code(cell) for cell in cells.ravel().tolist()], np.int32)
     check_spellings("groups", codes)
-    too_many = (
-        isinstance(count, numbers.Integral) and len(codes) > count and cells.dtype.kind in "iuf"
-    )
-    return ids if too_many else found.reshape(cells.shape)
-
-
-def _are_numbers_below(ids: np.ndarray, count: Any) -> bool:
-    return ids.dtype.kind in "iuf" and not ((ids >= count) | (ids > np.floor(ids))).any()
+    return ids if bounded and len(codes) > cast(int, count) else found.reshape(cells.shape)
 
 
 def check_spellings(name: str, ids: Iterable[Any]) -> None:

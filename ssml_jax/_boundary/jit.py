@@ -60,8 +60,11 @@ def compiled(
         def call(*args: P.args, **kwargs: P.kwargs) -> T:
             given = dict(signature.bind(*args, **kwargs).arguments)
             check_alignment(given, roles)
-            for name in (name for name, role in roles.items() if role.ids and name in given):
-                given[name] = numbered(given[name], given.get("num_groups"))
+            present = {name: role for name, role in roles.items() if given.get(name) is not None}
+            if not any(role.per_subject for role in present.values()):
+                for name in (name for name, role in present.items() if role.ids):
+                    count = as_static("num_groups", given.get("num_groups"))
+                    given[name] = numbered(given[name], count)
             if read:
                 read(given)
             given = {k: (as_static if k in static else as_data)(k, x) for k, x in given.items()}

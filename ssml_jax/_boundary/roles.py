@@ -17,17 +17,20 @@ class Role:
         per_row: An entry for each row, so its pandas index has to agree with the others'.
         below: Whole numbers from 0 to below this, or below the argument of this name.
         ids: Names of any kind, which are numbered unless they are traced.
+        per_subject: An entry for each subject's number, so the ids have to be those numbers.
     """
 
     measured: bool = False
     per_row: bool = True
     below: str | int | None = None
     ids: bool = False
+    per_subject: bool = False
 
 
 Rows = Annotated[ArrayLike, Role(measured=True)]
 Measured = Annotated[ArrayLike, Role(measured=True, per_row=False)]
 PerRow = Annotated[ArrayLike, Role()]
+PerSubject = Annotated[ArrayLike, Role(per_row=False, per_subject=True)]
 Ids = Annotated[ArrayLike, Role(below="num_groups", ids=True)]
 Numbered = Annotated[ArrayLike, Role(below="num_groups")]
 Clusters = Annotated[ArrayLike, Role(below="num_clusters")]

@@ -36,7 +36,7 @@ class Shift:
 
     Attributes:
         names: The arguments. The first one sets the origin.
-        restore: A field of the result that moves with them.
+        restore: The path to a field of the result that moves with them, if the result has it.
         when: Whether it holds for a call with these arguments.
     """
 
@@ -63,8 +63,18 @@ class Shift:
 
     def undo(self, result: Any, origin: np.ndarray | None) -> Any:
         """The result for the arguments as they were given."""
-        if origin is None or self.restore is None:
-            return result
-        moved = getattr(result, self.restore)
-        moved += np.broadcast_to(origin, moved.shape).astype(moved.dtype)
-        return dataclasses.replace(result, **{self.restore: moved})
+        return (
+            result if origin is None or not self.restore else _moved(result, self.restore, origin)
+        )
+
+
+def _moved(result: Any, path: str, origin: np.ndarray) -> Any:
+    name, _, rest = path.partition(".")
+    if (field := getattr(result, name, None)) is None:
+        return result
+    moved = (
+        _moved(field, rest, origin)
+        if rest
+        else field + np.broadcast_to(origin, field.shape).astype(field.dtype)
+    )
+    return dataclasses.replace(result, **{name: moved})

@@ -4,16 +4,52 @@ A centroid at infinity is *absent*: no point is nearest to it, and it stays wher
 program can serve several numbers of clusters.
 """
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssml_jax._kernels.guards import epsilon, if_needed, safe_divide
+from ssml_jax._kernels.guards import all_finite, epsilon, if_needed, only_if, safe_divide
+from ssml_jax._kernels.origins import exact_origin
 from ssml_jax._kernels.products import einsum, matmul
 from ssml_jax._kernels.tiles import TILE_ENTRIES, map_rows
 
 _FEW = 8  # Clusters, whose scores are compared in one pass.
+
+
+class Run(NamedTuple):
+    """The `centroids` are the means of the `members`, and the `labels` are nearest to them."""
+
+    members: Array
+    centroids: Array
+    labels: Array
+    changed: Array
+    iteration: Array
+
+
+def from_each_start(
+    iterate: Callable[[Array, Array, Array, bool], Run], z: Array, starts: Array, limit: Array
+) -> tuple[Run, Array]:
+    """`iterate(z, start, limit, quick)` from each start, and the runs' `inertias_of`, or NaN.
+
+    The runs go together and quickly. One that rounding or an empty cluster may mislead is redone.
+    """
+
+    def mended(lane: tuple[Run, Array, Array]) -> Run:
+        run, start, sound = lane
+        return if_needed(~sound, lambda _: iterate(z, start, limit, False), run)
+
+    origin = exact_origin(z)
+    z, starts = jax.lax.stop_gradient((z - origin[None], starts - origin[None, None]))
+    valid = all_finite(jnp.square(2 * z).sum())
+    limit = jnp.where(valid, limit, 0)
+    runs = jax.vmap(lambda start: iterate(z, start, limit, True))(starts)
+    sound = jax.vmap(resolved)(runs.centroids, starts) | ~valid
+    runs = if_needed(~sound.all(), lambda runs: jax.lax.map(mended, (runs, starts, sound)), runs)
+    return runs, only_if(valid, inertias_of(z, runs.labels, runs.centroids))
 
 
 def nearest(z: Array, centroids: Array, quick: bool = False) -> Array:
@@ -24,10 +60,15 @@ def nearest(z: Array, centroids: Array, quick: bool = False) -> Array:
     def compare(state: tuple[Array, Array], cluster: Array) -> tuple[tuple[Array, Array], None]:
         distances = jnp.square(z - centroids[cluster][None]).sum(axis=1)
         labels = jnp.where(distances < state[0], cluster, state[1])
-        return (jnp.minimum(distances, state[0]), labels), None
+        return (jnp.fmin(distances, state[0]), labels), None
 
     start = jnp.full(len(z), jnp.inf, z.dtype), jnp.zeros(len(z), jnp.int32)
     return jax.lax.scan(compare, start, jnp.arange(len(centroids), dtype=jnp.int32))[0][1]
+
+
+def first_labels(z: Array, start: Array) -> Array:
+    """`nearest`, quickly if that is exact. Unlike means, a start's centroids may lie very close."""
+    return if_needed(~resolved(start, start), lambda _: nearest(z, start), nearest(z, start, True))
 
 
 def cluster_means(z: Array, labels: Array, num_clusters: int, quick: bool = False) -> Array:
@@ -43,14 +84,14 @@ def with_none_empty(z: Array, labels: Array, centroids: Array) -> Array:
     """The labels, after each empty cluster has taken the point farthest from its own centroid."""
     errors = jnp.square(z - centroids[labels]).sum(axis=1)
 
-    def fill(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+    def fill(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         labels, sizes = carry
         farthest = jnp.argmax(jnp.where(sizes[labels] > 1, errors, -1))
         empty = jnp.argmin(sizes).astype(labels.dtype)
         return labels.at[farthest].set(empty), sizes.at[labels[farthest]].add(-1).at[empty].set(1)
 
     sizes = jnp.where(_present(centroids), jnp.bincount(labels, length=len(centroids)), 1)
-    return jax.lax.while_loop(lambda carry: carry[1].min() == 0, fill, (labels, sizes))[0]
+    return jax.lax.fori_loop(0, (sizes == 0).sum(), fill, (labels, sizes))[0]
 
 
 def cluster_residuals(z: Array, labels: Array, num_clusters: int) -> tuple[Array, Array, Array]:

@@ -43,7 +43,7 @@ class _Forms:
     diagonal: Array
 
 
-def mean_distances(z: Array, second: Array, exponent: int) -> tuple[Array, Array, Array]:
+def mean_shifted_distances(z: Array, second: Array, exponent: int) -> tuple[Array, Array, Array]:
     """The means of K over distinct points: across the arms, within the first, within the second."""
     z, arms = z - typical_row(z)[None], jnp.stack([~second, second], axis=1).astype(z.dtype)
     forms = _squared_forms(z, arms) if exponent == 2 else _distance_forms(z, arms, None)

@@ -45,7 +45,7 @@ def majority(
     `padded` is a traced number of rows to use, and a traced count of at most k to use in its place.
 
     A matrix product ranks the rows. Where its rounding could have changed the set, the query is
-    done again from differences, so the answer depends on no other query and on no offset.
+    done again `by_definition`, so the answer depends on no other query and on no offset.
     """
     size, count = (len(z), k) if padded is None else padded
     z, queries = jax.lax.stop_gradient((z, queries))
@@ -54,6 +54,10 @@ def majority(
     def vote(neighbours: Array) -> Array:
         counted = jnp.arange(k, dtype=jnp.int32)[None] < count
         return commonest(jnp.where(counted, y[neighbours[:, :k]], num_classes), num_classes)
+
+    def by_definition(some: Array) -> Array:
+        distances = jnp.square(z[None] - some[:, None]).sum(axis=2) + absent[None]
+        return vote(jax.lax.top_k(-distances, k)[1])
 
     if k == len(z):
         return jnp.broadcast_to(vote(jnp.arange(k)[None]), len(queries))
@@ -81,18 +85,17 @@ def majority(
     # No row that competes for the last place is farther than `reach` from the mean.
     reach = jnp.sqrt(norms) + safe_sqrt(following)
     rounding = (4 + math.sqrt(z.shape[1])) * epsilon(z) * jnp.square(reach)
-    doubtful = ~(following - last > 2 * rounding) & jnp.isfinite(norms)
+    doubtful = ~(following - last > 2 * rounding) & jnp.isfinite(queries).all(axis=1)
 
     def redo(at_once: int) -> Array:
         def turn(state: tuple[Array, Array]) -> tuple[Array, Array]:
             labels, doubtful = state
             stretches = tiles(doubtful, -(-len(queries) // at_once))
             chosen = stretches.argmax(axis=1) + stretches.shape[1] * jnp.arange(len(stretches))
-            distances = jnp.square(z[None] - queries[chosen][:, None]).sum(axis=2)
-            exact = vote(jax.lax.top_k(-distances - absent[None], k)[1])
+            exact = by_definition(queries[chosen])
             return labels.at[chosen].set(exact), doubtful.at[chosen].set(False)
 
-        start = labels, doubtful & all_finite(mean)
+        start = labels, doubtful & all_finite(z)
         return jax.lax.while_loop(lambda state: state[1].any(), turn, start)[0]
 
     return jax.lax.platform_dependent(cpu=lambda: redo(1), default=lambda: redo(_REDONE))

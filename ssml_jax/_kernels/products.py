@@ -36,7 +36,7 @@ def inner_products(rows: Array) -> Array:
 
 
 def scatter_within(views: Array, means: Array) -> Array:
-    """The `scatter` of (m, n, d) views about their (m, d) means.
+    """`scatter(views - means)`, over all of (m, n, d) views with (m, d) means.
 
     A Householder reflection leaves n - 1 rows with the scatter of a sample's n residuals.
     """

@@ -41,7 +41,7 @@ def votes_within_radius(
         jnp.dtype(f"int{8 * rows.dtype.itemsize}"),
         2 ** (num_classes - 1).bit_length() - 1,
     )
-    marks = jnp.pad(y, (0, len(padding))).astype(whole).reshape(-1, piles, 1)
+    marks = jnp.pad(jnp.maximum(y, 0), (0, len(padding))).astype(whole).reshape(-1, piles, 1)
     rows = jnp.concatenate([rows, padding])
 
     def block(lanes: Array) -> tuple[Array, Array, Array]:

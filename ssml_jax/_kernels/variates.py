@@ -9,6 +9,7 @@ from ssml_jax._kernels import draws
 # Above this count the rounded normal is within 1e-6 of the binomial in total variation. Below it,
 # the table reaches over six standard deviations.
 _NORMAL_LIMIT, _TABLE = 1e5, 1024
+_STREAM = 4  # A key's earlier streams draw a model and its raw data, so one key can serve all.
 
 
 def wishart_factors(
@@ -19,7 +20,7 @@ def wishart_factors(
     FF' ~ Wishart(df, I) but for one more column of normals in F, and GG' ~ Wishart(other_df, I) has
     the `smaller` size. F is a lower triangle and G an upper one, so they share one normal matrix.
     """
-    normals = draws.normal(key, (size + 1, size + 1), df.dtype)
+    normals = draws.normal(key, (size + 1, size + 1), df.dtype, _STREAM)
     steps = jnp.arange(size, dtype=df.dtype)
     freedom = jnp.concatenate([df - steps, other_df - steps[:smaller][::-1]])
     chi = jnp.where(freedom > 0, jnp.sqrt(chi_square(key, jnp.maximum(freedom, 1))), 0)
@@ -37,14 +38,13 @@ def chi_square(key: Array, df: Array) -> Array:
     """Chi-square draws for df >= 1, by Marsaglia and Tsang's method.
 
     `jax.random.chisquare` draws one value at a time on a CPU, and in float32 its acceptance test
-    cancels at large df. Here all values are drawn together, and the test uses a series. It
-    leaves the key's first stream free.
+    cancels at large df. Here all values are drawn together, and the test uses a series.
     """
     shape = df / 2 + 1 - 1 / 3  # Gamma(a) is Gamma(a + 1) U^(1/a).
 
     def propose(state: tuple[Array, Array]) -> tuple[Array, Array]:
         attempt, found = state
-        z = draws.normal(key, (5, len(df)), df.dtype, stream=1 + attempt)
+        z = draws.normal(key, (5, len(df)), df.dtype, _STREAM + 1 + attempt)
         # Minus half the sum of two squared normals is the logarithm of a uniform.
         t, level, boost = (
             z[0] * jax.lax.rsqrt(9 * shape),

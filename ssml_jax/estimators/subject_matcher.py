@@ -338,6 +338,10 @@ class SubjectMatcher(RepeatedMeasures):
         with in_float64():
             arguments = self.model_, self._padded_gallery(), held_out, self._num_training, rate
             limits = jax.device_get(accept_limits(*arguments))
+        if not limits.calibrated:
+            raise ValueError(
+                f"There are too few held-out pairs for a false-accept rate of {rate:g}"
+            )
         if self._enrolled:
             rates.check_enrolled(limits)
         return limits.keywords

@@ -70,7 +70,7 @@ class CertifiedClustering:
     "num_clusters",
     "max_points",
     "far_rows",
-    shifts=[Shift(("z",), when=lambda given: given.get("kernel") is None)],
+    shifts=[Shift(("z",), restore="run.centroids", when=lambda given: given.get("kernel") is None)],
 )
 def certified_kmeans(
     key: Array,

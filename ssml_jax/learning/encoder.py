@@ -181,7 +181,7 @@ def _fit_encoder(
         return z
 
     def value(params: Any, picks: Array) -> Array:
-        return objective(embed(params, picks).reshape(*picks.shape, -1), level)
+        return objective.value(embed(params, picks).reshape(*picks.shape, -1), level)
 
     solver = as_optimizer(optimizer, learning_rate, 0.02, num_steps, dtype)
     run = train(key, value, objective.draw, params, solver, num_steps, lambda x: error and error(x))

@@ -138,7 +138,8 @@ def fit_metric(
     frame = Frame.of(objective, str(weighting), margin, rank)
 
     def batch_loss(parameters: Array, batch: Array) -> Array:
-        return frame.loss(matmul(frame.rows[batch], frame.factor(parameters)))
+        embedded = matmul(frame.rows[batch], frame.factor(parameters))
+        return frame.boost * objective.value(embedded, frame.scaled_margin)
 
     def error(parameters: Array) -> Array | None:
         return None if target is None else metric_error(frame.metric(parameters), target)

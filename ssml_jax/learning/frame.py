@@ -72,17 +72,19 @@ class Frame:
         gain = 1 if self.objective.of_distances else jax.lax.rsqrt(self.reach)
         return gain * self.chart.factor(parameters)
 
-    def loss(self, embedded: Array) -> Array:
-        """The objective, times a constant. One of distances is the same at a scaled margin."""
-        scaled = jnp.where(self.margin == 0, 0, self.reach)
-        return self._boost * self.objective(
-            embedded, scaled if self.objective.of_distances else self.margin
+    @property
+    def scaled_margin(self) -> Array:
+        """The margin for the `rows`. A loss of distances is the same if both are scaled alike."""
+        return (
+            jnp.where(self.margin == 0, 0, self.reach)
+            if self.objective.of_distances
+            else self.margin
         )
 
     def in_data_units(self, losses: Array) -> Array:
-        """Values of `loss` as the objective itself has them."""
+        """The objective for the data, from its values for the `rows` times the `boost`."""
         has_units = self.objective.of_distances and self.objective.loss != "n_pair"
-        return losses / self._boost * (self.unit if has_units else 1)
+        return losses / self.boost * (self.unit if has_units else 1)
 
     def start(self, key: Array) -> Array:
         """Random parameters."""
@@ -109,8 +111,8 @@ class Frame:
         return normalised_metric(matmul(factor, rotation), safe_divide(values, norm)), norm
 
     @property
-    def _boost(self) -> Array | float:
-        """So that the gradient fades with neither the temperature nor the margin."""
+    def boost(self) -> Array | float:
+        """A factor on the loss, so that its gradient fades with neither temperature nor margin."""
         boost = self.reach if self.objective.loss == "n_pair" else 1.0
         free = self.objective.of_distances and self.weighting == "unconstrained"
         return boost / self.reach if free else boost

@@ -105,26 +105,26 @@ class Objective:
         """The loss, for a message."""
         return "given" if callable(self.loss) else self.loss
 
-    def __call__(self, pairs: Array, margin: Array) -> Array:
+    def value(self, pairs: Array, margin: Array) -> Array:
         """The loss of (2, width, count, K) embeddings: the anchors, and then their positives."""
-        if self.of_distances:
-            return self._at_distances(*anchor_distances(*pairs), margin)
-        anchors, positives = pairs[:, :, 0]
-        if not callable(self.loss):
-            if self.loss == "info_nce":
-                return losses.info_nce_loss(anchors, positives, temperature=margin)
-            return losses.spectral_contrastive_loss(anchors, positives)
-        if (value := jnp.asarray(self.loss(anchors, positives), pairs.dtype)).ndim:
-            raise ValueError(f"loss returned the shape {value.shape}, but needs a scalar: its mean")
-        return value
-
-    def _at_distances(self, similar: Array, dissimilar: Array, margin: Array) -> Array:
+        if not self.of_distances:
+            return self._of_embeddings(pairs[0, :, 0], pairs[1, :, 0], margin)
+        similar, dissimilar = anchor_distances(*pairs)
         if self.loss == "n_pair":
             return losses.n_pair_loss(similar, dissimilar, margin=margin)
         if self.loss == "triplet":
             return losses.triplet_loss(similar, dissimilar[..., 0], margin=margin)
         if self.loss == "linear":
             return losses.linear_loss(similar, dissimilar)
+        # The paper's similar pairs are ordered, and its dissimilar pairs are not.
         m, total = (x.astype(similar.dtype) for x in (self.views.num_subjects, self.views.num_rows))
         weight = 2 * (total - m) / ((m - 1) * total) if self.raw_sums else 1.0
         return losses.contrastive_loss(similar, dissimilar, margin=margin, similar_weight=weight)
+
+    def _of_embeddings(self, anchors: Array, positives: Array, margin: Array) -> Array:
+        if self.loss == "info_nce":
+            return losses.info_nce_loss(anchors, positives, temperature=margin)
+        loss = self.loss if callable(self.loss) else losses.spectral_contrastive_loss
+        if (value := jnp.asarray(loss(anchors, positives), anchors.dtype)).ndim:
+            raise ValueError(f"loss returned the shape {value.shape}, but needs a scalar: its mean")
+        return value

@@ -12,7 +12,7 @@ from ssml_jax._boundary.casts import ArrayLike, as_labels, as_points
 from ssml_jax._boundary.checks import check_choice, check_count
 from ssml_jax._boundary.ids import as_subjects
 from ssml_jax._boundary.jit import compiled
-from ssml_jax._boundary.roles import Ids, PerRow, Rows
+from ssml_jax._boundary.roles import Ids, PerRow, PerSubject, Rows
 from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels.guards import all_finite, only_if, safe_divide
 from ssml_jax.metric.mahalanobis import Metric, unit_norm
@@ -69,7 +69,7 @@ def select_metric(
     weighting: str = "whitened",
     shrinkage: ArrayLike | None = None,
     standardize: ArrayLike | None = None,
-    folds: ArrayLike | None = None,
+    folds: PerSubject | None = None,
     units: ArrayLike | None = None,
     where: PerRow | None = None,
     scoring: str = "auc",
@@ -94,7 +94,8 @@ def select_metric(
         shrinkage: As in `spectral_metric`. None tries seven values from 1e-4 to 1.
         standardize: Whether to bring the columns to unit variance first. None tries both.
         folds: (num_groups,) each subject's fold from 0 to 3, or -1 for one that always trains.
-            The default draws them. A fold is scored on at most 512 rows, and 32 of a subject.
+            `groups` then has to number the subjects from 0. The default draws them. A fold is
+            scored on at most 512 rows, and 32 of a subject.
         units: (d,) what each column has already been divided by. Not standardising then means
             using `x * units`. The metric is still one for `x`.
         where: (N,) booleans. Rows marked False are left out.

@@ -38,9 +38,10 @@ def spectral_metric(
     Args:
         moments: Of d features.
         rank: K, at most d.
-        weighting: "anisotropic" has w = l and estimates D*. "isotropic" has w = 1 and estimates
-            D** (Section 5.3). "whitened" is beyond the paper: it has w = l / (1 + l), for the
-            eigenpairs of R-hat against S = (1 - g) S_w + g tr(S_w) I / d, with u'Su = 1.
+        weighting: "anisotropic" is Algorithm 1 as printed: it has w = l and estimates D*.
+            "isotropic" has w = 1 and estimates D** (Section 5.3). "whitened" is beyond the paper:
+            it has w = l / (1 + l), for the eigenpairs of R-hat against
+            S = (1 - g) S_w + g tr(S_w) I / d, with u'Su = 1.
         shrinkage: g, from 0 to 1, and by default 0.03. Only "whitened" takes it.
 
     Returns:

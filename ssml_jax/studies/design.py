@@ -44,6 +44,8 @@ class Design:
     def __post_init__(self) -> None:
         check_choice("sampler", self.sampler, ("exact", "raw"))
         object.__setattr__(self, "unlabelled_sizes", tuple(self.unlabelled_sizes))
+        if any(count < 2 or count % 1 for count in (self.num_views, *self.unlabelled_sizes)):
+            raise ValueError(f"num_views and unlabelled_sizes need whole numbers from 2 up: {self}")
 
     def model(
         self, key: Array, *, lam: ArrayLike, rank: int, shift: ArrayLike | None = None

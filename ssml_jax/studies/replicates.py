@@ -19,7 +19,7 @@ from ssml_jax.simulate.views import sample_labelled, sample_noise
 from ssml_jax.studies.design import PAPER, Design, aligned_model, under_each_distance
 from ssml_jax.tasks.energy import energy_test
 from ssml_jax.tasks.identification import identification_threshold, identify
-from ssml_jax.tasks.kmeans import all_runs
+from ssml_jax.tasks.kmeans import lloyd_runs
 from ssml_jax.tasks.misclustering import misclustering_rate
 
 _RANK = 10
@@ -174,8 +174,8 @@ def _clustering_errors(key: Array, z: Array, means: Array, y: Array, num_starts:
     """Those of `kmeans` from random starts and of `lloyd` from the means, which run together."""
     check_count("num_starts", num_starts)
     starts = jnp.concatenate([draw_starts(key, z, num_starts, 2, 2, "random"), means[None]])
-    labels, inertias = all_runs(z, starts, 100)
-    both = labels[inertias[:-1].argmin()], labels[-1]
+    runs, inertias = lloyd_runs(z, starts, 100)
+    both = only_if(all_finite(inertias), (runs.labels[inertias[:-1].argmin()], runs.labels[-1]))
     return jnp.stack([misclustering_rate(x, y, num_clusters=2) for x in both])
 
 

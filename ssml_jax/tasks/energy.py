@@ -14,7 +14,7 @@ from ssml_jax._boundary.ids import as_subjects
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Ids, Rows, TwoArms
 from ssml_jax._boundary.shifts import Shift
-from ssml_jax._kernels.energies import energies, mean_distances, typical_length
+from ssml_jax._kernels.energies import energies, mean_shifted_distances, typical_length
 from ssml_jax._kernels.guards import all_finite, epsilon, only_if, safe_divide
 from ssml_jax._kernels.origins import typical_row
 from ssml_jax._kernels.permutations import pvalue_of, random_subsets
@@ -74,7 +74,8 @@ def energy_statistic(z: Rows, y: TwoArms, *, exponent: int = 2) -> Array:
     6.6667
     """
     z, y, valid = _checked(z, y, exponent)
-    across, within_0, within_1 = mean_distances(z, y == 1, exponent)
+    # The means are of D_ij - a_i - a_j. The terms a cancel in E, and keep a far row's digits out.
+    across, within_0, within_1 = mean_shifted_distances(z, y == 1, exponent)
     return only_if(valid, 2 * across - within_0 - within_1)
 
 

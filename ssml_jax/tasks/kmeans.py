@@ -1,7 +1,6 @@
 """Lloyd's iterations, and restarts (Wang, Section 4.3)."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,16 +12,16 @@ from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Rows
 from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels.clusters import (
+    Run,
     cluster_means,
     cluster_residuals,
-    inertias_of,
+    first_labels,
+    from_each_start,
     nearest,
-    resolved,
     with_none_empty,
 )
 from ssml_jax._kernels.eigen import principal_scores
-from ssml_jax._kernels.guards import all_finite, if_needed, only_if, repeat_while
-from ssml_jax._kernels.origins import exact_origin
+from ssml_jax._kernels.guards import all_finite, only_if, repeat_while
 from ssml_jax._kernels.seeds import draw_starts
 
 
@@ -70,60 +69,37 @@ def lloyd(z: Rows, centroids: ArrayLike, *, max_iterations: ArrayLike = 300) -> 
     z, centroids = as_points("z", z), as_points("centroids", centroids)
     check_shape("centroids", centroids, "clusters", z.shape[1])
     check_count("the number of centroids", len(centroids), high=len(z), of="the number of points")
-    return only_if(all_finite(centroids), best_run(z, centroids[None], max_iterations))
+    runs, inertias = lloyd_runs(z, centroids[None], max_iterations)
+    return only_if(all_finite(centroids), _best_of(z, centroids[None], runs, inertias))
 
 
-class _Run(NamedTuple):
-    """The `centroids` are the means of the `members`, and the `labels` are nearest to them."""
+def lloyd_runs(z: Array, starts: Array, max_iterations: ArrayLike) -> tuple[Run, Array]:
+    """Lloyd's algorithm from (runs, K, d) starts: average and assign, until no label changes.
 
-    members: Array
-    centroids: Array
-    labels: Array
-    changed: Array
-    iteration: Array
+    It also gives each run's inertia, less a constant. `quick` picks the kernels' faster form.
+    """
 
+    def iterate(z: Array, start: Array, limit: Array, quick: bool) -> Run:
+        def step(run: Run) -> Run:
+            members = run.labels if quick else with_none_empty(z, run.labels, run.centroids)
+            centroids = cluster_means(z, members, len(start), quick)
+            labels = nearest(z, centroids, quick)
+            changed = (labels != run.labels).sum(dtype=jnp.int32)
+            return Run(members, centroids, labels, changed, run.iteration + 1)
 
-def _iterate(z: Array, start: Array, limit: Array, quick: bool) -> _Run:
-    """Lloyd's algorithm: average and then assign, until no label changes."""
+        labels = first_labels(z, start) if quick else nearest(z, start)
+        first = Run(labels, start, labels, jnp.int32(len(z)), jnp.int32(0))
+        return repeat_while(lambda run: (run.changed > 0) & (run.iteration < limit), step, first, 8)
 
-    def step(run: _Run) -> _Run:
-        members = run.labels if quick else with_none_empty(z, run.labels, run.centroids)
-        centroids = cluster_means(z, members, len(start), quick)
-        labels = nearest(z, centroids, quick)
-        changed = (labels != run.labels).sum(dtype=jnp.int32)
-        return _Run(members, centroids, labels, changed, run.iteration + 1)
-
-    labels = nearest(z, start, quick)
-    first = _Run(labels, start, labels, jnp.int32(len(z)), jnp.int32(0))
-    return repeat_while(lambda run: (run.changed > 0) & (run.iteration < limit), step, first, 8)
-
-
-def _runs(z: Array, starts: Array, max_iterations: ArrayLike) -> tuple[_Run, Array]:
-    """Quick runs from all the starts, and their scores. One that rounding may mislead is redone."""
-
-    def mended(lane: tuple[_Run, Array, Array]) -> _Run:
-        run, start, sound = lane
-        return if_needed(~sound, lambda _: _iterate(z, start, limit, quick=False), run)
-
-    origin = exact_origin(z)
-    z, starts = jax.lax.stop_gradient((z - origin[None], starts - origin[None, None]))
-    valid = all_finite(jnp.square(2 * z).sum())
-    limit = jnp.where(valid, jnp.asarray(max_iterations, jnp.int32), 0)
-    runs = jax.vmap(lambda start: _iterate(z, start, limit, quick=True))(starts)
-    sound = jax.vmap(resolved)(runs.centroids, starts)
-    runs = if_needed(~sound.all(), lambda runs: jax.lax.map(mended, (runs, starts, sound)), runs)
-    return runs, only_if(valid, inertias_of(z, runs.labels, runs.centroids))
-
-
-def all_runs(z: Array, starts: Array, max_iterations: ArrayLike) -> tuple[Array, Array]:
-    """The labels of the run from each of (runs, K, d) starts, and its inertia less a constant."""
-    runs, inertias = _runs(z, starts, max_iterations)
-    return only_if(all_finite(inertias), runs.labels), inertias
+    return from_each_start(iterate, z, starts, jnp.asarray(max_iterations, jnp.int32))
 
 
 def best_run(z: Array, starts: Array, max_iterations: ArrayLike) -> Clustering:
     """The run with the least inertia, from (runs, K, d) starts. Absent centroids take no part."""
-    runs, inertias = _runs(z, starts, max_iterations)
+    return _best_of(z, starts, *lloyd_runs(z, starts, max_iterations))
+
+
+def _best_of(z: Array, starts: Array, runs: Run, inertias: Array) -> Clustering:
     run, start = jax.tree.map(lambda x: x[inertias.argmin()], (runs, starts))
 
     # The iterations only find the labels. The rest follows from them, and so has a gradient.

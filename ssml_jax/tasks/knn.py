@@ -19,7 +19,8 @@ def knn_predict(
     """The commonest label among each query's nearest rows (Wang, Section 4.4).
 
     Among rows at equal distances the earlier is nearer, and among classes with equal votes the
-    smaller wins. Memory does not grow with queries x rows, or with queries x classes.
+    smaller wins, where the paper has the class +1. Memory does not grow with queries x rows, or
+    with queries x classes.
 
     Args:
         z: (s, d) labelled points.

@@ -13,6 +13,7 @@ import scipy.sparse
 
 import ssml_jax as sj
 from ssml_jax._boundary import programs
+from ssml_jax._boundary.ids import numbered
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Rows
 from tests.helpers import KEY, assert_trees_close, blobs
@@ -175,3 +176,11 @@ def test_a_check_follows_its_argument_through_a_rename():
         total(with_cell(np.nan))
     with pytest.raises(TypeError, match="has no arguments {'x'}"):
         compiled(squared="x")(total)
+
+
+def test_ids_that_cannot_or_need_not_be_numbered_stay_as_they_are():
+    for ids, count in [([2, 2, 0, 1], 3), ([999, 0, 0, 1], 2)]:
+        assert numbered(ids, count) is ids
+    assert numbered([np.inf, 7, 7.5], 3).tolist() == [-1, 0, 1]
+    with pytest.warns(UserWarning, match="groups.*0 to 7"):
+        assert sj.select_metric(KEY, X, GROUPS + 1, num_groups=8, folds=np.arange(8) % 4).rank == -1

@@ -14,7 +14,7 @@ from ssml_jax._kernels.clusters import (
     resolved,
     with_none_empty,
 )
-from ssml_jax._kernels.energies import mean_distances
+from ssml_jax._kernels.energies import mean_shifted_distances
 from ssml_jax._kernels.neighbours import commonest
 from ssml_jax._kernels.permutations import distinct_draws, random_subsets, turns
 from ssml_jax._kernels.products import scatter, scatter_within
@@ -71,7 +71,7 @@ def test_mean_distances_are_right_but_for_a_term_of_each_point(exponent):
     a, b = lengths[~second].mean(), lengths[second].mean()
     expected = [(cdist(z[~second], z[second]) ** exponent).mean() - a - b]
     expected += [(pdist(z[x]) ** exponent).mean() - 2 * y for x, y in [(~second, a), (second, b)]]
-    found = jax.jit(mean_distances, static_argnums=2)(X[:15], second, exponent)
+    found = jax.jit(mean_shifted_distances, static_argnums=2)(X[:15], second, exponent)
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 

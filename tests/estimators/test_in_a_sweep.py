@@ -68,3 +68,8 @@ def test_a_far_row_is_flagged_and_then_mended_as_the_estimator_does():
         found = sj.certified_kmeans(key_of(0), x, num_clusters=4, far_rows=True)
         assert not found.coarse
         assert found.gap == pytest.approx(SDPKMeans(4).fit(x).gap_, abs=2e-4)
+
+
+def test_centroids_are_in_the_units_of_data_with_an_offset():
+    found = sj.certified_kmeans(KEY, 1000 + np.array([0.0, 1, 9, 10]), num_clusters=2, max_points=1)
+    assert sorted(found.run.centroids[:, 0].tolist()) == [1000.5, 1009.5]

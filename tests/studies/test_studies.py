@@ -45,6 +45,8 @@ def test_two_sample_has_its_size_and_the_asymptotic_power():
 def test_an_unknown_sampler_is_refused():
     with pytest.raises(ValueError, match="sampler is 'fast'"):
         studies.Design(sampler="fast")
+    with pytest.raises(ValueError, match="whole numbers"):
+        studies.Design(unlabelled_sizes=(50.5,))
 
 
 def test_a_traced_number_of_samples_gives_the_static_ones_errors():

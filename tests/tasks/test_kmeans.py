@@ -1,6 +1,7 @@
 import itertools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,6 +10,7 @@ from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
 import ssml_jax as sj
+from ssml_jax._kernels.clusters import first_labels
 from tests.helpers import KEY, assert_rate, blobs, inertia_of, keys, working_bytes
 
 
@@ -117,3 +119,24 @@ def test_tiles_give_scikit_learns_labels(x64):
     z = blobs(0, 12_000)[0].astype(float)
     expected = KMeans(100, init=z[:100], n_init=1, tol=0).fit(z)
     np.testing.assert_array_equal(sj.lloyd(z, z[:100]).labels, expected.labels_)
+
+
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_start_with_nan_gives_no_labels(place):
+    start = jnp.ones((2, 1)).at[place].set(np.nan)
+    assert (sj.lloyd([0, 1, 9, 10], start).labels == -1).all()
+
+
+def test_a_lane_of_nan_beside_one_that_needs_the_exact_steps():
+    far = blobs(0, 60)[0]
+    far[0] = 1e15
+    found = jax.vmap(lambda z: sj.kmeans(KEY, z, num_clusters=3))(jnp.stack([np.nan * far, far]))
+    assert (found.labels[0] == -1).all() and (found.labels[1] == found.labels[1, 0]).sum() == 1
+
+
+def test_close_starts_beside_a_far_one_are_told_apart():
+    z, start = np.float32([-1000, *np.linspace(0.999, 1.001, 59)]), np.float32([-1000, 1, 1.0001])
+    expected = cdist(z[:, None], start[:, None]).argmin(axis=1)
+    np.testing.assert_array_equal(
+        first_labels(jnp.array(z[:, None]), jnp.array(start[:, None])), expected
+    )

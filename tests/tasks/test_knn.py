@@ -96,3 +96,10 @@ def test_many_classes_vote_in_little_memory():
     np.testing.assert_array_equal(labels, brute_force(z, y, z[:99] + 0.01, 9))
     predict = functools.partial(sj.knn_predict, num_neighbors=5, num_classes=30_000)
     assert working_bytes(predict, (60_000, 4), (60_000,), (60_000, 4)) < 1e8
+
+
+def test_a_bad_label_or_an_overflowing_row_among_few_rows_and_many_neighbours():
+    z, y = jnp.arange(60.0), np.arange(60) // 30
+    predict = functools.partial(sj.knn_predict, queries=[0, 70], num_neighbors=35, num_classes=2)
+    assert predict(z, jnp.array(y).at[3].set(7)).tolist() == [-1, -1]
+    assert predict(z.at[30].set(1e25), y).tolist() == [0, 1]
