@@ -74,3 +74,12 @@ def doctest_setting(request: pytest.FixtureRequest) -> None:
     part = test.name.removeprefix("ssml_jax.").removeprefix("simulate.").split(".")[0]
     part = f".{part}" if part in ("laws", "studies", "theory", "estimators", "plot") else ""
     exec(_IMPORTS + f"from ssml_jax import *; from ssml_jax{part} import *", test.globs)
+
+
+@pytest.fixture
+def optimised() -> Iterator[None]:
+    """XLA's usual passes, for a test that runs for longer than it compiles."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)

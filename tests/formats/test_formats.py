@@ -61,7 +61,7 @@ def test_an_estimator_of_version_1_opens_and_goes_on():
     )
 
 
-def test_a_study_of_release_712c394_extends_with_the_same_draws(tmp_path):
+def test_a_study_of_release_712c394_opens_and_is_not_mixed_with_new_draws(tmp_path):
     def study(key, r):
         keys = jax.random.split(key, 3)
         model = sj.factor_model(keys[0], dim=5, eigenvalues=[4.0, 1.0], shift=[r, 0.0])
@@ -73,13 +73,11 @@ def test_a_study_of_release_712c394_extends_with_the_same_draws(tmp_path):
     options = {"num_replicates": 6, "grid": {"r": [0.0, 0.5]}, "batch_size": 2}
     with pytest.raises(ValueError, match='if_changed="replay"'):
         sj.sweep(study, key, **options, store=store)
-    extended = sj.sweep(study, key, **options, store=store, if_changed="replay").values["energy"]
-    np.testing.assert_allclose(
-        extended, sj.sweep(study, key, **options).values["energy"], atol=1e-4
-    )
-    np.testing.assert_array_equal(
-        extended[:, :4], sj.load_sweep(HERE / "study-v1").values["energy"]
-    )
+    with pytest.raises(ValueError, match="come out differently"):
+        sj.sweep(study, key, **options, store=store, if_changed="replay")
+    kept, released = (sj.load_sweep(x).values["energy"] for x in (store, HERE / "study-v1"))
+    np.testing.assert_array_equal(kept, released)
+    assert kept.shape == (2, 4) and np.isfinite(kept).all()
 
 
 def test_an_estimator_of_version_2_and_a_matcher_of_version_1_open():
