@@ -76,7 +76,7 @@ def iterated_eigenpairs(a: Array, count: int) -> tuple[Array, Array, Array]:
 
     def excess(residuals: Array, values: Array, edge: Array) -> Array:
         """The largest squared residual, over what its eigenvalue's gap to the bulk allows."""
-        allowed = tolerance * jnp.minimum(jnp.abs(values).max(), 16 * (values - edge))
+        allowed = tolerance * jnp.minimum(jnp.abs(values).max(), 8 * (values - edge))
         return (jnp.square(residuals).sum(axis=1) / jnp.square(allowed)).max()
 
     def turn(state: _Subspace) -> _Subspace:

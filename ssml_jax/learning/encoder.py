@@ -1,7 +1,6 @@
 """Train any encoder on a contrastive loss, and measure what it has learnt."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -185,9 +184,8 @@ def _fit_encoder(
 
     solver = as_optimizer(optimizer, learning_rate, 0.02, num_steps, dtype)
     run = train(key, value, objective.draw, params, solver, num_steps, lambda x: error and error(x))
-    rows_key, check_key = jax.random.split(jax.random.fold_in(key, num_steps))
-    embed_some = functools.partial(embed, picks=table.draw(rows_key, 1, 512))
-    residual = embedding_residual(check_key, value, objective, run.params, embed_some)
+    check_key = jax.random.fold_in(key, num_steps)
+    residual = embedding_residual(check_key, objective, level, run.params, embed)
     fit = EncoderFit(
         run.params, run.losses, jnp.int32(num_steps), residual, residual <= 0.05, run.observed
     )

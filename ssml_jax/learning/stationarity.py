@@ -26,7 +26,9 @@ from ssml_jax.metric.mahalanobis import Metric, metric_error
 _STEP = 0.05  # Relative to the size of what it changes.
 _MOST_STEPS = 20
 _ANCHORS, _MOST_BATCHES = 2**13, 64  # In each set of minibatches.
-_CG_ITERATIONS = (2, 6, 24)  # Many find what the units hide, but in a network they also find noise.
+# Each search for a direction: its conjugate-gradient steps, and whether it scales the parameters.
+# Long and scaled ones find what the units hide, but a network's saturated units lead them astray.
+_SEARCHES = ((2, 6, 24, 2, 6), (True, True, True, False, False))
 
 BatchLoss = Callable[[Any, Array], Array]  # At the parameters, on a minibatch's row numbers.
 
@@ -69,19 +71,29 @@ def factor_residual(
 
 @foreign_code()
 def embedding_residual(
-    key: Array, loss: BatchLoss, objective: Objective, params: Any, embed: Callable[[Any], Array]
+    key: Array,
+    objective: Objective,
+    margin: Array,
+    params: Any,
+    embed: Callable[[Any, Array], Array],
 ) -> Array:
     """How far the embedded rows would move on the way to the minimum, relative to their spread.
 
-    The direction is Gauss-Newton's, so the units and offsets of the inputs hide nothing. It is
-    infinite if the rows have collapsed to one point.
+    The step is Gauss-Newton's, which takes the encoder as linear in its parameters. So the units
+    and offsets of the inputs hide nothing. It is infinite if the rows have collapsed to one point.
     """
-    z, forward = jax.linearize(embed, params)
+    rows_key, key = jax.random.split(key)
+    rows = objective.views.draw(rows_key, 1, 512)
+    z, forward = jax.linearize(lambda x: embed(x, rows), params)
     backward, spread = jax.linear_transpose(forward, params), jnp.linalg.norm(centre(z)[0])
 
-    def gauss_newton(iterations: Any, mean: Any, rms: Any) -> Any:
+    def loss(other: Any, picks: Array) -> Array:
+        here, change = jax.jvp(lambda x: embed(x, picks), [params], [optax.tree.sub(other, params)])
+        return objective.value((here + change).reshape(*picks.shape, -1), margin)
+
+    def gauss_newton(iterations: Array, scaled: Array, mean: Any, rms: Any) -> Any:
         def scale(tree: Any) -> Any:
-            return jax.tree.map(safe_divide, tree, rms)
+            return optax.tree.where(scaled, jax.tree.map(safe_divide, tree, rms), tree)
 
         found, _ = jax.scipy.sparse.linalg.cg(
             lambda x: scale(backward(forward(scale(x)))[0]),
@@ -92,12 +104,12 @@ def embedding_residual(
         length = jnp.linalg.norm(forward(direction := scale(found)))
         return optax.tree.scale(safe_divide(2 * _STEP * spread, length), direction)
 
-    def move(iterations: Any) -> Array:
-        short_step = functools.partial(gauss_newton, iterations)
+    def move(search: list[Array]) -> Array:
+        short_step = functools.partial(gauss_newton, *search)
         step = _to_minimum(key, loss, objective, params, short_step, optax.tree.vdot, 0)
         return jnp.linalg.norm(forward(step))
 
-    moved = jax.lax.map(move, jnp.array(_CG_ITERATIONS)).max()
+    moved = jax.lax.map(move, [jnp.array(x) for x in _SEARCHES]).max()
     collapsed = (spread <= 2**10 * epsilon(z) * jnp.linalg.norm(z)) | (moved == 0)
     return jnp.where(collapsed, jnp.inf, moved / spread)
 

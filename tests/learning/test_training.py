@@ -15,6 +15,7 @@ from scipy.spatial.distance import cdist
 import ssml_jax as sj
 from experiments.wang.encoders import MODEL, mixed_views, mlp, new_mlp
 from ssml_jax import plot, theory
+from ssml_jax._kernels.permutations import distinct_draws
 from ssml_jax.learning import batches, objectives
 from tests.helpers import KEY, keys, make_views
 
@@ -30,7 +31,8 @@ def test_the_losses_match_their_definitions():
     expected = np.square(products[~np.eye(12, dtype=bool)]).mean() - 2 * products.diagonal().mean()
     assert sj.spectral_contrastive_loss(A, P) == pytest.approx(expected, rel=1e-5)
     expected = scipy.special.logsumexp(-(d := cdist(A, P, "sqeuclidean")), 1) + d.diagonal()
-    value = objectives.Objective("n_pair", 12, 1)(jnp.stack([A, P])[:, :, None] + 100, 1.0)
+    objective = objectives.Objective("n_pair", None, 12, 1, raw_sums=False)
+    value = objective.value(jnp.stack([A, P])[:, :, None] + 100, 1.0)
     assert value == pytest.approx(expected.mean(), rel=1e-4)
 
 
@@ -51,7 +53,7 @@ def test_the_metric_error_forms_no_square_matrix():
 
 def test_the_subsets_are_floyds():
     bits = np.random.default_rng(0).integers(2**32, size=(30, 20), dtype=np.uint32)
-    for column, found in zip(bits.T, batches._distinct(bits, jnp.uint32(33)).T, strict=True):
+    for column, found in zip(bits.T, distinct_draws(bits, jnp.uint32(33)).T, strict=True):
         expected = []
         for last, word in enumerate(column, 3):
             expected.append(last if word % (last + 1) in expected else word % (last + 1))
@@ -203,6 +205,22 @@ def test_a_network_reaches_the_predicted_correlations(make, standard_promotion):
     np.testing.assert_allclose(correlations(apply, fit.params), predicted, atol=0.04)
     assert fit.losses[-300:].mean() == pytest.approx(-np.square(predicted).sum(), abs=0.05)
     assert fit.converged
+
+
+@pytest.mark.slow
+def test_a_network_that_stopped_early_has_not_converged(standard_promotion):
+    """The higher rate saturates its units, which must not blind the check."""
+    (apply, start), views = equinox_encoder(), mixed_views(KEY, 20_000)
+    least = -np.square(theory.encoder_spectrum(MODEL, count=3)).sum()
+    for rate in (0.02, 0.3):
+        options = {"num_steps": 100, "learning_rate": rate}
+
+        def fit(key, options=options):
+            found = sj.fit_encoder(key, views, apply, start, **options)
+            return found.losses[-10:].mean(), found.converged
+
+        losses, converged = jax.lax.map(fit, keys(6))
+        assert (losses > least + 0.1).all() and not converged.any()
 
 
 @pytest.mark.slow

@@ -63,9 +63,7 @@ def test_an_edit_compiles_only_what_it_changed(compiled, edit, most):
 
 def test_only_one_folder_reads_jaxprs():
     package = Path(sj.__file__).parent
-    readers = [
-        x for x in package.rglob("*.py") if re.search("jaxpr|jax.extend", x.read_text("utf-8"))
-    ]
+    readers = [x for x in package.rglob("*.py") if re.search("[Jj]axpr|eqns", x.read_text("utf-8"))]
     assert {x.parent.name for x in readers} == {"_pieces"}
 
 

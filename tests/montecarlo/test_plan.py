@@ -85,7 +85,8 @@ def test_integers_that_change_no_shape_share_a_program():
 def test_many_light_cells_run_as_one_program_on_a_cpu():
     def light(key, r):
         model = sj.factor_model(key, dim=100, eigenvalues=[1.0])
-        return r * jnp.trace(sj.sample_moments(key, model, num_samples=9, num_views=2).within)
+        moments = sj.sample_moments(key, model, num_samples=200, num_views=2)
+        return r * jnp.trace(moments.within + moments.between)
 
     def heavy(key, r):
         model = sj.factor_model(key, dim=100, eigenvalues=[r])

@@ -60,14 +60,16 @@ def test_correlated_views_in_equal_and_unequal_numbers(c):
     assert_mean(x[:, 1, :, None] * x[:, 2, None], 0)
 
 
-def test_no_correlation_and_the_normal_law_give_the_default_draws():
-    sizes = {"num_samples": 4, "num_views": 3}
-    options = {"noise_law": jax.random.normal, "factor_law": jax.random.normal}
+def test_no_correlation_and_the_normal_law_are_the_defaults():
+    sizes = {"num_samples": 5000, "num_views": 3}
+    usual = sj.sample_views(KEY, make(), **sizes)
     np.testing.assert_allclose(
-        sj.sample_views(KEY, make(), **sizes, **options, view_correlation=0.0),
-        sj.sample_views(KEY, make(), **sizes),
-        atol=1e-6,
+        sj.sample_views(KEY, make(), **sizes, view_correlation=0.0), usual, atol=1e-6
     )
+    options = {"noise_law": jax.random.normal, "factor_law": jax.random.normal}
+    named = sj.sample_views(KEY, make(), **sizes, **options)
+    for part in (lambda x: x[:, 0, 0], lambda x: (x[:, 0] - x[:, 1]).sum(axis=1)):
+        assert scipy.stats.ks_2samp(part(named), part(usual)).pvalue > 0.001
 
 
 def test_classes_have_their_sizes_and_means():

@@ -51,10 +51,16 @@ def test_an_unknown_sampler_is_refused():
 
 def test_a_traced_number_of_samples_gives_the_static_ones_errors():
     design = studies.Design(dim=12, unlabelled_sizes=(50,))
-    study = functools.partial(studies.classification, KEY, r=0.9, num_queries=50, design=design)
-    traced = jax.jit(lambda s: study(num_samples=s, max_samples=64))
-    assert_trees_close(traced(30), study(num_samples=30))
-    assert all(np.isnan(traced(s)["euclidean"]) for s in (0, 1, 65))
+    study = functools.partial(studies.classification, r=0.9, num_queries=50, design=design)
+    traced = jax.jit(lambda key, s: study(key, num_samples=s, max_samples=64))
+    assert all(np.isnan(traced(KEY, s)["euclidean"]) for s in (0, 1, 65))
+    assert_trees_close(traced(KEY, 64), study(KEY, num_samples=64))
+    # Below the bound the draws differ, so only the laws agree. At the bound the errors are lower.
+    padded, full = (jax.lax.map(lambda key, s=s: traced(key, s), keys(1000)) for s in (20, 64))
+    static = jax.lax.map(lambda key: study(key, num_samples=20), keys(1000))
+    for name, errors in static.items():
+        se = np.std(padded[name] - errors) / 1000**0.5
+        assert abs(np.mean(padded[name] - errors)) < 4 * se < np.mean(errors - full[name])
 
 
 @pytest.mark.parametrize("m", [3, 50])
