@@ -14,7 +14,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import ssml_jax as sj
 from experiments.benchmarks import experts, loops
-from experiments.benchmarks.harness import Contender, Workload
+from experiments.benchmarks.harness import Contender, Workload, same_means
 from experiments.benchmarks.sweeps import KEY, against_loops
 from ssml_jax.estimators import compare_groups
 
@@ -30,8 +30,8 @@ def _ours(call: Callable[..., Any], *data: Any) -> Contender:
     return Contender(functools.partial(call, *jax.device_put(data)))
 
 
-def _sklearn_inertia(x: np.ndarray) -> float:
-    return KMeans(2, init="random", n_init=10, tol=0, random_state=0).fit(x).inertia_
+def _sklearn_inertia(x: np.ndarray, seed: int = 0) -> float:
+    return KMeans(2, init="random", n_init=10, tol=0, random_state=seed).fit(x).inertia_
 
 
 def _inertia(key: Array, x: Array) -> Array:
@@ -41,11 +41,19 @@ def _inertia(key: Array, x: Array) -> Array:
 def kmeans(dim: int) -> Workload:
     """One call. Both run ten random starts until no label changes."""
     x, larger = labelled(500, dim)[0], labelled(5000, dim)[0]
+
+    def agree(ours: Array, theirs: float) -> bool:
+        """The starts are random, so hold the laws together, and the answers within their range."""
+        mine = np.array([_inertia(key, x) for key in jax.random.split(KEY, 100)])
+        peers = np.array([_sklearn_inertia(x, seed) for seed in range(100)])
+        room = 2 * np.ptp(peers) + 1e-4 * theirs
+        return same_means(mine, peers) and bool(abs(ours - theirs) <= room)
+
     return Workload(
         f"k-means, d = {dim}, one call",
         _ours(_inertia, KEY, x),
         {"scikit-learn": Contender(lambda: _sklearn_inertia(x))},
-        lambda ours, theirs: abs(ours / theirs - 1) < 1e-3,
+        agree,
         _ours(_inertia, KEY, larger),
     )
 
