@@ -31,6 +31,7 @@ def test_moments_and_the_independence_of_words_streams_and_keys():
         assert_mean(np.stack([a * other, (a**2 - 1) * (other**2 - 1), a * (other**2 - 1)], 1), 0)
 
 
+@pytest.mark.usefixtures("optimised")
 def test_the_tails_to_five_standard_deviations():
     cuts = np.float32([3, 4, 4.5, 5])
 

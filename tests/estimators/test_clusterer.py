@@ -61,6 +61,7 @@ def test_auto_finds_the_clusters_or_says_that_there_are_none():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("optimised")
 def test_auto_is_right_on_separated_mixtures_and_on_one_cloud():
     rng = np.random.default_rng(1)
     counts = [1, 2, 3, 4, 5, 6, 7, 8] * 25

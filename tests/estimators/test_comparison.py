@@ -199,6 +199,7 @@ def test_a_weak_design_gives_a_warning(options, message):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", arms.DESIGNS)
+@pytest.mark.usefixtures("optimised")
 def test_the_level_is_kept_and_an_effect_is_found(name):
     run = jax.jit(jax.vmap(lambda key, x: arms.replicate(key, name, x)["permanova"], (0, None)))
     batches = keys(1000).reshape(20, 50)
@@ -208,6 +209,7 @@ def test_the_level_is_kept_and_an_effect_is_found(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", arms.SPREADS)
+@pytest.mark.usefixtures("optimised")
 def test_a_small_wide_or_skewed_arm_keeps_the_level(name):
     found = jax.lax.map(lambda key: arms.uneven(key, name, 0.0), keys(1000), batch_size=50)
     most = 0.05 + 3 * np.sqrt(0.05 * 0.95 / 1000)
@@ -219,6 +221,7 @@ def test_a_small_wide_or_skewed_arm_keeps_the_level(name):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("optimised")
 def test_the_interval_covers_and_permuting_rows_would_not_keep_the_level():
     def run(key):
         a, b = jax.random.split(key)

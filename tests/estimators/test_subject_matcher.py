@@ -87,6 +87,7 @@ def test_the_score_the_picture_and_a_threshold_from_given_subjects(matcher):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("dim", "gaps"), [(6, False), (6, True), (600, False)])
+@pytest.mark.usefixtures("optimised")
 def test_the_threshold_holds_its_rate_on_new_subjects(dim, gaps):
     rates, wrong = [], []
     for seed in range(12):
@@ -214,6 +215,7 @@ def test_a_rate_is_refused_for_rows_unlike_those_of_the_fit(matcher, rows, cause
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("optimised")
 def test_the_rate_holds_on_a_shifted_a_halved_or_a_gappy_batch():
     frame = pd.DataFrame(
         [x for i in range(12) for x in strangers.trial(i, [None, "normal"][i % 2])]

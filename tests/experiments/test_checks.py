@@ -5,19 +5,17 @@ from experiments import checks
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.parametrize("name", checks.CHECKS)
-def test_every_check_runs_has_a_control_and_is_inconclusive_on_two_replicates(name, make_run):
-    run = make_run(2)
+def test_at_full_size_the_claims_hold_and_the_controls_fail(name, make_run):
+    run = make_run()
     frame = checks.main(run, [name])
-    computed = frame.low == frame.high
-    assert (frame.verdict[~computed] == "inconclusive").all()
-    assert frame.as_expected[computed].all() and np.isfinite(frame.prediction).all()
-    assert not frame.contradicts.any()
+    assert frame.as_expected.all() and np.isfinite(frame.prediction).all()
     assert {"claim"} < set(frame.role)
     assert (run.out / f"{name}.png").exists()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["theorem1", "proposition1", "r_hat", "misprints"])
-def test_at_full_size_the_claims_hold_and_the_controls_fail(name, make_run):
-    assert checks.main(make_run(), [name]).as_expected.all()
+def test_two_replicates_prove_nothing(make_run):
+    frame = checks.main(make_run(2), ["theorem1"])
+    assert set(frame.verdict[frame.low < frame.high]) == {"inconclusive"}

@@ -32,6 +32,7 @@ def test_a_wide_spectrum_or_a_loud_column_hides_no_factor(top, gain):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("weighting", hostile.LOSSES)
+@pytest.mark.usefixtures("optimised")
 def test_hostile_fits_are_near_the_minimiser_if_they_say_so(weighting):
     found = hostile.fits(range(40), weighting)
     assert found.distance[found.converged].max() < 0.15

@@ -14,6 +14,7 @@ def mixture(size, dim, count, multiple):
 
 
 @pytest.mark.parametrize(("size", "dim", "count"), [(400, 2000, 4), (150, 3000, 3)])
+@pytest.mark.usefixtures("optimised")
 def test_kmeans_recovers_what_random_starts_do_not(size, dim, count):
     x, truth = mixture(size, dim, count, 1.0)
     runs = [sj.kmeans(KEY, x + 50, num_clusters=count, init=i) for i in ("k-means++", "random")]

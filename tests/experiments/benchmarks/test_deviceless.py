@@ -9,14 +9,19 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("standard_promotion")]
 
 
 @pytest.mark.parametrize(
-    ("name", "cells", "megabytes", "sorts", "open_loops"),
-    [("estimator", 5000, 1500, 2, 5), ("knn", 500, 1500, 1, 1), ("readme", 400, 600, 3, 5)],
+    ("name", "cells", "megabytes", "sorts", "open_loops", "branches"),
+    [
+        ("estimator", 5000, 1500, 2, 2, 3),
+        ("knn", 500, 1500, 1, 1, 0),
+        ("readme", 400, 600, 3, 2, 3),
+    ],
 )
 def test_a_sweep_compiles_to_one_call_of_the_planned_size(
-    name, cells, megabytes, sorts, open_loops
+    name, cells, megabytes, sorts, open_loops, branches
 ):
     found = deviceless.census(name, "t4")
     assert (found["cells_per_call"], found["calls"]) == (cells, 1)
     assert 0.5 < found["compiled_mb"] / found["planned_mb"] < 2
     assert found["compiled_mb"] < megabytes
     assert (found["sorts"], found["open_loops"]) == (sorts, open_loops)
+    assert found["branches"] == branches
