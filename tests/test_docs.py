@@ -25,6 +25,11 @@ def found(pattern, page):
     return re.findall(pattern, PAGES[page].read_text(encoding="utf-8"), re.DOTALL)
 
 
+def upgraded(block):
+    """A released example, after the changelog's step for `view_correlations`."""
+    return re.sub(r"(view_correlations\(.*)\)\n", r"\1, centred=False)\n", block)
+
+
 def programs():
     """Each page's examples, and those of each release unless today's page still has them all."""
     today = {page: blocks for page in PAGES if (blocks := found(r"```python\n(.*?)```", page))}
@@ -32,7 +37,7 @@ def programs():
     for path in sorted(ROOT.glob("tests/released/*.json")):
         for page, blocks in json.loads(path.read_text(encoding="utf-8")).items():
             if [block for block in today.get(page, ()) if block in blocks] != blocks:
-                yield pytest.param(blocks, id=f"{page}-{path.stem}")
+                yield pytest.param([*map(upgraded, blocks)], id=f"{page}-{path.stem}")
 
 
 @pytest.mark.slow

@@ -59,11 +59,9 @@ def _draw(key: Array, size: int, law: Law, stream: Any) -> Array:
         ]
 
     def at_once() -> Array:
-        return law(
-            *threefry2x32_p.bind(
-                *jnp.broadcast_arrays(words[0], words[1], stream, lax.iota(np.uint32, size))
-            )
-        )
+        # JAX's rule for the primitive fails if `vmap` maps the stream and not the places.
+        places = lax.iota(np.uint32, size) + 0 * stream
+        return law(*threefry2x32_p.bind(*jnp.broadcast_arrays(words[0], words[1], stream, places)))
 
     return at_once() if size <= 128 else lax.platform_dependent(cpu=in_halves, default=at_once)
 

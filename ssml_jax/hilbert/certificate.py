@@ -87,7 +87,7 @@ def certificate(z: Array, labels: Array, count: int | Array, num_clusters: int) 
     )
     residuals, centroids, sizes = cluster_residuals(shifted / unit, labels, num_clusters)
     inertia = jnp.square(residuals).sum() * unit**2
-    residuals, centroids, z = jax.lax.stop_gradient((residuals, centroids, z / unit))
+    residuals, centroids, sizes, z = jax.lax.stop_gradient((residuals, centroids, sizes, z / unit))
     # How far a cast may have moved a point of each cluster.
     blurs = epsilon(z) * jnp.zeros_like(sizes).at[labels].max(jnp.linalg.norm(z, axis=1))
     pair_blurs = blurs[:, None] + blurs[None]

@@ -53,3 +53,16 @@ def test_odd_sizes_float64_and_other_keys(impl, dtype, x64):
     assert z.dtype == dtype
     assert_mean(z[:, :, None] * z[:, None], np.eye(3))
     assert_rate(z[:, 2] > 2, stats.norm.sf(2))
+
+
+@pytest.mark.parametrize("size", [6, 600])
+def test_streams_under_one_vmap_and_keys_under_another(size):
+    def draw(key, stream):
+        return normal(key, (size,), np.float32, stream)
+
+    many, streams = keys(2), np.arange(3, dtype=np.uint32)
+    loop = np.array([[draw(key, stream) for key in many] for stream in streams])
+    streams_outside = jax.vmap(jax.vmap(draw, (0, None)), (None, 0))(many, streams)
+    keys_outside = jax.vmap(jax.vmap(draw, (None, 0)), (0, None), out_axes=1)(many, streams)
+    np.testing.assert_allclose(streams_outside, loop, atol=1e-5)
+    np.testing.assert_allclose(keys_outside, loop, atol=1e-5)
