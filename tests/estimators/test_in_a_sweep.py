@@ -60,14 +60,16 @@ def test_the_clusterer(options):
     assert not values["coarse"].any()
 
 
-def test_a_far_row_is_flagged_and_then_mended():
+def test_a_far_row_is_flagged_and_then_mended_as_the_estimator_does():
     x = blobs(0, 60, separation=3)[0].astype(float)
     x[0] = 1e7
+    assert sj.certified_kmeans(key_of(0), x, num_clusters=4).coarse
     assert sj.certified_kmeans(KEY, x, num_clusters=4, max_points=30).coarse
     with jax.enable_x64(True):
-        found = sj.certified_kmeans(KEY, x, num_clusters=4, far_rows=True)
+        found = sj.certified_kmeans(key_of(0), x, num_clusters=4, far_rows=True)
         assert not found.coarse and found.gap < 0.1
         assert found.inertia == pytest.approx(inertia_of(x, found.labels))
+        assert found.gap == pytest.approx(SDPKMeans(4).fit(x).gap_, abs=2e-4)
 
 
 def test_centroids_are_in_the_units_of_data_with_an_offset():

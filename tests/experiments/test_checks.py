@@ -16,6 +16,10 @@ def test_at_full_size_the_claims_hold_and_the_controls_fail(name, make_run):
 
 
 @pytest.mark.slow
-def test_two_replicates_prove_nothing(make_run):
-    frame = checks.main(make_run(2), ["theorem1"])
-    assert set(frame.verdict[frame.low < frame.high]) == {"inconclusive"}
+@pytest.mark.usefixtures("optimised")
+@pytest.mark.parametrize("name", checks.CHECKS)
+def test_two_replicates_prove_nothing(name, make_run):
+    frame = checks.main(make_run(2), [name])
+    computed = frame.low == frame.high
+    assert (frame.verdict[~computed] == "inconclusive").all()
+    assert frame.as_expected[computed].all() and not frame.contradicts.any()

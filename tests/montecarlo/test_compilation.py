@@ -63,7 +63,11 @@ def test_an_edit_compiles_only_what_it_changed(compiled, edit, most):
 
 def test_only_one_folder_reads_jaxprs():
     package = Path(sj.__file__).parent
-    readers = [x for x in package.rglob("*.py") if re.search("[Jj]axpr|eqns", x.read_text("utf-8"))]
+    # Neither of the two names that other folders take from `jax.extend` reads one.
+    pattern = (
+        r"(?m)[Jj]axpr|eqns|jax.extend(?!.\w+ import (threefry2x32_p|get_opaque_trace_state)$)"
+    )
+    readers = [x for x in package.rglob("*.py") if re.search(pattern, x.read_text("utf-8"))]
     assert {x.parent.name for x in readers} == {"_pieces"}
 
 
