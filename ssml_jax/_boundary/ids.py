@@ -46,12 +46,10 @@ def numbered(ids: Any, count: int | None) -> Any:
 
     def code(cell: Any) -> int:
         cell = cell.item() if isinstance(cell, Array) else cell
-        absent = (
-            is_absent(cell)
-            or cell != cell
-            or (isinstance(cell, numbers.Real) and not 0 <= float(cell) < np.inf)
-        )
-        return -1 if absent else codes.setdefault(cell, len(codes))
+        if is_absent(cell) or cell != cell:
+            return -1
+        negative = isinstance(cell, numbers.Real) and not 0 <= float(cell) < np.inf
+        return -1 if negative else codes.setdefault(cell, len(codes))
 
     found = np.array([code(cell) for cell in cells.ravel().tolist()], np.int32)
     check_spellings("groups", codes)

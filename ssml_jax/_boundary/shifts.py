@@ -63,18 +63,16 @@ class Shift:
 
     def undo(self, result: Any, origin: np.ndarray | None) -> Any:
         """The result for the arguments as they were given."""
-        return (
-            result if origin is None or not self.restore else _moved(result, self.restore, origin)
-        )
+        if origin is None or not self.restore:
+            return result
+        return _moved(result, self.restore, origin)
 
 
 def _moved(result: Any, path: str, origin: np.ndarray) -> Any:
     name, _, rest = path.partition(".")
     if (field := getattr(result, name, None)) is None:
         return result
-    moved = (
-        _moved(field, rest, origin)
-        if rest
-        else field + np.broadcast_to(origin, field.shape).astype(field.dtype)
-    )
+    if rest:
+        return dataclasses.replace(result, **{name: _moved(field, rest, origin)})
+    moved = field + np.broadcast_to(origin, field.shape).astype(field.dtype)
     return dataclasses.replace(result, **{name: moved})

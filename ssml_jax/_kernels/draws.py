@@ -54,9 +54,8 @@ def _draw(key: Array, size: int, law: Law, stream: Any) -> Array:
         """Without the loop, XLA would draw again inside each use of the result."""
         half = lax.iota(np.uint32, -(-size // 32) * 16)
         starts = np.array([0, len(half)], np.uint32)
-        return lax.map(lambda start: law(*_threefry(words, stream, start + half)), starts).ravel()[
-            :size
-        ]
+        halves = lax.map(lambda start: law(*_threefry(words, stream, start + half)), starts)
+        return halves.ravel()[:size]
 
     def at_once() -> Array:
         # JAX's rule for the primitive fails if `vmap` maps the stream and not the places.
@@ -94,11 +93,9 @@ def _normal_pair(a: Array, b: Array) -> Array:
     angle = ((b.astype(np.int32) >> 8).astype(np.float32) + 0.5) * (math.pi / 2**24)
 
     def series(first: int) -> Array:  # XLA's own cosine and sine are not vectorised.
-        terms = [(-1) ** i / math.factorial(2 * i + first) for i in reversed(range(7))]
-        return functools.reduce(
-            lambda total, term: total * (angle * angle) + term,
-            terms[1:],
-            jnp.full_like(angle, terms[0]),
-        )
+        total: Any = 0.0
+        for i in reversed(range(7)):
+            total = total * (angle * angle) + (-1) ** i / math.factorial(2 * i + first)
+        return total
 
     return lax.complex(radius * series(0), radius * angle * series(1))

@@ -41,9 +41,8 @@ def top_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
 
 def start_rows(size: int, count: int) -> np.ndarray:
     """The fixed rows from which `iterated_eigenpairs` starts: the first axes, turned a little."""
-    return np.eye(count, size) + np.random.default_rng(0).normal(size=(count, size)) / (
-        8 * size**0.5
-    )
+    turn = np.random.default_rng(0).normal(size=(count, size)) / (8 * size**0.5)
+    return np.eye(count, size) + turn
 
 
 class _Subspace(NamedTuple):
@@ -103,16 +102,9 @@ def iterated_eigenpairs(a: Array, count: int) -> tuple[Array, Array, Array]:
     found = excess(matmul(rotation.T, residuals), values, edge) <= 4
 
     def by_cholesky(_: Array) -> Array:
-        lifted = (
-            matmul(vectors * (values - values[-1] + jnp.abs(values[0]))[None], vectors.T) - a * unit
-        )
-        lifted += values[-1] * jnp.eye(size, dtype=a.dtype)
-        return (
-            unstacked(functools.partial(jax.lax.linalg.cholesky, symmetrize_input=False), lifted)[
-                -1, -1
-            ]
-            > 0
-        )
+        lift = matmul(vectors * (values - values[-1] + jnp.abs(values[0]))[None], vectors.T)
+        lifted = lift - a * unit + values[-1] * jnp.eye(size, dtype=a.dtype)
+        return unstacked(jnp.linalg.cholesky, lifted)[-1, -1] > 0
 
     top = jnp.sqrt(rest(h) + 32 * tolerance * total) < values[-1]
     return values / unit, vectors, found & if_needed(found & ~top, by_cholesky, top)
@@ -185,9 +177,7 @@ def principal_scores(x: Array, count: int) -> Array:
     def iterate(_: Array, axes: Array) -> Array:
         return orthonormal(einsum("nd,nk->dk", x, matmul(x, axes)))
 
-    start = jnp.asarray(
-        np.random.default_rng(0).uniform(-1, 1, (x.shape[1], count + _SPARE)), x.dtype
-    )
+    start = np.random.default_rng(0).uniform(-1, 1, (x.shape[1], count + _SPARE)).astype(x.dtype)
     scores = matmul(x, jax.lax.fori_loop(0, _POWER_STEPS, iterate, start))
     return matmul(scores, eigenpairs(scatter(scores))[1][:, :count])
 

@@ -74,9 +74,8 @@ def energies(z: Array, members: Array, exponent: int, subjects: Subjects | None)
     weight = 2 / (s1 * s0) + 1 / (s1 * (s1 - 1)) + 1 / (s0 * (s0 - 1))
 
     def arm(size: Array, signed: Array, inside: Array) -> Array:
-        pairs = (
-            forms.values + 2 * size / s * matmul(forms.row_sums, signed) + (size / s) ** 2 * total
-        )
+        share = size / s
+        pairs = forms.values + 2 * share * matmul(forms.row_sums, signed) + share**2 * total
         own = matmul(forms.diagonal, inside.astype(z.dtype))
         return jnp.maximum(pairs / (size - 1) - own, 0) / size**2
 
@@ -123,13 +122,9 @@ def _distance_forms(z: Array, contrasts: Array, subjects: Subjects | None) -> _F
         products = einsum("id,jd->ij", points, z) + own_lengths[:, None] * lengths[None]
         paths = safe_sqrt(squared_distances(points, z)) + own_lengths[:, None] + lengths[None]
         k, same = safe_divide(-2 * products, paths), own_units[:, None] == units[None]
-        between = jnp.where(same, 0, k)
+        between, within = jnp.where(same, 0, k), jnp.where(same, jnp.maximum(k, floor), 0)
         values = (own_contrasts * matmul(between, contrasts)).sum(axis=0)
-        return (
-            values,
-            matmul(between, shares),
-            matmul(jnp.where(same, jnp.maximum(k, floor), 0), shares),
-        )
+        return values, matmul(between, shares), matmul(within, shares)
 
     limit = max(TILE_ENTRIES // len(z), 32)
     values, *by_row = jax.lax.map(tile, [tiles(x, limit) for x in (z, lengths, units, contrasts)])

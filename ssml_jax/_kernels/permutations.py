@@ -64,9 +64,8 @@ def pvalue_of(extreme: Array, count: int, dtype: Any) -> Array:
     """(1 + extreme) / (1 + count), rounded down, so that 1/20 is at most 0.05 in any type."""
     exact = np.arange(1, count + 2) / (count + 1)
     nearest = exact.astype(dtype)
-    return jnp.asarray(np.where(nearest > exact, np.nextafter(nearest, 0 * nearest), nearest))[
-        extreme
-    ]
+    rounded_down = np.where(nearest > exact, np.nextafter(nearest, 0 * nearest), nearest)
+    return jnp.asarray(rounded_down)[extreme]
 
 
 def distinct_draws(bits: Array, size: Array) -> Array:

@@ -37,10 +37,8 @@ def votes_within_radius(
     wanted = min(max(2 * most ** (4 / 3), len(rows) / 32), len(rows) / _KEPT)
     piles = 32 * math.ceil(wanted / 32)
     padding = jnp.zeros((-len(rows) % piles, rows.shape[1]), rows.dtype).at[:, -1].set(jnp.inf)
-    whole, mask = (
-        jnp.dtype(f"int{8 * rows.dtype.itemsize}"),
-        2 ** (num_classes - 1).bit_length() - 1,
-    )
+    whole = jnp.dtype(f"int{8 * rows.dtype.itemsize}")
+    mask = 2 ** (num_classes - 1).bit_length() - 1
     marks = jnp.pad(jnp.maximum(y, 0), (0, len(padding))).astype(whole).reshape(-1, piles, 1)
     rows = jnp.concatenate([rows, padding])
 
@@ -57,16 +55,12 @@ def votes_within_radius(
         following = functools.reduce(jnp.minimum, (jnp.where(x > radius, x, spare) for x in kept))
         last, following = last.max(axis=0) | mask, following.min(axis=0) & ~mask
         last, following = (jax.lax.bitcast_convert_type(x, rows.dtype) for x in (last, following))
-        return (
-            votes.argmax(axis=0).astype(jnp.int32),
-            jnp.where(votes.sum(axis=0, dtype=jnp.int32) == count, last, jnp.inf),
-            following,
-        )
+        last = jnp.where(votes.sum(axis=0, dtype=jnp.int32) == count, last, jnp.inf)
+        return votes.argmax(axis=0).astype(jnp.int32), last, following
 
     size = min(_LANES, len(probes))
-    blocks = jnp.pad(probes, [(0, -len(probes) % size), (0, 0)], "edge").reshape(
-        -1, size, probes.shape[1]
-    )
+    padded = jnp.pad(probes, [(0, -len(probes) % size), (0, 0)], "edge")
+    blocks = padded.reshape(-1, size, probes.shape[1])
     return jax.tree.map(lambda x: untile(x, len(probes)), jax.lax.map(block, blocks))
 
 
@@ -80,9 +74,8 @@ def _least(layers: list[Array]) -> list[Array]:
 
 
 def _count(flags: Iterator[Array]) -> Array:
-    return functools.reduce(jnp.add, (x.astype(jnp.int32) for x in flags)).sum(
-        axis=0, dtype=jnp.int32
-    )
+    counts = functools.reduce(jnp.add, (x.astype(jnp.int32) for x in flags))
+    return counts.sum(axis=0, dtype=jnp.int32)
 
 
 def _radius(keys: list[Array], count: int | Array, low: Array, high: Array) -> Array:
@@ -92,11 +85,8 @@ def _radius(keys: list[Array], count: int | Array, low: Array, high: Array) -> A
         low, high = bracket
         middle = low + (high - low) // 2
         inside = _count(x <= middle[None] for x in keys)
-        low = jnp.where(
-            inside < count,
-            jnp.minimum(middle, high - 1) + 1,
-            jnp.where(inside == count, middle, low),
-        )
+        low = jnp.where(inside == count, middle, low)
+        low = jnp.where(inside < count, jnp.minimum(middle, high - 1) + 1, low)
         return low, jnp.where(inside < count, high, middle)
 
     return jax.lax.while_loop(lambda x: (x[0] < x[1]).any(), halve, (low, high))[1]

@@ -32,9 +32,8 @@ def pair_scores(distances_at: Callable[[Array], Array], subjects: Array, max_vie
         partners, steps = partners_at(shifts, size), shifts[:, None]
         once = (steps > 0) & ((2 * steps < size) | (rows[None] < steps))
         theirs = subjects[partners]
-        counted = (
-            once & (subjects[None] >= 0) & (theirs >= 0) & ((subjects[None] == theirs) == same)
-        )
+        known = (subjects[None] >= 0) & (theirs >= 0)
+        counted = once & known & ((subjects[None] == theirs) == same)
         distances = jnp.where(counted, distances_at(shifts), jnp.inf)
         return jnp.minimum(nearest, distances.min(axis=0)).at[partners].min(distances), distances
 

@@ -45,12 +45,9 @@ def chi_square(key: Array, df: Array) -> Array:
     def propose(state: tuple[Array, Array]) -> tuple[Array, Array]:
         attempt, found = state
         z = draws.normal(key, (5, len(df)), df.dtype, _STREAM + 1 + attempt)
+        t = z[0] * jax.lax.rsqrt(9 * shape)
         # Minus half the sum of two squared normals is the logarithm of a uniform.
-        t, level, boost = (
-            z[0] * jax.lax.rsqrt(9 * shape),
-            z[1] ** 2 + z[2] ** 2,
-            z[3] ** 2 + z[4] ** 2,
-        )
+        level, boost = z[1] ** 2 + z[2] ** 2, z[3] ** 2 + z[4] ** 2
         series = t**4 * (-1 / 4 + t / 5 - t**2 / 6 + t**3 / 7)
         remainder = jnp.where(jnp.abs(t) < 0.02, series, jnp.log1p(t) - t + t**2 / 2 - t**3 / 3)
         accept = jnp.isnan(found) & (t > -1) & (-level / 2 < 3 * shape * remainder)

@@ -88,11 +88,7 @@ class _Cutter:
     def _add(self, equation: Any, arguments: list[Any], given: Sources | None) -> list[Any]:
         each = [self._sources[v] for v in arguments if not isinstance(v, Literal)]
         sources = frozenset().union(given or (), *each)
-        size = (
-            0
-            if given is not None
-            else sum(1 for _ in itertools.islice(equations([equation]), _HUGE))
-        )
+        size = len([*itertools.islice(equations([equation]), _HUGE)]) if given is None else 0
         if large := size >= _LARGE:
             self._unit += 1
             arguments = [self._variable(v) for v in arguments]

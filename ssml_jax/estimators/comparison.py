@@ -110,15 +110,10 @@ def compare_groups(
         part = np.pad(part, (0, size - len(rows))) if precomputed else padded(part, size)
         arguments |= {"groups": padded(codes, size), "labels": padded(arms[rows], size), "z": part}
         sizes: dict[str, Any] = {"num_labels": int(arms[rows].max()) + 1, "num_groups": count}
-        options: Any = {
-            "precomputed": precomputed,
-            "num_permutations": draws,
-            "spreads": spreads,
-            "level": level,
-        }
+        options: Any = {"precomputed": precomputed, "num_permutations": draws, "spreads": spreads}
         with in_float64():
             arguments = jax.device_put(arguments | {"where": np.arange(size) < len(rows)})
-            return jax.device_get(permanova(key, **arguments, **sizes, **options))
+            return jax.device_get(permanova(key, **arguments, **sizes, **options, level=level))
 
     whole = test(np.arange(len(z)), arms, bucket(len(z)), usual, True)
     _check_result(whole, len(names), design, level)

@@ -32,11 +32,8 @@ class CurveFiller:
         """The completed curves of `x`, which was read from `source`."""
         counts = (~np.isnan(x)).sum(axis=1)
         if counts.min() < FEWEST_POINTS:
-            row = (
-                source.index[counts.argmin()]
-                if isinstance(source, pd.DataFrame)
-                else counts.argmin()
-            )
+            names = source.index if isinstance(source, pd.DataFrame) else range(len(x))
+            row = names[counts.argmin()]
             raise ValueError(
                 f"The curve in row {row} of X has {counts.min()} point, but needs at least "
                 f"{FEWEST_POINTS}: leave it out"
@@ -48,8 +45,5 @@ class CurveFiller:
         """What corrects the diagonal of the completed curves' Gram matrix in this space."""
         if not gaps.any():
             return None
-        arrays: dict[str, Any] = {
-            "gaps": gaps,
-            "variances": space.point_lengths() * self.model.noise,
-        }
-        return functools.partial(with_missing_noise, **arrays)
+        variances = space.point_lengths() * self.model.noise
+        return functools.partial(with_missing_noise, gaps=gaps, variances=variances)

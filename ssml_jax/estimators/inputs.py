@@ -122,11 +122,9 @@ def _without_objects(table: Any) -> Any:
         raise ValueError("X holds times, but needs numbers: convert them to days or seconds")
     if cells.dtype != object or cells.ndim != 2:
         return table
-    return (
-        table.where(table.notna(), np.nan)
-        if isinstance(table, pd.DataFrame)
-        else np.where(pd.isna(cells), np.nan, cells)
-    )
+    if isinstance(table, pd.DataFrame):
+        return table.where(table.notna(), np.nan)
+    return np.where(pd.isna(cells), np.nan, cells)
 
 
 def _check_numeric(name: Any, column: pd.Series) -> None:

@@ -359,10 +359,8 @@ class SDPKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         self, outcome: CertifiedClustering, x: np.ndarray, solver: Solver
     ) -> CertifiedClustering:
         """Another attempt in float64, if the rounding of float32 is much of the gap."""
-        limits_cuts = (
-            self.cuts and not outcome.optimal and outcome.rounding > outcome.inertia / 2000
-        )
-        if not (outcome.coarse or (limits_cuts and time.monotonic() < solver.deadline)):
+        limiting = self.cuts and not outcome.optimal and outcome.rounding > outcome.inertia / 2000
+        if not (outcome.coarse or (limiting and time.monotonic() < solver.deadline)):
             return outcome
         self._in_float64 = True
         second = self._cluster(x, solver)
@@ -383,10 +381,8 @@ class SDPKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         self.inertia_ = float(outcome.inertia) * space.unit
         labels, room = jax.device_put(self.labels_), room_for(self.n_clusters_)
         with in_float64():
-            placed = dataclasses.replace(run, labels=labels)
-            self.firmness_ = (
-                np.array(placed.firmness) if isinstance(placed, SDPClustering) else None
-            )
+            firmness = getattr(dataclasses.replace(run, labels=labels), "firmness", None)
+            self.firmness_ = None if firmness is None else np.array(firmness)
             if space.explicit:
                 inertia, centres = cluster_summary(jax.device_put(x.astype(float)), labels, room)
                 if space.grid is not None:
@@ -396,9 +392,8 @@ class SDPKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
             elif self.optimal_ and outcome.rounding and len(x) <= self.max_points:
                 z, kernel = space.read(x)
                 self.inertia_ = float(kernel_inertia(kernel, z, labels, room)) * space.unit
-        self.lower_bound_ = (
-            self.inertia_ if self.optimal_ else float(outcome.lower_bound) * space.unit
-        )
+        bound = float(outcome.lower_bound) * space.unit
+        self.lower_bound_ = self.inertia_ if self.optimal_ else bound
         self.gap_ = 0.0 if self.optimal_ else 1 - self.lower_bound_ / (self.inertia_ or 1)
 
     def _warn(self, outcome: CertifiedClustering, x: np.ndarray, solver: Solver) -> None:

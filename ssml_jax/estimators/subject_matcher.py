@@ -95,10 +95,8 @@ class SubjectMatcher(RepeatedMeasures):
             forget(self)
             x, subjects, ids = self._read_training(X, y, groups)
             floor = number_or_auto("signal_floor", self.signal_floor, 1e6)
-            request, key = (
-                self._scaling_request() | {"signal_floor": floor},
-                key_of(self.random_state),
-            )
+            request = self._scaling_request() | {"signal_floor": floor}
+            key = key_of(self.random_state)
             normal = normal_scores_to_try(self.marginals, x.size, (np.bincount(subjects) > 1).sum())
             prepared = [prepare(key, x, subjects, n, self.missing, "expected") for n in normal]
             tables = [Table(rows, subjects) for _, rows in prepared]
@@ -147,9 +145,8 @@ class SubjectMatcher(RepeatedMeasures):
             raise ValueError(f"names needs a name for each row, as in [{names!r}] * len(X)")
         codes, ids = read_subjects(names, X, len(x), "names")
         adding = self._enrolled and not reset
-        known = (
-            pd.Index(self.subjects_, tupleize_cols=False).append(ids).unique() if adding else ids
-        )
+        earlier = pd.Index(self.subjects_, tupleize_cols=False)
+        known = earlier.append(ids).unique() if adding else ids
         check_spellings("names, with those already enrolled,", known)
         gallery = self._gallery_of(x, known.get_indexer(ids)[codes], len(known))
         if adding:

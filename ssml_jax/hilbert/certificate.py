@@ -65,9 +65,8 @@ def certify(z: Rows, labels: Clusters, *, num_clusters: int) -> Certificate:
     """
     z = as_points("z", z)
     check_count("num_clusters", num_clusters, high=len(z), of="the number of points")
-    return certificate(
-        z, as_labels("labels", labels, len(z), num_clusters), num_clusters, num_clusters
-    )
+    labels = as_labels("labels", labels, len(z), num_clusters)
+    return certificate(z, labels, num_clusters, num_clusters)
 
 
 @compiled("num_clusters")
@@ -82,9 +81,8 @@ def certificate(z: Array, labels: Array, count: int | Array, num_clusters: int) 
         )
     # An exact origin and a power of two as the unit round nothing.
     shifted = z - exact_origin(z)[None]
-    unit = jnp.ldexp(
-        jnp.ones((), z.dtype), jnp.frexp(jax.lax.stop_gradient(jnp.abs(shifted).max()))[1]
-    )
+    exponent = jnp.frexp(jax.lax.stop_gradient(jnp.abs(shifted).max()))[1]
+    unit = jnp.ldexp(jnp.ones((), z.dtype), exponent)
     residuals, centroids, sizes = cluster_residuals(shifted / unit, labels, num_clusters)
     inertia = jnp.square(residuals).sum() * unit**2
     residuals, centroids, sizes, z = jax.lax.stop_gradient((residuals, centroids, sizes, z / unit))
@@ -116,10 +114,8 @@ def certificate(z: Array, labels: Array, count: int | Array, num_clusters: int) 
     top = eigenvalue_bounds(jnp.where(jnp.isfinite(t), t, 0))[0]
     spread = norms.sum() * (1 + (gains * jnp.sqrt(gaps)).max() * reach.max())
     slack = lam - top - 2 * (8 + math.sqrt(n)) * epsilon(z) * spread
-    size, blur = (
-        jnp.sqrt(norms.sum()),
-        jnp.linalg.norm(jnp.where(sizes > 1, blurs * jnp.sqrt(sizes), 0)),
-    )
+    size = jnp.sqrt(norms.sum())
+    blur = jnp.linalg.norm(jnp.where(sizes > 1, blurs * jnp.sqrt(sizes), 0))
     slack -= (size + blur) * blur * (1 + (gains * gaps).max())
     slack -= 2 * size**2 * (gains * jnp.sqrt(gaps) * pair_blurs).max()
     optimal = (slack > 0) & ((sizes > 0).sum(dtype=jnp.int32) == count) & all_finite(t)

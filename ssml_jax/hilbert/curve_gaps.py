@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -98,10 +99,8 @@ def curve_model(curves: Measured, grid: Measured, *, num_basis: int | None = Non
     level = curves.mean(where=seen)
     values = jnp.where(seen, curves - level, 0)
     scale = jnp.sqrt(jnp.square(values).sum() / total)
-    curves, values = (
-        jnp.where(seen, safe_divide(values, scale), jnp.nan),
-        safe_divide(values, scale),
-    )
+    values = safe_divide(values, scale)
+    curves = jnp.where(seen, values, jnp.nan)
     sites = matmul(times, basis) / basis.sum(axis=0)
     bridge, floor = jnp.exp(-jnp.abs(sites[:, None] - sites[None])), 1e3 * epsilon(values)
 
@@ -140,7 +139,7 @@ def _posterior(model: CurveModel, curves: Array, products: Array) -> tuple[Array
 
 
 @compiled()
-def with_missing_noise(gram: Array, gaps: Array, variances: Array) -> Array:
+def with_missing_noise(gram: Array, gaps: Any, variances: Any) -> Array:
     """The Gram matrix of completed curves, with the noise that their filled points lack.
 
     Noise adds to the diagonal alone, and unequal additions mislead the relaxation. `variances` are

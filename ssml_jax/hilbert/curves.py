@@ -108,9 +108,7 @@ def sobolev_points(
     if num_basis is None:
         num_basis = min(max(round(2 * math.sqrt(size)), degree + 1), size)
     check_count("num_basis", num_basis, degree + 1, size, of="the number of grid points")
-    weights = (
-        jnp.ones(order + 1, grid.dtype) if weights is None else jnp.asarray(weights, grid.dtype)
-    )
+    weights = jnp.asarray([1] * (order + 1) if weights is None else weights, grid.dtype)
     check_shape("weights", weights, order + 1)
 
     grid = grid - grid[0]
@@ -120,9 +118,7 @@ def sobolev_points(
     fit = jax.scipy.linalg.solve_triangular(r, q.T * roots[None])
 
     # Gauss's rule is exact for the products of splines on each piece.
-    nodes, masses = (
-        jnp.asarray(x, grid.dtype) for x in np.polynomial.legendre.leggauss(degree + 1)
-    )
+    nodes, masses = jnp.asarray(np.array(np.polynomial.legendre.leggauss(degree + 1)), grid.dtype)
     halves = jnp.diff(edges)[:, None] / 2
     nodes, masses = (edges[:-1, None] + halves * (1 + nodes[None])).ravel(), halves * masses[None]
     blocks = []

@@ -104,10 +104,8 @@ def refilled(key: Array, pool: Pool, z: Array, least: Array) -> tuple[Pool, Arra
     idle &= wanted | (pool.multipliers == 0)
     triangle, pair = (wanted & (h != i)).astype(z.dtype), wanted.astype(z.dtype)
     signs = jnp.stack([pair, triangle, -pair, -triangle])
-    entries, signs = (
-        jnp.where(idle[None], new, old)
-        for new, old in [(entries, pool.entries), (signs, pool.signs)]
-    )
+    entries = jnp.where(idle[None], entries, pool.entries)
+    signs = jnp.where(idle[None], signs, pool.signs)
     # The row sums of |G||G|' bound the curvature of the projection's dual.
     sizes = Pool(entries, signs, pool.steps, pool.multipliers).unsigned()
     steps = safe_divide(1, sizes.violations(sizes.combination(jnp.ones_like(pool.steps), n)))

@@ -53,9 +53,7 @@ def sdp_kmeans(
     """
     count, gram = as_static("num_clusters", num_clusters), as_data("gram", gram)
     if jnp.ndim(gram):
-        check_count(
-            "num_clusters", count, high=jnp.shape(gram)[0] or None, of="the number of points"
-        )
+        check_count("num_clusters", count, high=len(gram) or None, of="the number of points")
     solver = all_rounds if as_static("cuts", cuts) else _sdp_kmeans
     return solver(key, gram, count, tol, max_iterations, room_for(count), debias)
 

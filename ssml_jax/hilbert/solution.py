@@ -79,11 +79,8 @@ def relative_gap(inertia: Array, lower_bound: Array, rounding: Array) -> Array:
 
 def solution(key: Array, plain: Problem, solved: Problem, state: admm.Iterate) -> SDPClustering:
     """Round an iterate of the `solved` problem, and bound the `plain` one."""
-    count, most, debias = (
-        plain.num_clusters.astype(jnp.int32),
-        plain.most_clusters,
-        solved is not plain,
-    )
+    count, most = plain.num_clusters.astype(jnp.int32), plain.most_clusters
+    debias = solved is not plain
     embedding = jnp.pad(state.vectors * jnp.sqrt(state.weights)[None], [(0, 0), (0, 1)])[:, :most]
     embedding = jnp.where(jnp.arange(most, dtype=jnp.int32)[None] < count, embedding, 0)
     labels = best_partition(key, jax.lax.stop_gradient(solved.matrix), embedding, count)

@@ -90,12 +90,8 @@ def certified_gap(
     subsets = order[: len(z) // count * count].reshape(count, -1)  # Leaving points out is valid.
 
     def bound(subset: Array) -> tuple[Array, Array]:
-        points = z[subset]
-        gram, blur = (
-            (linear_gram(points), 0)
-            if kernel is None
-            else blurred_gram(kernel, points, num_clusters)
-        )
+        rows = z[subset]
+        gram, blur = blurred_gram(kernel, rows, num_clusters) if kernel else (linear_gram(rows), 0)
         problem = pose(gram, num_clusters, num_clusters + 2)
         state = problem.solve(solver_key, 1e-4, max_iterations)
         lower = jnp.maximum(problem.lower_bound(state.bound, state.dual) - blur, 0)

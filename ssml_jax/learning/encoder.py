@@ -180,7 +180,8 @@ def _fit_encoder(
         return z
 
     def value(params: Any, picks: Array) -> Array:
-        return objective.value(embed(params, picks).reshape(*picks.shape, -1), level)
+        anchors, positives = embed(params, picks).reshape(*picks.shape, -1)
+        return objective.value(anchors, positives, level)
 
     solver = as_optimizer(optimizer, learning_rate, 0.02, num_steps, dtype)
     run = train(key, value, objective.draw, params, solver, num_steps, lambda x: error and error(x))

@@ -85,6 +85,9 @@ def fit_metric(
 ) -> MetricFit:
     """Minimise a loss over metrics of rank K, from a random start (Wang, Sections 3.1 and 3.2).
 
+        minimise loss(D_M(anchor, positive), D_M(anchor, negative))    over M = LL'
+
+    An anchor and its positive are two views of one subject, and a negative is a view of another.
     The fit approaches `target_metric` only where the loss is linear in the distance, so the default
     margins are large. With s = 2 ||C||_F, for C the covariance of all views, they are 20 s for the
     hinges and s sqrt(m) for "n_pair". `theory.loss_minimiser` gives the target at any margin.
@@ -138,8 +141,8 @@ def fit_metric(
     frame = Frame.of(objective, str(weighting), margin, rank)
 
     def batch_loss(parameters: Array, batch: Array) -> Array:
-        embedded = matmul(frame.rows[batch], frame.factor(parameters))
-        return frame.boost * objective.value(embedded, frame.scaled_margin)
+        anchors, positives = matmul(frame.rows[batch], frame.factor(parameters))
+        return frame.boost * objective.value(anchors, positives, frame.scaled_margin)
 
     def error(parameters: Array) -> Array | None:
         return None if target is None else metric_error(frame.metric(parameters), target)

@@ -75,11 +75,9 @@ class Frame:
     @property
     def scaled_margin(self) -> Array:
         """The margin for the `rows`. A loss of distances is the same if both are scaled alike."""
-        return (
-            jnp.where(self.margin == 0, 0, self.reach)
-            if self.objective.of_distances
-            else self.margin
-        )
+        if not self.objective.of_distances:
+            return self.margin
+        return jnp.where(self.margin == 0, 0, self.reach)
 
     def in_data_units(self, losses: Array) -> Array:
         """The objective for the data, from its values for the `rows` times the `boost`."""

@@ -105,11 +105,11 @@ class Objective:
         """The loss, for a message."""
         return "given" if callable(self.loss) else self.loss
 
-    def value(self, pairs: Array, margin: Array) -> Array:
-        """The loss of (2, width, count, K) embeddings: the anchors, and then their positives."""
+    def value(self, anchors: Array, positives: Array, margin: Array) -> Array:
+        """The loss of (width, count, K) embeddings. A set's other positives are the negatives."""
         if not self.of_distances:
-            return self._of_embeddings(pairs[0, :, 0], pairs[1, :, 0], margin)
-        similar, dissimilar = anchor_distances(*pairs)
+            return self._of_embeddings(anchors[:, 0], positives[:, 0], margin)
+        similar, dissimilar = anchor_distances(anchors, positives)
         if self.loss == "n_pair":
             return losses.n_pair_loss(similar, dissimilar, margin=margin)
         if self.loss == "triplet":

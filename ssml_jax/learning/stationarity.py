@@ -89,7 +89,8 @@ def embedding_residual(
 
     def loss(other: Any, picks: Array) -> Array:
         here, change = jax.jvp(lambda x: embed(x, picks), [params], [optax.tree.sub(other, params)])
-        return objective.value((here + change).reshape(*picks.shape, -1), margin)
+        anchors, positives = (here + change).reshape(*picks.shape, -1)
+        return objective.value(anchors, positives, margin)
 
     def gauss_newton(iterations: Array, scaled: Array, mean: Any, rms: Any) -> Any:
         def scale(tree: Any) -> Any:
@@ -152,9 +153,8 @@ def _to_minimum(
         none = optax.tree.zeros_like((params, params))
         (total, squares), slopes = jax.lax.scan(add, none, keys[jnp.minimum(index, 1)])
         roots = jax.tree.map(jnp.sqrt, squares)
-        return jax.lax.cond(
-            index == 0, lambda: cast(short_step(total, roots)), lambda: step
-        ), slopes
+        kept = jax.lax.cond(index == 0, lambda: cast(short_step(total, roots)), lambda: step)
+        return kept, slopes
 
     def cast(tree: Any) -> Any:
         return jax.tree.map(lambda x, like: x.astype(like.dtype), tree, params)

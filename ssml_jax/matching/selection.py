@@ -209,11 +209,8 @@ def _select(
     shrinkage: ArrayLike | None,
     signal_floor: ArrayLike | None,
 ) -> ModelSelection:
-    tuner, dim, (fold_key, pair_key) = (
-        Tuner.of(x, subjects, units),
-        x.shape[1],
-        jax.random.split(key),
-    )
+    tuner, dim = Tuner.of(x, subjects, units), x.shape[1]
+    fold_key, pair_key = jax.random.split(key)
     untuned = untuned_settings(tuner.spreads, standardize, shrinkage, dim)
     floor = jnp.asarray(DEFAULT_FLOOR if signal_floor is None else signal_floor, x.dtype)
     axes = scalings, shrinkages, floors = (

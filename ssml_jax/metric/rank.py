@@ -108,9 +108,8 @@ def _test(x: Array, subjects: Subjects, heads: Array, shrinkage: Array, dim: int
         side = centre(heads.astype(x.dtype)[:, None], subjects.used)[0][:, 0]
         side = safe_divide(side, jnp.linalg.norm(side))
         step = matmul(side, white)
-        views = jnp.where(flipped & heads, -1, 1).astype(x.dtype)[:, None] * (
-            white - jnp.outer(side, step)
-        )
+        signs = jnp.where(flipped & heads, -1, 1).astype(x.dtype)
+        views = signs[:, None] * (white - jnp.outer(side, step))
         rows = safe_divide(subjects.sums(views), jnp.sqrt(counts)[:, None])
         # That takes step step' from the total, so whiten for it.
         root = jnp.sqrt(jnp.maximum(1 - (1 - shrinkage) * jnp.square(step).sum(), 1e-3))

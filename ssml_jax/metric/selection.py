@@ -18,18 +18,9 @@ from ssml_jax._kernels.guards import all_finite, only_if, safe_divide
 from ssml_jax.metric.mahalanobis import Metric, unit_norm
 from ssml_jax.metric.moments import moments_of
 from ssml_jax.metric.rank import choose_rank
-from ssml_jax.metric.settings import (
-    narrow_metric_at,
-    untuned_settings,
-    wide_metric_at,
-)
+from ssml_jax.metric.settings import narrow_metric_at, untuned_settings, wide_metric_at
 from ssml_jax.metric.spectral import read_shrinkage
-from ssml_jax.metric.tuning import (
-    NUM_FOLDS,
-    SHRINKAGES,
-    Tuner,
-    candidates,
-)
+from ssml_jax.metric.tuning import NUM_FOLDS, SHRINKAGES, Tuner, candidates
 from ssml_jax.metric.validation import SCORINGS, ValidationScores, judge, score_of_metric, winner
 from ssml_jax.metric.wide import is_wide
 
@@ -140,14 +131,11 @@ def select_metric(
             functools.partial(jnp.where, tuner.enough), winner(scores), settings
         )
 
+    z, subjects, spreads = tuner.z, tuner.subjects, tuner.spreads
     if is_wide(*x.shape):
-        metric = wide_metric_at(
-            tuner.z, tuner.subjects, tuner.spreads, settings, weighting, max(width, most)
-        )
+        metric = wide_metric_at(z, subjects, spreads, settings, weighting, max(width, most))
     else:
-        metric = narrow_metric_at(
-            moments_of(tuner.z, tuner.subjects), tuner.spreads, settings, weighting
-        )
+        metric = narrow_metric_at(moments_of(z, subjects), spreads, settings, weighting)
     factor = unit_norm(safe_divide(metric.factor[:, :width], tuner.given[:, None]))
     kept = Metric(factor, metric.eigenvalues[:width])
     selection = MetricSelection(

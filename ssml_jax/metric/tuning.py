@@ -82,9 +82,8 @@ class Tuner:
             return jax.lax.map(lambda g: score(moments, g, rows, owners[fold]), shrinkages)
 
         def on_table(table: Array) -> Array:
-            return jax.lax.map(
-                functools.partial(on_fold, table), jnp.arange(NUM_FOLDS, dtype=jnp.int32)
-            )
+            numbers = jnp.arange(NUM_FOLDS, dtype=jnp.int32)
+            return jax.lax.map(functools.partial(on_fold, table), numbers)
 
         on_all = jax.jit(lambda: jax.lax.map(on_table, tables))
         shape = jax.eval_shape(on_all).shape

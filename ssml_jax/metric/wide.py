@@ -34,9 +34,8 @@ def metric_in_span(
     """`spectral_metric`, for moments in the coordinates of a subspace of `dim` features."""
     if weighting != "whitened":
         return spectral_metric(moments, rank=rank, weighting=weighting)
-    return whitened_metric(
-        signal_covariance(moments), noise_covariance(moments), rank, shrinkage, dim
-    )
+    signal, noise = signal_covariance(moments), noise_covariance(moments)
+    return whitened_metric(signal, noise, rank, shrinkage, dim)
 
 
 @compiled("num_groups", "rank", "weighting", shifts=[Shift(("x",))], squared="x")

@@ -65,12 +65,6 @@ def read_points(points: Any) -> Grid:
     return {POINTS: [Point({name: _plain_scalar(row[name]) for name in rows[0]}) for row in rows]}
 
 
-def check_positive(name: str, value: Any) -> None:
-    """Raise unless `value` is a positive integer."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
-        raise ValueError(f"{name} is {value!r}, but needs to be a positive integer")
-
-
 def typed_key(key: jax.Array) -> jax.Array:
     """One key of the new style, of a kind that gives the same draws in any batch."""
     check_key(key)

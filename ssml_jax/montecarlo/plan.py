@@ -123,13 +123,10 @@ def plan(
             f"One replicate at one grid point needs about {least:,} bytes, but the device has "
             f"{hardware.memory:,}. Make the replicate smaller, or use a device with more memory."
         )
-    block = tuple(lengths)
-    most_points = (
-        _cpu_points(graph, widths, num_replicates, math.prod(block)) if on_cpu else math.inf
-    )
-    while math.prod(block) > 1 and (
-        math.prod(block) > most_points or batch(1, block).nbytes > room
-    ):
+    block, points = tuple(lengths), math.prod(lengths)
+    if on_cpu:
+        points = _cpu_points(graph, widths, num_replicates, points)
+    while math.prod(block) > 1 and (math.prod(block) > points or batch(1, block).nbytes > room):
         block = halved(block)
 
     most = min(batch_size or num_replicates, num_replicates)

@@ -7,7 +7,8 @@ from typing import Any
 
 import jax
 
-from ssml_jax.montecarlo.grid import check_positive, read_grid
+from ssml_jax._boundary.checks import check_count
+from ssml_jax.montecarlo.grid import read_grid
 from ssml_jax.montecarlo.plan import hardware_of, plan
 from ssml_jax.montecarlo.program import programs_of
 from ssml_jax.montecarlo.pure import Replicate
@@ -68,9 +69,9 @@ def plan_sweep(
     >>> plan.num_programs, plan.cells_per_call
     (2, 10)
     """
-    check_positive("num_replicates", num_replicates)
+    check_count("num_replicates", num_replicates)
     if batch_size is not None:
-        check_positive("batch_size", batch_size)
+        check_count("batch_size", batch_size)
     static = [static] if isinstance(static, str) else static
     hardware = hardware_of(device or jax.local_devices()[0], memory)
     with no_mesh():

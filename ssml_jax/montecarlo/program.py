@@ -92,10 +92,8 @@ def _joined(traces: Traces, chosen: Sequence[list[int]], on_cpu: int) -> Program
             stacked = np.stack(values).reshape(*map(len, chosen), *np.shape(values[0]))
             varying[number] = _column(stacked, owners)
     traced = [Column(x, {traces.axes[k]: np.arange(len(x))}) for k, x in traces.columns.items()]
-    sources = (
-        [frozenset([KEY]), *(x.sources for x in traced)],
-        {k: x.sources for k, x in varying.items()},
-    )
+    of_inputs = [frozenset([KEY]), *(x.sources for x in traced)]
+    sources = of_inputs, {k: x.sources for k, x in varying.items()}
     graph = cut = members[0].recording.graph(*sources)
     if is_better_whole(graph, on_cpu * math.prod(map(len, spans))):
         graph = members[0].recording.graph(*sources, cut=False)

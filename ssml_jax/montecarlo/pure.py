@@ -13,7 +13,7 @@ from ssml_jax._boundary.arguments import is_traced
 from ssml_jax._boundary.casts import ArrayLike
 from ssml_jax._boundary.checks import check_count
 from ssml_jax._boundary.freshness import traced_afresh
-from ssml_jax.montecarlo.grid import as_column, check_positive, read_grid, typed_key
+from ssml_jax.montecarlo.grid import as_column, read_grid, typed_key
 
 Replicate = Callable[..., Any]
 
@@ -73,9 +73,9 @@ def pure_sweep(
     >>> pure_sweep(draw, jax.random.key(0), num_replicates=5, grid={"scale": [1.0, 2.0]})["x"].shape
     (2, 5)
     """
-    check_positive("num_replicates", num_replicates)
+    check_count("num_replicates", num_replicates)
     batch_size = num_replicates if batch_size is None else batch_size
-    check_positive("batch_size", batch_size)
+    check_count("batch_size", batch_size)
     key = typed_key(key)
     axes = [(name, _read_axis(name, values)) for name, values in (grid or {}).items()]
 

@@ -220,10 +220,8 @@ class SweepResult:
             import pandas as pd
         except ModuleNotFoundError as error:
             raise ImportError("A table needs pandas: install ssml_jax's `full` extra") from error
-        settings, shapes = (
-            pd.DataFrame(self._settings()),
-            [next(iter(x.values())).shape for x in parts],
-        )
+        settings = pd.DataFrame(self._settings())
+        shapes = [next(iter(x.values())).shape for x in parts]
         sizes = [math.prod(shape[len(self.grid) :]) for shape in shapes]
         columns = {
             name: np.hstack([x[name].reshape(len(settings), -1) for x in parts]).ravel()
@@ -231,11 +229,8 @@ class SweepResult:
         }
         if any(len(shape) > len(self.grid) for shape in shapes):
             places = np.tile(np.concatenate([np.arange(size) for size in sizes]), len(settings))
-            front = (
-                {"output": columns.pop("output")}
-                if inner == "index" and "output" in columns
-                else {}
-            )
+            named = inner == "index" and "output" in columns
+            front = {"output": columns.pop("output")} if named else {}
             columns = {**front, inner: places, **columns}
         if taken := set(settings) & set(columns):
             raise ValueError(

@@ -55,11 +55,8 @@ def performance(
         add("mse", *mean_and_spread(np.square(misses), good))
         if errors is not None:
             variance, spread = mean_and_spread(np.square(errors), good)
-            add(
-                "model_se",
-                np.sqrt(variance),
-                spread / (2 * np.sqrt(np.where(variance, variance, 1))),
-            )
+            typical = np.sqrt(variance)
+            add("model_se", typical, spread / (2 * np.where(typical, typical, 1)))
             events = {
                 "coverage": abs(misses) <= z * errors,
                 "power": abs(estimates - null) > z * errors,

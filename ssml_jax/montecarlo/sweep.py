@@ -12,12 +12,12 @@ from jax import Array
 from jax.sharding import Mesh
 from tqdm import tqdm
 
-from ssml_jax._boundary.checks import check_choice
+from ssml_jax._boundary.checks import check_choice, check_count
 from ssml_jax.montecarlo import stopping
 from ssml_jax.montecarlo.cells import Cells
 from ssml_jax.montecarlo.engine import Engine
 from ssml_jax.montecarlo.failures import failure_report
-from ssml_jax.montecarlo.grid import check_positive, read_grid, typed_key
+from ssml_jax.montecarlo.grid import read_grid, typed_key
 from ssml_jax.montecarlo.identity import Request
 from ssml_jax.montecarlo.program import programs_of
 from ssml_jax.montecarlo.pure import Replicate
@@ -83,9 +83,9 @@ def sweep(
     >>> result.values["x"].shape, result.standard_error("x").shape
     ((2, 100), (2,))
     """
-    check_positive("num_replicates", num_replicates)
+    check_count("num_replicates", num_replicates)
     if batch_size is not None:
-        check_positive("batch_size", batch_size)
+        check_count("batch_size", batch_size)
     check_choice("if_changed", if_changed, ("refuse", "replay"))
     static = [static] if isinstance(static, str) else static
     axes = read_grid(grid, static, points)

@@ -106,13 +106,8 @@ def embedding(z: Any, groups: Any, *, ax: Axes | None = None) -> Axes:
     markers = "o^sDvP"
     for style in range(min(len(ids), 10 * len(markers))):
         rows = subjects % (10 * len(markers)) == style
-        look: dict[str, Any] = {
-            "color": f"C{style % 10}",
-            "marker": markers[style // 10],
-            "lw": 0,
-            "alpha": 0.7,
-        }
-        ax.scatter(points[rows, 0], heights[rows], s=14, label=str(ids[style]), **look)
+        look: Any = {"color": f"C{style % 10}", "marker": markers[style // 10], "alpha": 0.7}
+        ax.scatter(points[rows, 0], heights[rows], s=14, lw=0, label=str(ids[style]), **look)
     ax.set(xlabel="component 1", ylabel="subject" if flat else "component 2")
     ax.locator_params(axis="x", nbins=5)
     if len(ids) <= 10:
@@ -137,10 +132,9 @@ def distances(z: Any, groups: Any, *, ax: Axes | None = None) -> Axes:
     points, subjects, ids = _points_and_subjects(z, groups)
     if len(points) > _MAX_ROWS:  # Whole subjects, in a random order, and at most 200 rows of each.
         order = np.argsort(np.random.default_rng(0).permutation(len(ids))[subjects], kind="stable")
-        rows = order[
-            (np.arange(len(order)) < 200) | (subjects[order] != np.roll(subjects[order], 200))
-        ]
-        points, subjects = points[rows[:_MAX_ROWS]], subjects[rows[:_MAX_ROWS]]
+        early = (np.arange(len(order)) < 200) | (subjects[order] != np.roll(subjects[order], 200))
+        rows = order[early][:_MAX_ROWS]
+        points, subjects = points[rows], subjects[rows]
     first, second = np.triu_indices(len(points), 1)
     gaps = pairwise_distances(points - points[0])[first, second]
     same = subjects[first] == subjects[second]

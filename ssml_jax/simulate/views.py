@@ -44,9 +44,8 @@ class _Source:
         b, mean = class_loadings(self.model), self.model.class_mean[None]
         labels = draws.normal(key, (count,), b.dtype, stream=3) > 0
         factors = draw("factor_law", self.factor_law, key, (count, b.shape[1]), b.dtype, stream=1)
-        return matmul(factors, b.T) + jnp.where(labels[:, None], mean, -mean), labels.astype(
-            jnp.int32
-        )
+        signal = matmul(factors, b.T) + jnp.where(labels[:, None], mean, -mean)
+        return signal, labels.astype(jnp.int32)
 
     def views(self, key: Array, num_samples: int, num_views: int) -> tuple[Array, Array]:
         check_count("num_views", num_views)

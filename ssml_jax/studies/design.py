@@ -112,11 +112,8 @@ def aligned_model(
     lengths = jnp.sqrt(_eigenvalues(lam, rank))
     loadings = jnp.eye(design.dim, rank, dtype=lengths.dtype) * lengths[None]
     noise_root = jnp.sqrt(jnp.asarray(design.noise, lengths.dtype))
-    return FactorModel(
-        loadings,
-        noise_root,
-        None if shift is None else within_unit_ball(shift.astype(lengths.dtype)),
-    )
+    shift = None if shift is None else within_unit_ball(shift.astype(lengths.dtype))
+    return FactorModel(loadings, noise_root, shift)
 
 
 def under_each_distance(

@@ -73,6 +73,5 @@ def student_quantile(share: Array, freedom: Array) -> Array:
     widest = jnp.minimum(8 / jnp.sqrt(freedom), jnp.pi / 2)
     angles = widest * jnp.linspace(0, 1, 513, dtype=freedom.dtype)
     masses = jnp.cumsum(jnp.cos((angles[1:] + angles[:-1]) / 2) ** (freedom - 1))
-    return jnp.sqrt(freedom) * jnp.tan(
-        jnp.interp(share * masses[-1], jnp.pad(masses, (1, 0)), angles)
-    )
+    angle = jnp.interp(share * masses[-1], jnp.pad(masses, (1, 0)), angles)
+    return jnp.sqrt(freedom) * jnp.tan(angle)

@@ -140,11 +140,8 @@ def energy_test(
         )
         found = energies(z, members, exponent, subjects)
         # E / (spread + |E|) ranks the labellings as E / spread does, and stays finite.
-        scale = (
-            jnp.ones_like(found.spread)
-            if subjects is None
-            else found.spread + jnp.abs(found.statistic)
-        )
+        scale = found.spread + jnp.abs(found.statistic)
+        scale = jnp.ones_like(scale) if subjects is None else scale
         slack = 16 * math.sqrt(len(z)) * epsilon(z) * found.magnitude[0]
         scores = safe_divide(found.statistic, scale)
         return found.statistic[0], slack, (scores[1:] - scores[0]) * scale[0]

@@ -16,10 +16,8 @@ def _pair_distances(a: ArrayLike, b: ArrayLike) -> Array:
     a, b = as_floats(a, b)
     if a.ndim == 0 or a.shape[-1:] != b.shape[-1:]:
         raise ValueError(f"a and b have shapes {a.shape} and {b.shape}, but need (..., d) both")
-    if any(
-        1 not in pair and pair[0] != pair[1]
-        for pair in zip(a.shape[::-1], b.shape[::-1], strict=False)
-    ):
+    sizes = zip(a.shape[::-1], b.shape[::-1], strict=False)
+    if any(1 not in pair and pair[0] != pair[1] for pair in sizes):
         raise ValueError(
             f"a and b have shapes {a.shape} and {b.shape}, but need a row for each pair. To "
             "compare every probe with every row of a gallery, pass probes[:, None] and "

@@ -169,9 +169,8 @@ def permanova(
     tests = [rankings.of_centres(design, residuals(rows), unit_arms, ~within)]
     if spreads:
         coarse = _coarse(row_blocks, blocks.used.sum())
-        lengths = Geometry(
-            distances_to_centres(rows, extra, indicators, units, coarse)[:, None], False
-        )
+        distances = distances_to_centres(rows, extra, indicators, units, coarse)
+        lengths = Geometry(distances[:, None], is_gram=False)
         tests.append(rankings.of_spreads(design, residuals(lengths), unit_arms, units.counts))
     extreme = permuted(key, design, num_permutations, tests).sum(axis=0).max(axis=1)
     pvalues, sizes = pvalue_of(extreme, num_permutations, z.dtype), unit_arms.sum(axis=0)

@@ -14,10 +14,8 @@ def of_centres(design: Design, residuals: Geometry, arms: Array, between: Array)
     """Whether permutations reach the studentised statistic: as they are, and rescaled."""
     sizes, least = arms.sum(axis=0), design.observed(residuals)
     shares = safe_divide(matmul(residuals.squares, arms), jnp.square(sizes))
-    scales, errors = (
-        matmul(arms, safe_divide(shares, shares.max())),
-        residuals.without(design.tested),
-    )
+    scales = matmul(arms, safe_divide(shares, shares.max()))
+    errors = residuals.without(design.tested)
     excess = safe_divide(errors.squares * sizes.sum(), errors.squares.sum())
     stretch = jnp.maximum(excess, 1)[:, None] ** 0.25  # A sample understates a long tail.
     errors = errors.mapped(lambda y: design.blocks.centred(stretch * y))

@@ -76,9 +76,7 @@ def noncentral_tail(x: Array, weights: Array, means: Array) -> Array:
     clear = 0.25 / spread(zero)
     start = jnp.where(saddle > 0, jnp.maximum(saddle, clear), jnp.minimum(saddle, -clear))
 
-    radius = jnp.exp(jnp.asarray(np.arange(-28, 8, _STEP, dtype=float).astype(t.dtype))) / spread(
-        start
-    )
+    radius = jnp.exp(np.arange(-28, 8, _STEP).astype(t.dtype)) / spread(start)
     with jax.numpy_dtype_promotion("standard"):
         step = radius * _DIRECTION
         s = start + step
@@ -93,9 +91,7 @@ def noncentral_tail(x: Array, weights: Array, means: Array) -> Array:
 def upper_quantile(level: Array, weights: Array) -> Array:
     """The x with P(sum_j weights_j g_j^2 > x) = level."""
     exponent = -jnp.log(level)  # Laurent and Massart's tail bound brackets the root.
-    high = (
-        weights.sum() + 2 * jnp.sqrt(exponent * (weights**2).sum()) + 2 * exponent * weights.max()
-    )
+    high = weights.sum() + 2 * (exponent**0.5 * jnp.linalg.norm(weights) + exponent * weights.max())
     central = jnp.zeros_like(weights)
     root = bisect(lambda x: noncentral_tail(x, weights, central) > level, 0 * high, high)
     return only_if((level > 0) & (level < 1), root)
@@ -112,11 +108,9 @@ def expected_shortfall(level: Array, weights: Array) -> Array:
     a, t = weights / unit, level / unit
     fixed, fixed_t = jax.lax.stop_gradient((a, t))
     right = fixed_t > fixed.sum()
-    poles = (
-        jnp.maximum(2 * fixed.max(), 1e-4),
-        jnp.maximum(-2 * fixed.min(), fixed_t / (len(a) + 4)),
-    )
-    end = jnp.where(right, 1 / poles[0], -1 / poles[1])
+    right_end = 1 / jnp.maximum(2 * fixed.max(), 1e-4)
+    left_end = -1 / jnp.maximum(-2 * fixed.min(), fixed_t / (len(a) + 4))
+    end = jnp.where(right, right_end, left_end)
 
     def falling(u: Array) -> Array:
         s = end * jax.nn.sigmoid(u)
@@ -125,7 +119,7 @@ def expected_shortfall(level: Array, weights: Array) -> Array:
     zero = jnp.zeros_like(end)
     start = end * jax.nn.sigmoid(bisect(falling, zero - 25, zero + 8))
     spread = jnp.sqrt(2 * jnp.square(fixed / (1 - 2 * fixed * start)).sum() + 2 / start**2)
-    radius = jnp.exp(jnp.asarray(np.arange(-28, 12, _STEP).astype(t.dtype))) / spread
+    radius = jnp.exp(np.arange(-28, 12, _STEP).astype(t.dtype)) / spread
     with jax.numpy_dtype_promotion("standard"):
         step = radius * _DIRECTION
         s = start + step

@@ -81,11 +81,7 @@ def kmeans_rate(model: FactorModel, metric: Metric | None, *, num_samples: Array
     top = eigh(covariance)[0][-1]
     mean, covariance = mean / jnp.sqrt(top), covariance / top
     signal = jnp.square(mean).sum()
-    terms = [
-        matmul(matmul(mean, covariance), mean),
-        (covariance**2).sum() / s,
-        signal / jnp.sqrt(s),
-    ]
+    terms = [matmul(matmul(mean, covariance), mean), (covariance**2).sum() / s, signal / s**0.5]
     return jnp.exp(-(signal**2) / (8 * jnp.stack(terms).max()))
 
 
