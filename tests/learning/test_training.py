@@ -32,7 +32,7 @@ def test_the_losses_match_their_definitions():
     assert sj.spectral_contrastive_loss(A, P) == pytest.approx(expected, rel=1e-5)
     expected = scipy.special.logsumexp(-(d := cdist(A, P, "sqeuclidean")), 1) + d.diagonal()
     objective = objectives.Objective("n_pair", None, 12, 1, raw_sums=False)
-    value = objective.value(jnp.stack([A, P])[:, :, None] + 100, 1.0)
+    value = objective.value(A[:, None] + 100, P[:, None] + 100, 1.0)
     assert value == pytest.approx(expected.mean(), rel=1e-4)
 
 
