@@ -117,7 +117,8 @@ def _run(fn: Callable[..., T], nested: Any, static: tuple[str, ...], given: dict
         if any(map(_is_code, choices.values())):
             return _run_by_content(fresh(), data, options)
         kinds = ((k, type(x), x) for k, x in choices.items())
-        key: Any = (fn, tree, *options.values(), *kinds, *map(jax.typeof, leaves))
+        types = ((np.shape(x), getattr(x, "dtype", type(x))) for x in leaves)
+        key: Any = (fn, tree, *options.values(), *kinds, *types)
         if (program := PROGRAMS.get(key)) is None:
             program = jax.jit(fresh(), compiler_options=options)
             PROGRAMS.keep(key, program, count_steps(program.trace(data)))

@@ -70,7 +70,14 @@ def _least(layers: list[Array]) -> list[Array]:
     for layer in layers:
         for i, held in enumerate(least):
             least[i], layer = jax.lax.min(held, layer), jax.lax.max(held, layer)
-    return least
+    return least if least[0].dtype != jnp.int32 else [*_at_once(*least[:2]), *_at_once(*least[2:])]
+
+
+def _at_once(*pair: Array) -> list[Array]:
+    """Two int32 arrays as they are. As one complex array, XLA computes both in one pass."""
+    both = jax.lax.complex(*(jax.lax.bitcast_convert_type(x, jnp.float32) for x in pair))
+    both = jax.lax.optimization_barrier(both)
+    return [jax.lax.bitcast_convert_type(x, jnp.int32) for x in (both.real, both.imag)]
 
 
 def _count(flags: Iterator[Array]) -> Array:

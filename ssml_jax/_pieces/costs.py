@@ -7,7 +7,7 @@ from typing import Any
 from jax.extend.core import primitives
 
 from ssml_jax._pieces.graph import KEY, Piece
-from ssml_jax._pieces.reading import FACTORISATIONS, bodies, equations, size_in_bytes
+from ssml_jax._pieces.reading import FACTORISATIONS, bodies, size_in_bytes
 
 # A loop of unknown length counts as long, since its lanes would all wait for the slowest.
 _UNKNOWN_TURNS = 2**12
@@ -18,18 +18,18 @@ def calls_lapack(piece: Piece, stacked: bool = False) -> bool:
     """Whether it factorises a matrix, or if `stacked`, a stack of them."""
     return any(
         x.primitive in FACTORISATIONS and math.prod(x.invars[0].aval.shape[:-2]) > stacked
-        for x in equations(piece.jaxpr.eqns, "cpu")
+        for x in piece.cpu_steps
     )
 
 
 def diverges(piece: Piece) -> bool:
     """Whether it has a branch or a loop of unknown length, at which lanes wait for each other."""
-    return any(len(bodies(x, "cpu")) > 1 for x in equations(piece.jaxpr.eqns, "cpu"))
+    return any(len(bodies(x, "cpu")) > 1 for x in piece.cpu_steps)
 
 
 def largest_bytes(piece: Piece) -> int:
     """Of the largest array that a replicate holds. Data that all replicates share do not count."""
-    made = (size_in_bytes(v) for x in equations(piece.jaxpr.eqns, "cpu") for v in x.outvars)
+    made = (size_in_bytes(v) for x in piece.cpu_steps for v in x.outvars)
     return max([*made, *(x.nbytes for x in piece.inputs if KEY in x.sources)], default=0)
 
 

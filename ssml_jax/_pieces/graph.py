@@ -64,6 +64,11 @@ class Piece:
         """Its equations, at any depth."""
         return sum(1 for _ in equations(self.jaxpr.eqns))
 
+    @functools.cached_property
+    def cpu_steps(self) -> list[Any]:
+        """The equations that a CPU would run, at any depth."""
+        return list(equations(self.jaxpr.eqns, "cpu"))
+
     @property
     def has_effects(self) -> bool:
         """Whether it prints, or does anything else besides returning arrays."""

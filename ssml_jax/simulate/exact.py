@@ -104,13 +104,13 @@ def sample_moments(
     return balanced_moments(gain * m, n, mean, inner_products(between), inner_products(within))
 
 
-@compiled("dim", "m", "n")
-def sample_r_hat(key: Array, eigenvalues: Array, noise: Array, dim: int, m: int, n: int) -> Array:
+def sample_r_hat(key: Array, eigenvalues: Array, noise: Array, dim: int, m: Any, n: Any) -> Array:
     """The law of `signal_covariance(sample_moments(...))` in the basis of B, for isotropic noise.
 
     FF' - GG' is the symmetric part of (F + G)(F - G)', which is one product.
     """
-    between, within = (jnp.asarray(x, noise.dtype) for x in (m - 1.0, m * (n - 1.0)))
+    m, n = jnp.asarray(m, noise.dtype), jnp.asarray(n, noise.dtype)
+    between, within = m - 1, m * (n - 1)
     f, g, _ = wishart_factors(key, dim, between, dim, within)
     variances = jnp.pad(eigenvalues, (0, dim - len(eigenvalues))) + noise / n
     f, g = f[:, :dim] * jnp.sqrt(variances / between)[:, None], g * jnp.sqrt(noise / n / within)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from ssml_jax._boundary.casts import ArrayLike, as_float
 from ssml_jax._boundary.checks import check_choice, check_count
@@ -116,42 +117,34 @@ def aligned_model(
     return FactorModel(loadings, noise_root, shift)
 
 
-def under_each_distance(
-    key: Array, model: FactorModel, design: Design, *points: Array
-) -> dict[str, list[Array]]:
-    """The points as they are and under the `distances`, at some scale, for an `aligned_model`.
-
-    D** only rescales the coordinates of D*, and in the basis of B the targets only drop features.
-    """
-    (dim, rank), sizes = model.loadings.shape, design.unlabelled_sizes
+def distance_maps(key: Array, model: FactorModel, design: Design) -> dict[str, Partial]:
+    """The identity, and the transforms of the `distances` at some scale, for an `aligned_model`."""
+    maps, sizes = {"euclidean": Partial(jnp.asarray)}, design.unlabelled_sizes
     if np.ndim(design.noise) or design.sampler == "raw":
         metrics = distances(key, model, design).items()
-        return {"euclidean": list(points)} | {k: list(map(x.transform, points)) for k, x in metrics}
-    found = {}
-    for own_key, m in zip(jax.random.split(key, len(sizes)), sizes, strict=True):
-        r_hat = sample_r_hat(
-            own_key, model.eigenvalues, model.noise_root**2, dim, m, design.num_views
-        )
-        values, vectors = _top_eigenpairs(r_hat, rank)
-        found[f"m{m}"] = values, [matmul(x, vectors) for x in points]
-    found["true"] = model.eigenvalues, [x[..., :rank] for x in points]
-
-    def weighted(z: Array, weights: Array) -> Array:
-        return z * jnp.broadcast_to(jnp.sqrt(weights), z.shape)
-
-    return {"euclidean": list(points)} | {
-        f"{weighting}_{name}": [
-            weighted(z, WEIGHTS[weighting](jnp.maximum(values, 0))) for z in projected
-        ]
+        return maps | {name: Partial(Metric.transform, x) for name, x in metrics}
+    found = {
+        f"m{m}": _estimate(own_key, model, m, design.num_views)
+        for own_key, m in zip(jax.random.split(key, len(sizes)), sizes, strict=True)
+    }
+    return maps | {
+        f"{weighting}_{name}": Partial(_weighted, WEIGHTS[weighting](jnp.maximum(values, 0)), axes)
         for weighting in ("anisotropic", "isotropic")
-        for name, (values, projected) in found.items()
+        for name, (values, axes) in (found | {"true": (model.eigenvalues, None)}).items()
     }
 
 
-@compiled("rank")
-def _top_eigenpairs(r_hat: Array, rank: int) -> tuple[Array, Array]:
-    """One call, so that a sweep compiles it once for all the sizes."""
-    return top_eigenpairs(r_hat, rank)
+def _weighted(weights: Array, axes: Array | None, x: Array) -> Array:
+    """D* and D** share a product with the axes. Those of the targets only drop features."""
+    z = x[..., : len(weights)] if axes is None else matmul(x, axes)
+    return z * jnp.broadcast_to(jnp.sqrt(weights), z.shape)
+
+
+@compiled()
+def _estimate(key: Array, model: FactorModel, m: ArrayLike, n: ArrayLike) -> tuple[Array, Array]:
+    """R-hat's top eigenpairs in one call, so that a sweep compiles it once for all the sizes."""
+    (dim, rank), noise = model.loadings.shape, model.noise_root**2
+    return top_eigenpairs(sample_r_hat(key, model.eigenvalues, noise, dim, m, n), rank)
 
 
 def _eigenvalues(lam: ArrayLike, rank: int) -> Array:

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from ssml_jax._boundary.arguments import as_static
 from ssml_jax._boundary.casts import ArrayLike, as_float
@@ -13,10 +14,10 @@ from ssml_jax._boundary.checks import check_count
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._kernels.guards import all_finite, only_if
 from ssml_jax._kernels.neighbours import majority
-from ssml_jax._kernels.products import matmul
 from ssml_jax._kernels.seeds import draw_starts
+from ssml_jax.simulate.model import FactorModel
 from ssml_jax.simulate.views import sample_labelled, sample_noise
-from ssml_jax.studies.design import PAPER, Design, aligned_model, under_each_distance
+from ssml_jax.studies.design import PAPER, Design, aligned_model, distance_maps
 from ssml_jax.tasks.energy import energy_test
 from ssml_jax.tasks.identification import identification_threshold, identify
 from ssml_jax.tasks.kmeans import lloyd_runs
@@ -70,21 +71,38 @@ def identification(
     check_count("rank", rank)
     model_key, fit_key, noise_key = jax.random.split(key, 3)
     model = aligned_model(model_key, design, lam, rank)
-    # Only a pair's difference matters, and its noise is that of one view times sqrt(2).
-    noise = math.sqrt(2) * sample_noise(noise_key, model, num_null_pairs + 1)
-    shift = spread_over(jnp.asarray(separation, noise.dtype), rank // 2, rank, rank)
-    points = noise[1:], noise[0] + matmul(model.loadings, shift)
+    maps = distance_maps(fit_key, model, design)
+    direction = model.loadings[:, rank // 2 :].sum(axis=1) / math.sqrt(rank - rank // 2)
+    thresholds, parts = _calibrate(noise_key, model, maps, direction, level, num_null_pairs)
+    length = jnp.asarray(separation, direction.dtype)
+    pairs = {name: noise + length * signal for name, (noise, signal) in parts.items()}
+    verdicts = identify(_lengths(pairs), jnp.zeros(1), threshold=thresholds)
+    return {name: _rate(x, x >= 0) for name, x in zip(sorted(maps), verdicts, strict=True)}
 
-    def rejects(null: Array, pair: Array) -> Array:
-        origin = jnp.zeros_like(pair)
-        threshold = identification_threshold(null, origin, level=level)
-        verdict = identify(pair, origin, threshold=threshold)
-        return _rate(verdict, verdict >= 0)
 
-    return {
-        name: rejects(*z)
-        for name, z in under_each_distance(fit_key, model, design, *points).items()
-    }
+@compiled("count")
+def _calibrate(
+    key: Array,
+    model: FactorModel,
+    maps: dict[str, Partial],
+    direction: Array,
+    level: ArrayLike,
+    count: int,
+) -> tuple[Array, dict[str, Array]]:
+    """Each distance's threshold, and its images of one more null pair and of the `direction`.
+
+    Only a pair's difference matters, and its noise is that of one view times sqrt(2). As this is
+    one call, a sweep never stores the `count` null pairs.
+    """
+    noise = math.sqrt(2) * sample_noise(key, model, count + 1)
+    null = _lengths({name: f(noise) for name, f in maps.items()})[:, 1:]
+    thresholds = jax.vmap(lambda x: identification_threshold(x, jnp.zeros(1), level=level))(null)
+    return thresholds, {name: f(jnp.stack([noise[0], direction])) for name, f in maps.items()}
+
+
+def _lengths(images: dict[str, Array]) -> Array:
+    """The lengths as points on a line, stacked by name, so that one call serves every distance."""
+    return jnp.stack([jnp.linalg.norm(images[k], axis=-1, keepdims=True) for k in sorted(images)])
 
 
 @compiled("num_samples", "num_permutations", "design")
@@ -124,7 +142,7 @@ def two_sample(
         test = energy_test(test_key, z, y, num_permutations=num_permutations)
         return test.rejects(level).astype(jnp.float32)
 
-    return {name: rejects(*z) for name, z in under_each_distance(fit_key, model, design, x).items()}
+    return {name: rejects(f(x)) for name, f in distance_maps(fit_key, model, design).items()}
 
 
 @compiled("num_samples", "num_starts", "design")
@@ -161,10 +179,11 @@ def clustering(
     model_key, fit_key, data_key, start_key = jax.random.split(key, 4)
     model = aligned_model(model_key, design, lam, _RANK, spread_over(r, 0, 4))
     x, y = sample_labelled(data_key, model, num_samples=num_samples)
-    points = x, jnp.stack([-model.class_mean, model.class_mean])
-
-    seen = under_each_distance(fit_key, model, design, *points)
-    rates = {k: _clustering_errors(start_key, z, c, y, num_starts) for k, (z, c) in seen.items()}
+    means = jnp.stack([-model.class_mean, model.class_mean])
+    maps = distance_maps(fit_key, model, design)
+    rates = {
+        k: _clustering_errors(start_key, f(x), f(means), y, num_starts) for k, f in maps.items()
+    }
     starts = enumerate(("random_start", "perfect_start"))
     return {f"{start}/{name}": rate[i] for i, start in starts for name, rate in rates.items()}
 
@@ -242,8 +261,8 @@ def _classification(
         labels = _padded_knn(z, y, queries, s, k, int(counts[-1]))
         return _rate(labels != truth, (labels >= 0) & (k > 0) & (k <= s) & (s <= size))
 
-    seen = under_each_distance(fit_key, model, design, x, queries)
-    errors = {name: error(z, probes) for name, (z, probes) in seen.items()}
+    maps = distance_maps(fit_key, model, design)
+    errors = {name: error(f(x), f(queries)) for name, f in maps.items()}
     return errors | {
         "euclidean": error(x, queries, design.dim),
         "euclidean_matched": errors["euclidean"],
