@@ -12,6 +12,9 @@ _IMPORTS = "import jax, jax.numpy as jnp, numpy as np, pandas as pd, ssml_jax as
 
 # Beside dcor's array_api_compat, scikit-learn 1.6 cannot import its estimator checks without this.
 os.environ["SCIPY_ARRAY_API"] = "1"
+# pytest's workers inherit these. Otherwise their idle threads spin on each other's cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 matplotlib.use("agg")
 settings.register_profile("quick", max_examples=12, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

@@ -74,7 +74,8 @@ def _threefry(words: Array, stream: Array, places: Array) -> tuple[Array, Array]
             a = lax.add(a, b)
             rotated = lax.bitwise_or(lax.shift_left(b, bits), lax.shift_right_logical(b, 32 - bits))
             b = lax.bitwise_xor(rotated, a)
-        a, b = a + keys[(turn + 1) % 3], b + (keys[(turn + 2) % 3] + np.uint32(turn + 1))
+        # A sum of the scalars alone would be one more kernel to compile.
+        a, b = a + keys[(turn + 1) % 3], b + keys[(turn + 2) % 3] + np.uint32(turn + 1)
     return a, b
 
 

@@ -96,11 +96,12 @@ def _squared_forms(z: Array, contrasts: Array) -> _Forms:
     """K = -2ZZ'. The farthest row is kept apart, so that its square never has to cancel."""
     norms = jnp.square(z).sum(axis=1)
     row = jnp.argmax(norms)
-    far, rest, rest_norms = z[row], z.at[row].set(0), norms.at[row].set(0)
+    apart = jnp.arange(len(z), dtype=row.dtype) == row
+    far, rest, rest_norms = z[row], jnp.where(apart[:, None], 0, z), jnp.where(apart, 0, norms)
     sums, total = einsum("sp,sd->pd", contrasts, rest), rest.sum(axis=0)
     whole, own = jnp.square(sums).sum(axis=1), matmul(rest_norms, jnp.square(contrasts))
     across = 2 * contrasts[row] * matmul(sums, far)
-    row_sums = (matmul(rest, total + far) - rest_norms).at[row].set(matmul(far, total))
+    row_sums = jnp.where(apart, matmul(far, total), matmul(rest, total + far) - rest_norms)
     sizes = whole + own + jnp.abs(across)
     return _Forms(-2 * (whole - own + across), 2 * sizes, -2 * row_sums, -2 * norms)
 

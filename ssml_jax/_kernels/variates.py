@@ -66,7 +66,8 @@ def fair_binomial(normal: Array, count: Array) -> Array:
     `jax.random.binomial` is overdispersed at huge counts in float32, and slow to compile.
     """
     values = jnp.ceil(count / 2) + jnp.arange(_TABLE, dtype=count.dtype)
-    chances = jnp.cumprod((jnp.maximum(count - values + 1, 0) / values).at[0].set(1))
+    ratios = jnp.maximum(count - values + 1, 0) / values
+    chances = jnp.cumprod(jnp.where(jnp.arange(_TABLE) > 0, ratios, 1))
     cumulative = jnp.cumsum(jnp.where(2 * values == count, chances / 2, chances))
     level = jax.scipy.special.erf(jnp.abs(normal) / 2**0.5) * cumulative[-1]
     upper = values[(cumulative < level).sum()]
