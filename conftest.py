@@ -75,7 +75,10 @@ def doctest_setting(request: pytest.FixtureRequest) -> None:
     test = request.node.dtest
     test.globs.clear()
     part = test.name.removeprefix("ssml_jax.").removeprefix("simulate.").split(".")[0]
-    part = f".{part}" if part in ("laws", "studies", "theory", "estimators", "plot") else ""
+    if test.name.startswith(("ssml_jax.montecarlo.estimates", "ssml_jax.montecarlo.verdicts")):
+        part = "verdicts"
+    public = ("laws", "studies", "theory", "verdicts", "estimators", "plot")
+    part = f".{part}" if part in public else ""
     exec(_IMPORTS + f"from ssml_jax import *; from ssml_jax{part} import *", test.globs)
 
 

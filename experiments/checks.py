@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from experiments import verdicts
 from experiments.chen_yang import hanson_wright, inner_products, recovery
 from experiments.real import curves
 from experiments.report import InputError, Run
 from experiments.wang.checks import (
     clustering,
+    detection,
     estimation,
     general_noise,
     identification,
@@ -22,6 +22,7 @@ from experiments.wang.checks import (
     sufficiency,
     two_sample,
 )
+from ssml_jax import verdicts
 
 CHECKS: dict[str, Callable[[Run], list[verdicts.Verdict]]] = {
     "theorem1": sufficiency.theorem1,
@@ -34,6 +35,8 @@ CHECKS: dict[str, Callable[[Run], list[verdicts.Verdict]]] = {
     "theorem5": neighbours.theorem5,
     "theorem6": estimation.theorem6,
     "theorem6_laws": laws.theorem6_laws,
+    "large_errors": detection.large_errors,
+    "factor_detection": detection.factor_detection,
     "theorem7": plug_in.theorem7,
     "theorem8": estimation.theorem8,
     "table1_identification": identification.table1,

@@ -1,17 +1,23 @@
 """What every experiment shares: its settings, and writing its table and picture."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jax
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
 import ssml_jax as sj
+
+RATE, FITTED = "rate only", "fitted constant"  # The bases of the weaker verdicts.
+control = functools.partial(sj.verdicts.Verdict, role="control")
+erratum = functools.partial(sj.verdicts.Verdict, role="erratum")
 
 
 class InputError(ValueError):
@@ -57,6 +63,11 @@ class Run:
                 axis.set_minor_formatter(NullFormatter())
         figure.savefig(self.out / f"{name}.png", dpi=130)
         plt.close(figure)
+
+
+def slope_of(x: Sequence[float], predictions: Any) -> float:
+    """The log-log slope of a predicted curve."""
+    return np.polyfit(np.log(x), np.log(np.asarray(predictions, float)), 1)[0]
 
 
 def panels(title: str, columns: int = 1, rows: int = 1, **options: Any) -> tuple[Figure, Any]:

@@ -3,7 +3,10 @@
 Every routine is a pure function for one replicate, and `sweep` is that function under `vmap`.
 """
 
-from ssml_jax import laws, studies, theory
+import importlib
+from typing import Any
+
+from ssml_jax import laws, studies, theory, verdicts
 from ssml_jax.hilbert.certificate import Certificate, certify
 from ssml_jax.hilbert.curve_gaps import CurveModel, curve_model
 from ssml_jax.hilbert.curves import l2_gram, l2_points, sobolev_gram, sobolev_points
@@ -38,7 +41,7 @@ from ssml_jax.metric.description import (
     repeats_needed,
 )
 from ssml_jax.metric.images import shifted_views
-from ssml_jax.metric.mahalanobis import Metric, metric_error
+from ssml_jax.metric.mahalanobis import Metric, as_metric, metric_error
 from ssml_jax.metric.moments import (
     Moments,
     group_moments,
@@ -58,6 +61,7 @@ from ssml_jax.montecarlo.store import load_sweep
 from ssml_jax.montecarlo.sweep import sweep
 from ssml_jax.simulate.curves import CurveMixture, curve_mixture, sample_curves
 from ssml_jax.simulate.exact import sample_moments
+from ssml_jax.simulate.mixture import sample_mixture
 from ssml_jax.simulate.model import FactorModel, factor_model, target_metric
 from ssml_jax.simulate.views import (
     sample_classes,
@@ -77,6 +81,14 @@ from ssml_jax.tasks.permutations import holm_adjusted
 from ssml_jax.tasks.verification import Verification, verification_scores
 
 __version__ = "0.3.0"
+
+
+def __getattr__(name: str) -> Any:
+    """`plot` and `estimators` need the optional packages, so they are imported on first use."""
+    if name not in ("plot", "estimators"):
+        raise AttributeError(f"module 'ssml_jax' has no attribute {name!r}")
+    return importlib.import_module(f"ssml_jax.{name}")
+
 
 __all__ = [
     "Certificate",
@@ -109,6 +121,7 @@ __all__ = [
     "SweepResult",
     "ValidationScores",
     "Verification",
+    "as_metric",
     "certified_gap",
     "certified_kmeans",
     "certify",
@@ -162,6 +175,7 @@ __all__ = [
     "sample_classes",
     "sample_curves",
     "sample_labelled",
+    "sample_mixture",
     "sample_moments",
     "sample_raw_moments",
     "sample_subjects",
@@ -181,6 +195,7 @@ __all__ = [
     "target_metric",
     "theory",
     "triplet_loss",
+    "verdicts",
     "verification_scores",
     "view_correlations",
     "view_moments",

@@ -17,7 +17,7 @@ from experiments.__main__ import app
 from ssml_jax import estimators, plot
 
 ROOT = Path(__file__).parents[1]
-MODULES = sj, sj.laws, sj.studies, sj.theory, estimators, plot
+MODULES = sj, sj.laws, sj.studies, sj.theory, sj.verdicts, estimators, plot
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 
 
@@ -70,7 +70,7 @@ def test_commands_parse_and_links_lead_somewhere(page):
 def test_the_api_page_lists_every_public_name():
     public = {name for module in MODULES for name in module.__all__}
     rows = "".join(found(r"\n\|[^\n]*", "api"))
-    assert public - {"laws", "studies", "theory"} == set(re.findall(r"`(\w+)`", rows))
+    assert public - {"laws", "studies", "theory", "verdicts"} == set(re.findall(r"`(\w+)`", rows))
 
 
 def test_the_theory_page_lists_every_check():

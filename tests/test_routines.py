@@ -62,7 +62,7 @@ def mixture(x):
 
 def solved(x, cuts=False):
     result = sj.sdp_kmeans(KEY, sj.linear_gram(x), num_clusters=2, cuts=cuts)
-    return result.inertia, result.lower_bound, result.labels == result.labels[0]
+    return result.inertia, result.lower_bound, result.labels == result.labels[0], result.tight
 
 
 def used(metric, x):
@@ -109,6 +109,12 @@ CASES = {
         KEY, x, lambda w, x: jnp.tanh(x @ w), x[:2].T / 9, groups=GROUPS, num_steps=3
     ),
     "info_nce_loss": lambda x: sj.info_nce_loss(x, x**2),
+    "as_metric": lambda x: (sj.as_metric(factor=x[:2].T).matrix, sj.as_metric(matrix=x[:6]).matrix),
+    "sample_mixture": lambda x: sj.sample_mixture(
+        KEY, num_samples=5, dim=3, num_clusters=2, separation=x[0, 0] ** 2
+    ),
+    "factor_threshold": lambda x: theory.factor_threshold(rank=1, num_samples=9 + x**2, **SIZES),
+    "factor_overlap": lambda x: theory.factor_overlap(spectrum(x), num_samples=9, **SIZES),
     "metric_error": lambda x: sj.metric_error(metric(x), metric(x + 1)),
     "spectral_contrastive_loss": lambda x: sj.spectral_contrastive_loss(x, x + 1),
     "view_correlations": lambda x: sj.view_correlations(x, x**2),
@@ -213,6 +219,9 @@ STUDIES = {
     ),
     "identification": lambda key, r, **options: studies.identification(
         key, separation=r, **options
+    ),
+    "loss_convergence": lambda key, r, lam, design: studies.loss_convergence(
+        key, num_samples=20, eigenvalues=lam[None], noise=r
     ),
     "two_sample": functools.partial(studies.two_sample, num_samples=40),
 }

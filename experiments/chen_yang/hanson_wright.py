@@ -9,16 +9,9 @@ import scipy.stats
 from jax import Array
 
 import ssml_jax as sj
-from experiments.report import Run, panels
-from experiments.verdicts import (
-    FITTED,
-    Verdict,
-    control,
-    erratum,
-    exact,
-    mean,
-)
+from experiments.report import FITTED, Run, control, erratum, panels
 from ssml_jax import laws, plot, theory
+from ssml_jax.verdicts import Verdict, exact, mean
 
 DIMS, EFFECTIVE_RANK, SIZE = [10, 100, 1000], 5, 8
 MATRIX = 1 / (1 + np.abs(np.subtract.outer(np.arange(SIZE), np.arange(SIZE))))

@@ -10,14 +10,9 @@ from jax import Array
 
 import ssml_jax as sj
 from experiments.chen_yang.recovery import recovered, usually
-from experiments.report import Run, panels
-from experiments.verdicts import (
-    FITTED,
-    Verdict,
-    control,
-    exact,
-)
+from experiments.report import FITTED, Run, control, panels
 from ssml_jax import plot, theory
+from ssml_jax.verdicts import Verdict, exact
 
 GRID = np.linspace(0, 1, 201)
 POINTS: dict[str, Callable[..., Array]] = {

@@ -10,26 +10,11 @@ from jax import Array
 from sklearn.datasets import load_iris
 
 import ssml_jax as sj
-from experiments.report import Run, panels
-from experiments.verdicts import (
-    FITTED,
-    RATE,
-    Verdict,
-    control,
-    erratum,
-    log_slope,
-    mean,
-)
+from experiments.report import FITTED, RATE, Run, control, erratum, panels
 from ssml_jax import plot, theory
+from ssml_jax.verdicts import Verdict, log_slope, mean
 
-
-def mixture(
-    key: Array, size: int, dim: int, clusters: int, separation: Any, spreads: Any = 1.0
-) -> tuple[Array, Array]:
-    """Equal Gaussian clusters whose means are all `separation` apart."""
-    labels = jnp.arange(size) * clusters // size
-    noise = jax.random.normal(key, (size, dim)) * (jnp.ones(clusters) * spreads)[labels, None]
-    return jnp.eye(clusters, dim)[labels] * separation / np.sqrt(2) + noise, labels
+POINTS, CLUSTERS = 60, 3
 
 
 def membership(labels: Array) -> Array:
@@ -43,6 +28,16 @@ def recovered(labels: Array, truth: Array) -> Array:
     return ((labels[:, None] == labels) == (truth[:, None] == truth)).all()
 
 
+def outcomes(key: Array, dim: int, separation: Any) -> dict[str, Array]:
+    """Whether the labels are exact, and whether they are also the relaxation's only solution."""
+    data_key, solver_key = jax.random.split(key)
+    sizes: dict = {"num_samples": POINTS, "dim": dim, "num_clusters": CLUSTERS}
+    x, truth = sj.sample_mixture(data_key, separation=separation, **sizes)
+    solved = sj.sdp_kmeans(solver_key, sj.linear_gram(x), num_clusters=CLUSTERS)
+    exact = recovered(solved.labels, truth)
+    return {"exact": exact, "tight": exact & solved.tight}
+
+
 def usually(kind: Callable[..., Verdict], what: str, recoveries: np.ndarray) -> Verdict:
     """The claim that most runs recover the clusters, at settings that we chose."""
     shares = [mean(x) for x in np.atleast_2d(recoveries)]
@@ -53,7 +48,10 @@ def theorem3_3(run: Run) -> list[Verdict]:
     """The error should decay as exp(-SNR^2 / 8), like the best classifier's, and grow with n."""
 
     def replicate(key: Array, snr2: Any = 10.0, n: int = 100) -> dict[str, Array]:
-        x, labels = mixture(key, n, 4, 2, snr2**0.5)  # Here SNR^2 is the squared separation.
+        # Here SNR^2 is the squared separation.
+        x, labels = sj.sample_mixture(
+            key, num_samples=n, dim=4, num_clusters=2, separation=snr2**0.5
+        )
         z = sj.sdp_kmeans(key, sj.linear_gram(x), num_clusters=2, tol=1e-3).membership
         return {"error": jnp.abs(z - membership(labels)).sum()}
 
@@ -84,8 +82,9 @@ def corollary3_4(run: Run) -> list[Verdict]:
     grid: dict[str, list] = {"dim": [10, 100, 1000], "multiple": [0.6, 0.8, 1.0, 1.2, 1.4, 1.6]}
 
     def replicate(key: Array, dim: int, multiple: Array) -> dict[str, Array]:
-        cutoff = theory.recovery_separation(num_samples=size, dim=dim, num_clusters=clusters)
-        x, truth = mixture(key, size, dim, clusters, multiple * cutoff)
+        sizes: dict = {"num_samples": size, "dim": dim, "num_clusters": clusters}
+        cutoff = theory.recovery_separation(**sizes)
+        x, truth = sj.sample_mixture(key, separation=multiple * cutoff, **sizes)
         z = sj.sdp_kmeans(key, sj.linear_gram(x), num_clusters=clusters, tol=1e-3).membership
         labels = {
             "SDP, the paper's rounding": sj.round_membership(z).labels,
@@ -97,14 +96,8 @@ def corollary3_4(run: Run) -> list[Verdict]:
     result = run.sweep(replicate, 40, grid=grid)
     figure, axes = panels(f"Corollary 3.4: exact recovery, n = {size}, K = {clusters}", 3)
     for ax, name in zip(axes, result.values, strict=True):
-        shares = result.mean(name)
-        image = ax.imshow(shares, vmin=0, vmax=1, origin="lower", aspect="auto", cmap="Blues")
-        for (i, j), share in np.ndenumerate(shares):
-            ax.text(j, i, f"{share:.2f}", ha="center", color="w" if share > 0.5 else "k")
-        ax.set_xticks(range(shares.shape[1]), grid["multiple"])
-        ax.set_yticks(range(len(shares)), grid["dim"])
+        plot.heatmap(result, name, x="multiple", y="dim", limits=(0, 1), ax=ax)
         ax.set(title=name, xlabel="separation / asymptotic cut-off", ylabel="dimension p")
-    figure.colorbar(image, ax=axes, label="share recovered")
     run.save_picture("corollary3_4", figure)
     sdp = result.values["SDP, the paper's rounding"]
     return [
@@ -140,7 +133,9 @@ def debiasing(run: Run) -> list[Verdict]:
     """Unequal traces should defeat the plain relaxation, and not the de-biased one."""
 
     def replicate(key: Array, contrast: Array) -> dict[str, Array]:
-        x, truth = mixture(key, 60, 2000, 2, 14.0, 1 + jnp.array([-1, 1]) * contrast)
+        sizes: dict = {"num_samples": 60, "dim": 2000, "num_clusters": 2}
+        spreads = 1 + jnp.array([-1, 1]) * contrast
+        x, truth = sj.sample_mixture(key, separation=14.0, noise=spreads**2, **sizes)
         results = {
             name: sj.sdp_kmeans(key, sj.linear_gram(x), num_clusters=2, debias=debias)
             for name, debias in {"plain": False, "de-biased": True}.items()

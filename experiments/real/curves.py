@@ -8,13 +8,9 @@ from sklearn.cluster import KMeans
 
 import ssml_jax as sj
 from experiments.real import tables
-from experiments.report import Run, panels
-from experiments.verdicts import (
-    Verdict,
-    control,
-    exact,
-)
+from experiments.report import Run, control, panels
 from ssml_jax import plot
+from ssml_jax.verdicts import Verdict, exact
 
 CLASSES = {"growth": "sex", "phoneme": "phoneme"}
 AXES = {"growth": ("age (years)", "height (cm)"), "phoneme": ("frequency", "log-periodogram")}

@@ -11,9 +11,9 @@ from jax import Array
 
 import ssml_jax as sj
 from experiments.report import Run, panels, show
-from experiments.verdicts import log_slope
 from experiments.wang import encoders
 from ssml_jax import plot, theory
+from ssml_jax.verdicts import log_slope
 
 DIM, RANK, VIEWS = 20, 4, 10
 SIZES = [300, 1000, 3000, 10_000]

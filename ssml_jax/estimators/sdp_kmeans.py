@@ -35,9 +35,10 @@ from ssml_jax.hilbert.centroids import (
     nearest_centroid,
     point_distances,
 )
+from ssml_jax.hilbert.features import features_for
 from ssml_jax.hilbert.problem import MAX_POINTS, room_for
 from ssml_jax.hilbert.rounds import MAX_CUT_POINTS, too_many_points
-from ssml_jax.hilbert.routes import CertifiedClustering, cluster_and_bound, features_for
+from ssml_jax.hilbert.routes import CertifiedClustering, cluster_and_bound
 from ssml_jax.hilbert.solution import SDPClustering, is_resolved
 from ssml_jax.hilbert.subsets import kernel_inertia
 from ssml_jax.tasks.cluster_count import THRESHOLD, choose_num_clusters

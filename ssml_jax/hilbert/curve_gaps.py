@@ -155,4 +155,5 @@ def relabelled(
     """The run on `gram`, with these labels if they are the better on the `corrected` matrix."""
     better = gram_inertia(corrected, labels, room) < gram_inertia(corrected, run.labels, room)
     labels = jnp.where(better, labels, run.labels)
-    return replace(run, labels=labels, inertia=gram_inertia(gram, labels, room))
+    tight = run.tight & ~better
+    return replace(run, labels=labels, inertia=gram_inertia(gram, labels, room), tight=tight)

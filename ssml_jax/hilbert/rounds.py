@@ -45,7 +45,7 @@ def before_rounds(gram: Measured, count: ArrayLike, room: int, debias: bool) -> 
     changed = zero if debias else None
     labels = jnp.zeros(n, jnp.int32)
     blank = SDPClustering(
-        labels, iterate.w, zero, zero, no, none, zero, none, changed, changed, zero
+        labels, iterate.w, zero, zero, no, none, zero, none, changed, changed, zero, no
     )
     return Rounds(iterate, only_if(no, blank), jnp.full(_PATIENCE, jnp.inf, a.dtype), ~plain.valid)
 
@@ -115,6 +115,7 @@ def _better(old: SDPClustering, new: SDPClustering) -> SDPClustering:
         for name, kept in keep.items()
         if getattr(new, name) is not None
     }
+    fields["tight"] = jnp.where(keep["labels"], old.tight, new.tight)
     return dataclasses.replace(new, **fields)  # type: ignore[arg-type]
 
 

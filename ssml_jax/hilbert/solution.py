@@ -11,6 +11,7 @@ from ssml_jax._kernels.guards import safe_divide
 from ssml_jax.hilbert import admm
 from ssml_jax.hilbert.problem import Problem
 from ssml_jax.hilbert.rounding import best_partition
+from ssml_jax.hilbert.tightness import is_tight
 
 
 @jax.tree_util.register_dataclass
@@ -32,6 +33,10 @@ class SDPClustering:
         debiased_lower_bound: With `debias`, the bound on that objective. Otherwise both are None.
         rounding: The most by which rounding may have changed an inertia, which is already taken
             from the bound. One far row makes it large. `SDPKMeans` then works in float64.
+        tight: True proves that the partition's own membership matrix is the only solution of the
+            relaxation, which is Chen and Yang's exact recovery if the labels are the true ones.
+            False proves nothing. With `debias` it refers to the changed objective, and with `cuts`
+            to the relaxation without them.
 
     With `cuts`, the labels and the bound are the best of any round, and Z is that of the last.
     `converged` then says that the gap is within the tolerance, or that the relaxation is solved and
@@ -53,6 +58,7 @@ class SDPClustering:
     debiased_objective: Array | None
     debiased_lower_bound: Array | None
     rounding: Array
+    tight: Array
 
     @property
     def gap(self) -> Array:
@@ -92,6 +98,7 @@ def solution(key: Array, plain: Problem, solved: Problem, state: admm.Iterate) -
         bound = plain.lower_bound(admm.dual_bound(plain.matrix, dual, plain.num_clusters), dual)
     inertia = jnp.maximum(plain.inertia(labels), 0)
     rounding = jnp.where(count < len(labels), plain.rounding(dual), 0)
+    blur = plain.margin * safe_divide(plain.scale, solved.scale)
     return SDPClustering(
         labels=labels,
         membership=state.membership,
@@ -104,4 +111,5 @@ def solution(key: Array, plain: Problem, solved: Problem, state: admm.Iterate) -
         debiased_objective=solved.inertia(labels) if debias else None,
         debiased_lower_bound=solved_bound if debias else None,
         rounding=rounding,
+        tight=is_tight(solved, state, labels, blur),
     )

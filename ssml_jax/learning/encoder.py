@@ -23,7 +23,6 @@ from ssml_jax._kernels.products import matmul, scatter
 from ssml_jax.learning.batches import as_views
 from ssml_jax.learning.objectives import (
     DEFAULT_TEMPERATURE,
-    NUM_NEGATIVES,
     Loss,
     Objective,
     check_options,
@@ -68,7 +67,7 @@ def fit_encoder(
     learning_rate: ArrayLike | None = None,
     num_steps: int = 3000,
     batch_size: int | None = None,
-    num_negatives: int = NUM_NEGATIVES,
+    num_negatives: int | None = None,
     groups: ArrayLike | None = None,
     num_groups: int | None = None,
     error: Callable[[Any], Array] | None = None,
@@ -84,14 +83,14 @@ def fit_encoder(
             Flax it is `model.apply`, and for Equinox `lambda model, x: jax.vmap(model)(x)`.
         params: The start, as a pytree. Its arrays of floats are trained, and its other leaves kept.
         loss: As in `fit_metric`, except "linear", which has no minimum here.
-        margin: The margin or temperature. The default is 0.5 for "info_nce", and 1 for Wang's
-            losses. The others refuse one.
+        margin: The margin or temperature. The default is 0.5 for "info_nce", and 1 for a loss
+            of distances. A loss without one refuses it.
         optimizer: Any optax optimiser. The default is Adam, with a rate that decays to 0.
         learning_rate: The default optimiser's first rate, by default 0.02. That suits a small
             network, and a large one needs less.
         num_steps: How many minibatches.
         batch_size: Anchors in each, by default 512. See `fit_metric`.
-        num_negatives: N - 1, for "n_pair".
+        num_negatives: As in `fit_metric`.
         groups: (N,) each row's subject, as in `fit_metric`.
         num_groups: An upper bound on the number of subjects. Only traced `groups` need it.
         error: `error(params)` is a number to record after each step.
@@ -158,7 +157,7 @@ def _fit_encoder(
     learning_rate: ArrayLike | None,
     num_steps: int,
     batch_size: int | None,
-    num_negatives: int,
+    num_negatives: int | None,
     groups: Ids | None,
     num_groups: int | None,
 ) -> EncoderFit:

@@ -17,12 +17,11 @@ from ssml_jax._kernels.products import matmul
 from ssml_jax.learning.batches import Views, as_views
 from ssml_jax.learning.frame import Frame
 from ssml_jax.learning.objectives import (
-    NUM_NEGATIVES,
-    WITH_MARGIN,
     Loss,
     Objective,
     check_options,
     read_arguments,
+    takes_margin,
 )
 from ssml_jax.learning.stationarity import factor_residual
 from ssml_jax.learning.training import as_optimizer, train
@@ -76,7 +75,7 @@ def fit_metric(
     optimizer: optax.GradientTransformation | None = None,
     num_steps: int = 400,
     batch_size: int | None = None,
-    num_negatives: int = NUM_NEGATIVES,
+    num_negatives: int | None = None,
     raw_sums: bool = False,
     learning_rate: ArrayLike | None = None,
     groups: Ids | None = None,
@@ -97,22 +96,26 @@ def fit_metric(
         views: (m, n, d) n >= 2 views of each of m >= 2 subjects, or (N, d) rows with `groups`.
         rank: K, at most d.
         loss: "contrastive", "triplet", "n_pair", "linear", "info_nce" or "spectral_contrastive".
-            The library's function for a loss means the same as its name. Or a JAX function
-            `loss(anchors, positives)` that returns a scalar. Its arguments are (batch, K), and
-            their row i holds (x - mean) L for two views x of one subject.
+            The library's function for a loss means the same as its name. Or a JAX function that
+            returns a scalar. `loss(similar, dissimilar, margin)` gets each anchor's squared
+            distances to its positive and to a negative. It is known by the name `dissimilar`, or by
+            a `margin` with no default. Any other is `loss(anchors, positives)`, for (batch, K)
+            arrays whose row i holds (x - mean) L for two views x of one subject.
         weighting: The constraint, which is required. "anisotropic" is ||M||_F <= 1, and leads to
             BB' / ||BB'||_F. "isotropic" is M = UU' / sqrt(K) with U'U = I, and "unconstrained" is
             none.
-        margin: W, or the temperature of "n_pair", in the units of a squared distance. For
-            "info_nce" it is the temperature, by default 0.5. The other losses refuse one.
+        margin: W, or the temperature of "n_pair", in the units of a squared distance. A loss of
+            your own gets the hinges' default. For "info_nce" it is the temperature, by default 0.5.
+            A loss without one refuses it.
         optimizer: Any optax optimiser. Its parameters are of order 1 / sqrt(d) whatever the data's
             units. The default is Adam, with a rate that decays to 0.
         num_steps: How many minibatches.
-        batch_size: Anchors in each. For Wang's losses the default, mn / 16 but at least 1024, grows
-            with the data so that the optimiser's noise stays below the statistical error. The other
-            losses take all their negatives from one batch of distinct subjects: 512 by default, and
-            at most m.
-        num_negatives: N - 1, for "n_pair". It needs N subjects.
+        batch_size: Anchors in each. For a loss of distances the default, mn / 16 but at least 1024,
+            grows with the data so that the optimiser's noise stays below the statistical error. The
+            others take their negatives from one set of distinct subjects: 512 by default, and at
+            most m. A loss of your own is averaged over enough such sets to grow in the same way.
+        num_negatives: N - 1 for "n_pair", by default 3. It needs N subjects. Given it, your own
+            loss of distances gets a `dissimilar` of shape (batch, N - 1).
         raw_sums: Weight the two sums of "contrastive" by their numbers of pairs, as the paper
             prints it. The fit then misses the target.
         learning_rate: The default optimiser's first rate. The default is 0.1 / sqrt(d), and up to
@@ -158,7 +161,7 @@ def fit_metric(
     fit = MetricFit(
         metric=metric,
         losses=frame.in_data_units(run.losses),
-        margin=frame.margin if loss in WITH_MARGIN else None,
+        margin=frame.margin if takes_margin(loss) else None,
         num_iterations=jnp.int32(num_steps),
         residual=residual,
         converged=(residual <= 0.1) & (frame.unit > 0),

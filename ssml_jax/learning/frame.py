@@ -16,9 +16,9 @@ from ssml_jax._kernels.origins import centre
 from ssml_jax._kernels.products import matmul, scatter
 from ssml_jax.learning.batches import Views
 from ssml_jax.learning.charts import Chart, chart_for
-from ssml_jax.learning.objectives import DEFAULT_TEMPERATURE, Objective
+from ssml_jax.learning.objectives import DEFAULT_TEMPERATURE, Objective, takes_margin
 from ssml_jax.metric.mahalanobis import Metric, normalised_metric
-from ssml_jax.metric.moments import group_moments, signal_covariance
+from ssml_jax.metric.moments import group_moments, signal_covariance, view_moments
 
 
 @dataclass(frozen=True)
@@ -61,27 +61,28 @@ class Frame:
             margin = usual.get(objective.name, 20 * unit)
         margin = jnp.asarray(margin, unit.dtype)
         check_shape("margin", margin)
-        reach = safe_divide(margin if objective.of_distances else 1, unit)
+        own_margin = callable(objective.loss) and takes_margin(objective.loss)
+        reach = safe_divide(margin if objective.scale_free or own_margin else 1, unit)
         reach = jnp.where(reach > 0, reach, 1)
         chart = chart_for(weighting, signal, covariance, reach, rank)
         rows = matmul(rows, chart.basis)
         return cls(objective, weighting, rank, unit, margin, signal, covariance, reach, chart, rows)
 
     def factor(self, parameters: Array) -> Array:
-        """L for the `rows`. A loss of embeddings needs the data's units, so for it L has them."""
-        gain = 1 if self.objective.of_distances else jax.lax.rsqrt(self.reach)
+        """L for the `rows`. Unless the loss is free of scale, L brings back the data's units."""
+        gain = 1 if self.objective.scale_free else jnp.where(self.unit > 0, self.unit, 1) ** 0.5
         return gain * self.chart.factor(parameters)
 
     @property
     def scaled_margin(self) -> Array:
-        """The margin for the `rows`. A loss of distances is the same if both are scaled alike."""
-        if not self.objective.of_distances:
+        """The margin for the `rows`. One of Wang's losses is the same if both are scaled alike."""
+        if not self.objective.scale_free:
             return self.margin
         return jnp.where(self.margin == 0, 0, self.reach)
 
     def in_data_units(self, losses: Array) -> Array:
         """The objective for the data, from its values for the `rows` times the `boost`."""
-        has_units = self.objective.of_distances and self.objective.loss != "n_pair"
+        has_units = self.objective.scale_free and self.objective.loss != "n_pair"
         return losses / self.boost * (self.unit if has_units else 1)
 
     def start(self, key: Array) -> Array:
@@ -112,7 +113,7 @@ class Frame:
     def boost(self) -> Array | float:
         """A factor on the loss, so that its gradient fades with neither temperature nor margin."""
         boost = self.reach if self.objective.loss == "n_pair" else 1.0
-        free = self.objective.of_distances and self.weighting == "unconstrained"
+        free = self.objective.scale_free and self.weighting == "unconstrained"
         return boost / self.reach if free else boost
 
     @property
@@ -130,7 +131,10 @@ def _in_units(table: Views) -> tuple[Array, Array, Array, Array]:
     """The centred rows, R-hat and their covariance C, in the `unit` 2 ||C||_F, and that unit."""
     rows = centre(table.rows, table.used)[0]
     rows = safe_divide(rows, peak := jnp.abs(rows).max())
-    moments = group_moments(rows, table.of_row, num_groups=len(table.counts), where=table.used)
+    if table.used is None:
+        moments = view_moments(rows.reshape(len(table.counts), -1, rows.shape[1]))
+    else:
+        moments = group_moments(rows, table.of_row, num_groups=len(table.counts), where=table.used)
     covariance = (moments.between + moments.within) / moments.total_views
     size = 2 * jnp.linalg.norm(covariance)
     signal, covariance = (safe_divide(x, size) for x in (signal_covariance(moments), covariance))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -16,12 +17,11 @@ from ssml_jax.learning.batches import Views, drop_single_rows
 
 DISTANCE_LOSSES = ("contrastive", "triplet", "n_pair", "linear")
 LOSSES = (*DISTANCE_LOSSES, "info_nce", "spectral_contrastive")
-WITH_MARGIN = ("contrastive", "triplet", "n_pair", "info_nce")
 NUM_NEGATIVES = 3
 DEFAULT_TEMPERATURE = 0.5  # Of "info_nce".
 _BATCH = 512  # Subjects, for a loss that takes its negatives from the whole batch.
 
-Loss = str | Callable[[Array, Array], Array]
+Loss = str | Callable[..., Array]
 
 
 def read_arguments(given: dict[str, Any]) -> None:
@@ -35,35 +35,55 @@ def read_arguments(given: dict[str, Any]) -> None:
             check_unused("the loss has its own", margin=given.get("margin"))
             given["margin"] = value
         given["loss"] = name
-    elif callable(loss) and "dissimilar" in inspect.signature(loss).parameters:
-        raise ValueError(
-            "loss takes distances, but a function of your own is given two embeddings, as "
-            f"loss(anchors, positives). Compute the distances inside it, or pass one of {LOSSES}."
-        )
 
 
-def check_options(loss: Loss, margin: Any, num_negatives: int, raw_sums: bool = False) -> None:
+def takes_distances(loss: Loss) -> bool:
+    """Whether a loss is Wang's kind. A function is if it names `dissimilar`, or needs a margin."""
+    if not callable(loss):
+        return loss in DISTANCE_LOSSES
+    names = inspect.signature(loss).parameters
+    needs_margin = "margin" in names and names["margin"].default is inspect.Parameter.empty
+    return "dissimilar" in names or needs_margin
+
+
+def takes_margin(loss: Loss) -> bool:
+    """Whether the loss has a margin or a temperature for the fit to set."""
+    if not callable(loss):
+        return loss in ("contrastive", "triplet", "n_pair", "info_nce")
+    fixed = loss.keywords if isinstance(loss, functools.partial) else {}
+    free = set(inspect.signature(loss).parameters) - set(fixed)
+    return takes_distances(loss) and "margin" in free
+
+
+def check_options(loss: Loss, margin: Any, num_negatives: Any, raw_sums: bool = False) -> None:
     """Raise for an unknown loss, or for an option that this one does not have."""
     if not callable(loss):
         check_choice("loss", loss, LOSSES)
-    check_count("num_negatives", num_negatives)
+    if num_negatives is not None:
+        check_count("num_negatives", num_negatives)
+    several = loss == "n_pair" or (callable(loss) and takes_distances(loss))
+    name = "a function that does not take it" if callable(loss) else repr(loss)
     check_unused(
-        "the loss is a function" if callable(loss) else f"the loss is {loss!r}",
-        margin=None if loss in WITH_MARGIN else margin,
-        num_negatives=None if loss == "n_pair" or num_negatives == NUM_NEGATIVES else num_negatives,
+        f"the loss is {name}",
+        margin=None if takes_margin(loss) else margin,
+        num_negatives=None if several else num_negatives,
         raw_sums=None if loss == "contrastive" else raw_sums or None,
     )
 
 
 @dataclass(frozen=True)
 class Objective:
-    """A `loss`, on minibatches of `count` sets of `width` distinct subjects of the `views`."""
+    """A `loss`, on minibatches of `count` sets of `width` distinct subjects of the `views`.
+
+    If it `lists_negatives`, a user's loss gets an anchor's negatives on a last axis.
+    """
 
     loss: Loss
     views: Views
     width: int
     count: int
     raw_sums: bool
+    lists_negatives: bool
 
     @classmethod
     def of(
@@ -72,17 +92,19 @@ class Objective:
         views: Views,
         batch_size: int | None,
         usual: int,
-        num_negatives: int,
+        num_negatives: int | None,
         raw_sums: bool = False,
     ) -> "Objective":
-        """Read the public arguments. `usual` is the default batch of a loss of distances."""
+        """Read the public arguments. `usual` is the default number of anchors."""
         if batch_size is not None:
-            check_count("batch_size", batch_size, low=1 if loss in DISTANCE_LOSSES else 2)
-        width, count = max(min(batch_size or _BATCH, len(views.counts)), 2), 1
-        if loss in DISTANCE_LOSSES:
-            width = 1 + (num_negatives if loss == "n_pair" else 1)
+            check_count("batch_size", batch_size, low=1 if takes_distances(loss) else 2)
+        if takes_distances(loss):
+            width = 1 + (num_negatives or (NUM_NEGATIVES if loss == "n_pair" else 1))
             count = -(-(batch_size or usual) // width)
-        objective = cls(loss, views, width, count, raw_sums)
+        else:
+            width = max(min(batch_size or _BATCH, len(views.counts)), 2)
+            count = usual // _BATCH if callable(loss) and not batch_size and usual > 1024 else 1
+        objective = cls(loss, views, width, count, raw_sums, num_negatives is not None)
         views.check(objective.name, width)
         return objective
 
@@ -92,8 +114,8 @@ class Objective:
         return self.views.num_subjects >= self.width
 
     @property
-    def of_distances(self) -> bool:
-        """Whether the loss is one of Wang's, which see only distances."""
+    def scale_free(self) -> bool:
+        """Whether the loss is one of Wang's, which are the same in any unit of distance."""
         return self.loss in DISTANCE_LOSSES
 
     def draw(self, key: Array) -> Array:
@@ -107,9 +129,11 @@ class Objective:
 
     def value(self, anchors: Array, positives: Array, margin: Array) -> Array:
         """The loss of (width, count, K) embeddings. A set's other positives are the negatives."""
-        if not self.of_distances:
-            return self._of_embeddings(anchors[:, 0], positives[:, 0], margin)
+        if not takes_distances(self.loss):
+            return self._of_embeddings(anchors, positives, margin)
         similar, dissimilar = anchor_distances(anchors, positives)
+        if callable(self.loss):
+            return self._of_own(self.loss, similar, dissimilar, margin)
         if self.loss == "n_pair":
             return losses.n_pair_loss(similar, dissimilar, margin=margin)
         if self.loss == "triplet":
@@ -123,8 +147,25 @@ class Objective:
 
     def _of_embeddings(self, anchors: Array, positives: Array, margin: Array) -> Array:
         if self.loss == "info_nce":
-            return losses.info_nce_loss(anchors, positives, temperature=margin)
+            return losses.info_nce_loss(anchors[:, 0], positives[:, 0], temperature=margin)
         loss = self.loss if callable(self.loss) else losses.spectral_contrastive_loss
-        if (value := jnp.asarray(loss(anchors, positives), anchors.dtype)).ndim:
-            raise ValueError(f"loss returned the shape {value.shape}, but needs a scalar: its mean")
-        return value
+        if self.count == 1:
+            return _scalar(loss(anchors[:, 0], positives[:, 0]), anchors)
+        return jax.vmap(lambda a, p: _scalar(loss(a, p), a), in_axes=1)(anchors, positives).mean()
+
+    def _of_own(self, loss: Any, similar: Array, dissimilar: Array, margin: Array) -> Array:
+        """A user's loss of distances, with an entry or a row for each anchor."""
+        if self.width > 8:  # The kernel then keeps each anchor's own positive, at infinity.
+            places = jnp.arange(self.width)
+            others = (places[:, None] + places[None, 1:]) % self.width
+            dissimilar = jnp.take_along_axis(dissimilar, others[None], axis=2)
+        similar, dissimilar = similar.ravel(), dissimilar.reshape(similar.size, -1)
+        dissimilar = dissimilar if self.lists_negatives else dissimilar[:, 0]
+        options = {"margin": margin} if takes_margin(loss) else {}
+        return _scalar(loss(similar, dissimilar, **options), similar)
+
+
+def _scalar(value: Any, like: Array) -> Array:
+    if (value := jnp.asarray(value, like.dtype)).ndim:
+        raise ValueError(f"loss returned the shape {value.shape}, but needs a scalar: its mean")
+    return value

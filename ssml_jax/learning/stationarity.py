@@ -19,7 +19,7 @@ from ssml_jax._kernels.guards import epsilon, safe_divide
 from ssml_jax._kernels.origins import centre
 from ssml_jax._kernels.products import matmul, scatter
 from ssml_jax.learning.frame import Frame
-from ssml_jax.learning.objectives import Objective
+from ssml_jax.learning.objectives import Objective, takes_distances
 from ssml_jax.learning.training import Training, foreign_code
 from ssml_jax.metric.mahalanobis import Metric, metric_error
 
@@ -62,7 +62,8 @@ def factor_residual(
     step = _to_minimum(key, loss, objective, params, scaled, lambda a, b: (a * b).sum(axis), doubt)
     others = jnp.stack([params - step, *run.earlier])
     change = jax.vmap(lambda x: _relative_change(factor_of(x), factor_of(params)))(others).max()
-    if not objective.of_distances or frame.weighting == "unconstrained" or objective.raw_sums:
+    free = frame.weighting == "unconstrained"
+    if not takes_distances(objective.loss) or free or objective.raw_sums:
         return change
     blur = _sampling_blur(frame.signal, frame.covariance, frame.rank, isotropic)
     late_anchors = len(run.losses) * objective.width * objective.count / 2

@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._boundary.casts import ArrayLike, as_floats
-from ssml_jax._boundary.checks import check_shape
+from ssml_jax._boundary.casts import ArrayLike, as_floats, as_points
+from ssml_jax._boundary.checks import check_choice, check_count, check_shape
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Measured, Rows
 from ssml_jax._boundary.shifts import Shift
+from ssml_jax._kernels.eigen import top_eigenpairs, weighted_eigenvectors
 from ssml_jax._kernels.factorisations import orthonormal
 from ssml_jax._kernels.guards import safe_divide, safe_sqrt
 from ssml_jax._kernels.products import einsum, matmul, scatter
@@ -20,6 +21,8 @@ from ssml_jax._kernels.products import einsum, matmul, scatter
 @dataclass(frozen=True)
 class Metric:
     """The squared distance D_M(a, b) = (a - b)' M (a - b), with M = LL' and ||M||_F = 1.
+
+    `as_metric` makes one from any factor or matrix. The constructor scales nothing.
 
     Attributes:
         factor: (d, K) L. A direction with no weight is a column of zeros.
@@ -92,16 +95,55 @@ class Metric:
         return x
 
 
-@compiled()
-def metric_error(a: Metric, b: Metric) -> Array:
-    """||A - B||_F for the matrices of two metrics, in the span of their factors.
+@compiled("rank")
+def as_metric(
+    *, factor: Measured | None = None, matrix: Measured | None = None, rank: int | None = None
+) -> Metric:
+    """The metric M / ||M||_F of an estimate of your own, given as a factor or as a matrix.
 
-    It is a norm, and `theory.estimation_error` predicts its square. It forms no d x d matrix, and
-    stays accurate when the two are nearly the same.
+    Args:
+        factor: (d, K) any L with M = LL', such as a model's `loadings`. A vector is one column.
+        matrix: (d, d) M. Only its symmetric part matters to a distance, and a direction whose
+            eigenvalue is not positive gets no weight.
+        rank: How many of M's top directions to keep. The default is all.
+
+    Returns:
+        A `Metric` along M's own axes, whose `eigenvalues` are M's before the scaling.
+
+    >>> round(float(as_metric(matrix=[[3.0, 0.0], [0.0, 4.0]]).distance([0, 0], [1, 0])), 3)
+    0.6
+    """
+    if matrix is not None and factor is None:
+        inner = as_points("matrix", matrix)
+        check_shape("matrix", inner, len(inner), len(inner))
+        inner = (inner + inner.T) / 2
+    elif factor is not None and matrix is None:
+        factor = as_points("factor", factor)
+        inner = scatter(unit_norm(factor))
+    else:
+        raise ValueError("as_metric needs one of factor and matrix, and not both")
+    rank = len(inner) if rank is None else rank
+    check_count("rank", rank, high=len(inner), of="the estimate's number of columns")
+    values, vectors = top_eigenpairs(inner, rank)
+    weight = jnp.positive if factor is None else jnp.sign
+    axes = weighted_eigenvectors(inner, values, vectors, weight, jnp.zeros_like(values))
+    if factor is None:
+        return normalised_metric(axes, values)
+    columns = matmul(jnp.asarray(factor), axes)
+    return normalised_metric(columns, jnp.square(columns).sum(axis=0))
+
+
+@compiled("norm")
+def metric_error(a: Metric, b: Metric, *, norm: str = "frobenius") -> Array:
+    """||A - B|| for the matrices of two metrics, in the span of their factors.
+
+    It is a norm, and `theory.estimation_error` predicts the square of the Frobenius one. It forms
+    no d x d matrix, and stays accurate when the two are nearly the same.
 
     Args:
         a: A metric of d features.
-        b: Another, of any rank.
+        b: Another, of any rank. `as_metric` makes one from a factor or a matrix.
+        norm: "frobenius", or "operator" for the largest size of an eigenvalue of A - B.
 
     Returns:
         A scalar, which is at most sqrt(2) for metrics of unit norm.
@@ -111,7 +153,8 @@ def metric_error(a: Metric, b: Metric) -> Array:
     1.414
     """
     if not (isinstance(a, Metric) and isinstance(b, Metric)):
-        raise ValueError("a and b need to be Metrics, such as a fit's `metric` or `metric_`")
+        raise ValueError("a and b need to be Metrics, such as a fit's `metric` or as_metric's")
+    check_choice("norm", norm, ("frobenius", "operator"))
     first, second = as_floats(a.factor, b.factor)
     check_shape("a's factor", first, "features", "rank")
     check_shape("b's factor", second, len(first), "rank")
@@ -119,7 +162,10 @@ def metric_error(a: Metric, b: Metric) -> Array:
     if len(both) > max(2 * both.shape[1], 32):
         basis = orthonormal(both).T
         first, second = matmul(basis, first), matmul(basis, second)
-    return safe_sqrt(jnp.square(scatter(first.T) - scatter(second.T)).sum())
+    difference = scatter(first.T) - scatter(second.T)
+    if norm == "operator":
+        return jnp.abs(top_eigenpairs(difference, len(difference))[0]).max()
+    return safe_sqrt(jnp.square(difference).sum())
 
 
 def normalised_metric(factor: Array, eigenvalues: Array) -> Metric:

@@ -40,6 +40,11 @@ def point_at(grid: Grid, place: Sequence[int]) -> dict[str, Any]:
     return point
 
 
+def every_point(grid: Grid) -> list[dict[str, Any]]:
+    """The function's keywords at each grid point, in order."""
+    return [point_at(grid, place) for place in np.ndindex(*map(len, grid.values()))]
+
+
 def describe_point(grid: Grid, place: Sequence[int]) -> str:
     """Those keywords, for a message."""
     settings = (f"{name}={value!r}" for name, value in point_at(grid, place).items())

@@ -1,16 +1,19 @@
 """What a sweep returns."""
 
+import functools
 import html
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
-from ssml_jax.montecarlo import summaries
-from ssml_jax.montecarlo.grid import point_at
+from ssml_jax._boundary.checks import check_choice, check_unused
+from ssml_jax.montecarlo import summaries, trends, typesetting
+from ssml_jax.montecarlo.estimates import student
+from ssml_jax.montecarlo.frames import grid_frame
+from ssml_jax.montecarlo.grid import every_point
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -112,7 +115,7 @@ class SweepResult:
             }
             for name in self.values
         ]
-        return self._frame(parts)
+        return grid_frame(self.grid, parts)
 
     def replicates(self) -> "pd.DataFrame":
         """A table with a row for each replicate at each grid point.
@@ -128,7 +131,7 @@ class SweepResult:
         for name, x in self.values.items():
             for entry in np.ndindex(x.shape[len(self.grid) + 1 :]):
                 columns[f"{name}{list(entry) or ''}"] = x[(..., *entry)]
-        return self._frame([columns], "replicate")
+        return grid_frame(self.grid, [columns], "replicate")
 
     def performance(
         self,
@@ -138,32 +141,39 @@ class SweepResult:
         standard_error: str | None = None,
         level: float = 0.95,
         null: float = 0.0,
+        df: Truth | None = None,
+        lower: str | None = None,
+        upper: str | None = None,
     ) -> "pd.DataFrame":
         """How well an estimator does at each grid point (Morris, White and Crowther, 2019).
 
-        A replicate has failed if its estimate or standard error is not finite, or the latter is
-        negative. Failed replicates are counted in `num_failed`, and left out of every measure.
+        A replicate has failed if its estimate or standard error is not finite, the latter is
+        negative, or its interval is NaN or reversed. Failed replicates are counted in `num_failed`,
+        and left out of every measure.
 
         Args:
             estimate: The output that holds the estimates b.
             truth: What they estimate: a number, the name of an output or of a setting, a function
                 of the settings as keywords, or an array of the shape of `mean(estimate)`.
             standard_error: The output that holds the estimates' standard errors s.
-            level: Of the normal intervals b +- z s.
+            level: Of the intervals b +- z s, where z is a quantile of the normal law.
             null: `power` is the share of the intervals that leave out this value.
+            df: Degrees of freedom, in any form that `truth` takes. z is then Student's quantile.
+            lower: The output that holds the lower limits of intervals of your own.
+            upper: The one that holds their upper limits. A limit may be infinite.
 
         Returns:
             A row for each point, with `num_replicates`, `num_failed`, `bias`, `empirical_se` (the
-            deviation of b - truth) and `mse`. Given standard errors, also `model_se` (the root mean
-            square of s), `coverage` and `power`. Each measure's Monte Carlo standard error is in a
-            column of its name with `_mcse`.
+            deviation of b - truth) and `mse`. Standard errors add `model_se`, the root mean square
+            of s. They or limits add `coverage` and `power`. Each measure's Monte Carlo standard
+            error is in a column of its name with `_mcse`.
 
         >>> result = SweepResult({"b": np.array([1.0, 3.0, np.nan])}, {})
         >>> result.performance("b", truth=1.5)[["num_failed", "bias"]].values.tolist()
         [[1.0, 0.5]]
         """
-        arrays = self._estimates(estimate, truth, standard_error)
-        return self._frame([summaries.performance(*arrays, level, null)])
+        found = self._estimates(estimate, truth, standard_error, level, df, lower, upper)
+        return grid_frame(self.grid, [summaries.performance(found, null)])
 
     def compare(self, a: str, b: str) -> "pd.DataFrame":
         """The mean of one output less another, paired by replicate.
@@ -181,27 +191,169 @@ class SweepResult:
         >>> result.compare("a", "b")[["difference", "difference_mcse"]].values.tolist()
         [[1.0, 0.0]]
         """
-        return self._frame([summaries.paired(self._last(a), self._last(b, like=a))])
+        return grid_frame(self.grid, [summaries.paired(self._last(a), self._last(b, like=a))])
+
+    def slope(
+        self,
+        output: str | Sequence[str] | None = None,
+        *,
+        along: str,
+        expected: float | None = None,
+        tolerance: float | None = None,
+        confidence: float = 0.95,
+    ) -> "pd.DataFrame":
+        """The rate of a mean: the least-squares slope of its logarithm on that of an axis.
+
+        Replicates share their keys across the grid, so an ordinary regression's interval is wrong.
+        This one comes from leaving out one replicate at a time, at every position together.
+
+        Args:
+            output: An output whose means are positive, or a list. The default is all the outputs.
+            along: An axis of positive numbers, or a keyword of the sweep's `points`.
+            expected: The slope that a claim predicts.
+            tolerance: How far from `expected` the claim lets it be.
+            confidence: Of the interval from `low` to `high`.
+
+        Returns:
+            A row for each point of the other axes, with `slope`, `low`, `high`, `num_replicates`
+            and `num_failed`, the replicates left out because they failed somewhere along the axis.
+            With `expected`, `verdict` is that of a `Verdict`, which uses the 99.7% interval. It is
+            "inconclusive" if a replicate failed.
+
+        >>> error = lambda key, m: {"error": abs(jax.random.normal(key, (m,)).mean())}
+        >>> result = sweep(error, jax.random.key(0), num_replicates=2000, grid={"m": [4, 64]})
+        >>> result.slope("error", along="m", expected=-0.5, tolerance=0.1).verdict.tolist()
+        ['holds']
+        """
+        if (expected is None) != (tolerance is None):
+            raise ValueError("a verdict needs both expected and tolerance, such as -0.5 and 0.1")
+        claim: dict = {"confidence": confidence, "expected": expected, "tolerance": tolerance}
+        return self._trend(output, along, functools.partial(trends.slope, **claim))
+
+    def crossing(
+        self,
+        output: str | Sequence[str] | None = None,
+        *,
+        along: str,
+        level: float,
+        confidence: float = 0.95,
+    ) -> "pd.DataFrame":
+        """Where a mean crosses a level, such as the effect at which a power reaches 0.8.
+
+        The means are joined by straight lines, along a logarithmic axis if that spaces the values
+        more evenly. The interval respects the replicates' pairing. It is widened where the curve
+        plainly bends, and spans the whole step where the curve jumps.
+        A level that is never crossed, or is crossed twice, raises `ValueError`.
+
+        Args:
+            output: An output, or a list. The default is all the outputs.
+            along: An axis of numbers, or a keyword of the sweep's `points`.
+            level: The value that the mean crosses.
+            confidence: Of the interval from `low` to `high`. An end beyond the grid is infinite,
+                or 0 on a logarithmic axis.
+
+        Returns:
+            A row for each point of the other axes, with `value`, `low`, `high`, and the counts of
+            replicates as in `slope`.
+
+        >>> result = SweepResult({"power": np.array([[0.2, 0.2], [1.0, 1.0]])}, {"r": [0, 4]})
+        >>> result.crossing("power", along="r", level=0.8).value.round(3).tolist()
+        [3.0]
+        """
+        measure = functools.partial(trends.crossing, level=level, confidence=confidence)
+        return self._trend(output, along, measure)
+
+    def table(
+        self,
+        output: str | Sequence[str] | None = None,
+        *,
+        format: str = "markdown",
+        columns: str | None = None,
+    ) -> str:
+        """Means, with their Monte Carlo standard errors in brackets, as a table to publish.
+
+        A mean is rounded to the first digit of its error, or to the second if the first is 1. A
+        cell says how many replicates failed, and leaves them out. Names stay plain text.
+
+        Args:
+            output: A scalar output, or a list. The default is all of them.
+            format: "markdown", or "latex", which needs no package.
+            columns: The axis whose values get a column each. By default the outputs do, but one
+                output over several axes has the last axis as its columns.
+
+        Returns:
+            The table's text.
+
+        >>> print(SweepResult({"error": np.array([[0.31, 0.37]])}, {"m": [50]}).table(), end="")
+        | m | error |
+        | --- | ---: |
+        | 50 | 0.34 (0.03) |
+        """
+        check_choice("format", format, typesetting.FORMATS)
+        draws = {name: self._last(name) for name in self._scalars(output)}
+        return typesetting.table(self.grid, draws, columns, format)
+
+    def _names(self, output: str | Sequence[str] | None) -> list[str]:
+        return [output] if isinstance(output, str) else list(output or self.values)
+
+    def _scalars(self, output: Any) -> list[str]:
+        """The names that were asked for, which have to be scalar outputs, or all such outputs."""
+        scalars = [name for name, x in self.values.items() if x.ndim == len(self.grid) + 1]
+        names = self._names(output or scalars)
+        if unknown := set(names) - set(scalars):
+            raise ValueError(f"the sweep has no scalar outputs {sorted(unknown)}: it has {scalars}")
+        return names
+
+    def _trend(self, output: Any, along: str, measure: trends.Measure) -> "pd.DataFrame":
+        parts = []
+        for name in self._names(output):
+            others, found = trends.along_axis(self.grid, along, name, self._last(name), measure)
+            named = {"output": np.full(found["low"].shape, name, object)}
+            parts.append(found if isinstance(output, str) else named | found)
+        return grid_frame(others, parts)
 
     def _estimates(
-        self, estimate: str, truth: Truth, standard_error: str | None
-    ) -> tuple[np.ndarray, np.ndarray, Any]:
+        self,
+        estimate: str,
+        truth: Truth,
+        standard_error: str | None,
+        level: float,
+        df: Truth | None,
+        lower: str | None,
+        upper: str | None,
+    ) -> summaries.Estimates:
         """The arguments of `performance` as arrays of one shape, with the replicates last."""
-        x, settings = self._last(estimate), self._settings()
-        if isinstance(truth, str) and truth in self.values:
-            target = self._last(truth, like=estimate)
-        else:
-            if isinstance(truth, str) or callable(truth):
-                if isinstance(truth, str) and truth not in settings[0]:
-                    raise KeyError(f"truth is {truth!r}, which is no output and no setting")
-                found = np.array([truth(**s) if callable(truth) else s[truth] for s in settings])
-                rest = found.shape[1:] or (1,) * (x.ndim - 1 - len(self.grid))
-                truth = found.reshape(x.shape[: len(self.grid)] + rest)
-            target = np.asarray(truth, float)[..., None]
-            if target.ndim not in (1, x.ndim) or np.broadcast(target, x).shape != x.shape:
-                raise ValueError(f"truth has shape {target.shape[:-1]}, but needs {x.shape[:-1]}")
+        x, target = self._last(estimate), self._quantity("truth", truth, estimate)
         errors = None if standard_error is None else self._last(standard_error, like=estimate)
-        return x, np.broadcast_to(target, x.shape), errors
+        if (lower is None) != (upper is None):
+            raise ValueError("an interval needs both lower and upper. One of them may be infinite.")
+        if lower is not None and upper is not None:
+            check_unused("the limits are given", df=df)
+            limits = self._last(lower, like=estimate), self._last(upper, like=estimate)
+            return summaries.Estimates(x, target, errors, limits)
+        if errors is None:
+            check_unused("standard_error is not", df=df)
+            return summaries.Estimates(x, target, None, None)
+        freedom = np.inf if df is None else self._quantity("df", df, estimate)
+        with np.errstate(invalid="ignore"):
+            reach = student(level, freedom) * errors
+            return summaries.Estimates(x, target, errors, (x - reach, x + reach))
+
+    def _quantity(self, name: str, given: Any, like: str) -> np.ndarray:
+        """A number, a name, a function of the settings or an array, in the shape of an output."""
+        if isinstance(given, str) and given in self.values:
+            return self._last(given, like)
+        x, settings = self._last(like), every_point(self.grid)
+        if isinstance(given, str) or callable(given):
+            if isinstance(given, str) and given not in settings[0]:
+                raise KeyError(f"{name} is {given!r}, which is no output and no setting")
+            found = np.array([given(**s) if callable(given) else s[given] for s in settings])
+            rest = found.shape[1:] or (1,) * (x.ndim - 1 - len(self.grid))
+            given = found.reshape(x.shape[: len(self.grid)] + rest)
+        array = np.asarray(given, float)[..., None]
+        if array.ndim not in (1, x.ndim) or np.broadcast(array, x).shape != x.shape:
+            raise ValueError(f"{name} has shape {array.shape[:-1]}, but needs {x.shape[:-1]}")
+        return np.broadcast_to(array, x.shape)
 
     def _last(self, output: str, like: str | None = None) -> np.ndarray:
         """An output in float64, with the replicates on the last axis."""
@@ -209,35 +361,6 @@ class SweepResult:
         if like and x.shape != self._draws(like).shape:
             raise ValueError(f"the outputs {output!r} and {like!r} have different shapes")
         return np.moveaxis(x, len(self.grid), -1).astype(float)
-
-    def _settings(self) -> list[dict[str, Any]]:
-        """The function's keywords at each grid point, in order."""
-        return [point_at(self.grid, place) for place in np.ndindex(*map(len, self.grid.values()))]
-
-    def _frame(self, parts: list[summaries.Columns], inner: str = "index") -> "pd.DataFrame":
-        """Rows by grid point, then part, then the flat position `inner` past the grid's axes."""
-        try:
-            import pandas as pd
-        except ModuleNotFoundError as error:
-            raise ImportError("A table needs pandas: install ssml_jax's `full` extra") from error
-        settings = pd.DataFrame(self._settings())
-        shapes = [next(iter(x.values())).shape for x in parts]
-        sizes = [math.prod(shape[len(self.grid) :]) for shape in shapes]
-        columns = {
-            name: np.hstack([x[name].reshape(len(settings), -1) for x in parts]).ravel()
-            for name in parts[0]
-        }
-        if any(len(shape) > len(self.grid) for shape in shapes):
-            places = np.tile(np.concatenate([np.arange(size) for size in sizes]), len(settings))
-            named = inner == "index" and "output" in columns
-            front = {"output": columns.pop("output")} if named else {}
-            columns = {**front, inner: places, **columns}
-        if taken := set(settings) & set(columns):
-            raise ValueError(
-                f"the grid's axes {sorted(taken)} have the names of the table's columns"
-            )
-        rows = settings.take(np.repeat(np.arange(len(settings)), sum(sizes)))
-        return rows.reset_index(drop=True).assign(**columns)
 
     def __repr__(self) -> str:
         axes = " x ".join(f"{len(x)} of {name}" for name, x in self.grid.items()) or "one point"

@@ -3,24 +3,29 @@
 The last axis of each array is the replicates. A failed one is counted, and then left out.
 """
 
-import statistics
+from dataclasses import dataclass
 
 import numpy as np
 
-Columns = dict[str, np.ndarray]
+from ssml_jax.montecarlo.frames import Columns
 
 
-def critical_value(level: float) -> float:
-    """The z of a two-sided normal interval with this coverage."""
-    if not 0 < level < 1:
-        raise ValueError(f"level is {level}, but needs to be between 0 and 1, such as 0.95")
-    return statistics.NormalDist().inv_cdf((1 + level) / 2)
+@dataclass(frozen=True)
+class Estimates:
+    """Arrays of one shape: the `values`, their `truth`, and any standard `errors` and `limits`."""
 
+    values: np.ndarray
+    truth: np.ndarray
+    errors: np.ndarray | None
+    limits: tuple[np.ndarray, np.ndarray] | None
 
-def succeeded(estimates: np.ndarray, truth: np.ndarray, errors: np.ndarray | None) -> np.ndarray:
-    """Which replicates have a finite estimate, truth and standard error, the last not negative."""
-    good = np.isfinite(estimates) & np.isfinite(truth)
-    return good if errors is None else good & np.isfinite(errors) & (errors >= 0)
+    @property
+    def succeeded(self) -> np.ndarray:
+        """Which replicates are finite, with no negative error and no limits in the wrong order."""
+        good = np.isfinite(self.values) & np.isfinite(self.truth)
+        if self.errors is not None:
+            good &= np.isfinite(self.errors) & (self.errors >= 0)
+        return good if self.limits is None else good & (self.limits[0] <= self.limits[1])
 
 
 def mean_and_spread(x: np.ndarray, good: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -37,18 +42,16 @@ def _counts(good: np.ndarray) -> Columns:
     return {"num_replicates": total, "num_failed": total - good.sum(axis=-1)}
 
 
-def performance(
-    estimates: np.ndarray, truth: np.ndarray, errors: np.ndarray | None, level: float, null: float
-) -> Columns:
+def performance(estimates: Estimates, null: float) -> Columns:
     """The columns of `SweepResult.performance`."""
-    good, z = succeeded(estimates, truth, errors), critical_value(level)
+    good, truth, errors = estimates.succeeded, estimates.truth, estimates.errors
     count, columns = good.sum(axis=-1), _counts(good)
 
     def add(name: str, value: np.ndarray, spread: np.ndarray) -> None:
         columns.update({name: value, f"{name}_mcse": spread / np.sqrt(count)})
 
     with np.errstate(all="ignore"):
-        misses = estimates - truth
+        misses = estimates.values - truth
         bias, spread = mean_and_spread(misses, good)
         add("bias", bias, spread)
         add("empirical_se", spread, spread * np.sqrt(count / (2 * (count - 1))))
@@ -57,10 +60,10 @@ def performance(
             variance, spread = mean_and_spread(np.square(errors), good)
             typical = np.sqrt(variance)
             add("model_se", typical, spread / (2 * np.where(typical, typical, 1)))
-            events = {
-                "coverage": abs(misses) <= z * errors,
-                "power": abs(estimates - null) > z * errors,
-            }
+        if estimates.limits is not None:
+            lower, upper = estimates.limits
+            events = {"coverage": (lower <= truth) & (truth <= upper)}
+            events["power"] = (null < lower) | (upper < null)
             for name, event in events.items():
                 share = (event & good).sum(axis=-1) / count
                 add(name, share, np.sqrt(share * (1 - share)))
@@ -69,7 +72,7 @@ def performance(
 
 def paired(a: np.ndarray, b: np.ndarray) -> Columns:
     """The columns of `SweepResult.compare`."""
-    good = succeeded(a, b, None)
+    good = np.isfinite(a) & np.isfinite(b)
     with np.errstate(all="ignore"):
         mean, spread = mean_and_spread(a - b, good)
         error = spread / np.sqrt(good.sum(axis=-1))

@@ -4,7 +4,8 @@ try:
     from ssml_jax.plot.clusters import cluster_path, curves
     from ssml_jax.plot.errors import detection_errors
     from ssml_jax.plot.fits import convergence, distances, embedding, membership, spectrum
-    from ssml_jax.plot.sweeps import sweep, zip_plot
+    from ssml_jax.plot.phases import heatmap
+    from ssml_jax.plot.sweeps import qq, sweep, zip_plot
 except ModuleNotFoundError as error:
     raise ImportError(
         f"ssml_jax.plot needs {error.name}: install ssml_jax's `full` extra"
@@ -17,7 +18,9 @@ __all__ = [
     "detection_errors",
     "distances",
     "embedding",
+    "heatmap",
     "membership",
+    "qq",
     "spectrum",
     "sweep",
     "zip_plot",

@@ -10,6 +10,7 @@ from sklearn.metrics import pairwise_distances
 
 from ssml_jax.estimators.ids import read_subjects
 from ssml_jax.plot.axes import axes_of
+from ssml_jax.plot.selection import as_text
 
 _MAX_ROWS = 2000  # Whose pairs `distances` draws.
 
@@ -107,7 +108,7 @@ def embedding(z: Any, groups: Any, *, ax: Axes | None = None) -> Axes:
     for style in range(min(len(ids), 10 * len(markers))):
         rows = subjects % (10 * len(markers)) == style
         look: Any = {"color": f"C{style % 10}", "marker": markers[style // 10], "alpha": 0.7}
-        ax.scatter(points[rows, 0], heights[rows], s=14, lw=0, label=str(ids[style]), **look)
+        ax.scatter(points[rows, 0], heights[rows], s=14, lw=0, label=as_text(ids[style]), **look)
     ax.set(xlabel="component 1", ylabel="subject" if flat else "component 2")
     ax.locator_params(axis="x", nbins=5)
     if len(ids) <= 10:

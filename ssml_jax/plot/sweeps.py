@@ -1,25 +1,17 @@
 """Pictures of a sweep."""
 
-import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import scipy
 from matplotlib.axes import Axes
 
-from ssml_jax.montecarlo import identity, summaries
-from ssml_jax.montecarlo.grid import Point
 from ssml_jax.montecarlo.result import SweepResult, Truth
 from ssml_jax.plot.axes import axes_of
+from ssml_jax.plot.selection import as_text, held_axes, in_order, place_of
 
-
-def _position(name: str, value: Any, values: list[Any]) -> int:
-    as_point = isinstance(values[0], Point) and isinstance(value, Mapping)
-    wanted = identity.label(identity.plain(Point(value) if as_point else value))
-    for position, other in sorted(enumerate(values), key=lambda pair: pair[1] is not value):
-        if identity.label(identity.plain(other)) == wanted:
-            return position
-    raise ValueError(f"at[{name!r}] is {value!r}, but needs to be one of {values}")
+_MOST_DRAWN = 1000  # Replicates, of which more would only blur a picture.
 
 
 def sweep(
@@ -28,6 +20,8 @@ def sweep(
     outputs: str | Iterable[str] | Mapping[str, Mapping[str, Any]] | None = None,
     *,
     at: Mapping[str, Any] | None = None,
+    log: bool = False,
+    slope: float | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Means along one axis of a sweep, with bands of two standard errors.
@@ -37,6 +31,8 @@ def sweep(
         x: The grid's axis to draw along. The default is the first.
         outputs: The scalar outputs to draw, by default all. A dict gives each its line's keywords.
         at: Values at which to hold other axes. Any axis left gets a line for each of its values.
+        log: Whether both axes are logarithmic. The axis's values and the means have to be positive.
+        slope: Draw a dashed line of this slope below the means, on logarithmic axes.
         ax: Where to draw.
 
     Returns:
@@ -48,36 +44,82 @@ def sweep(
     >>> sweep(result, "scale").get_xlabel()
     'scale'
     """
-    grid, at = result.grid, at or {}
+    grid, log = result.grid, log or slope is not None
     x = x or next(iter(grid), "")
-    if unknown := {x, *at} - set(grid):
-        raise ValueError(f"the sweep has no axes {sorted(unknown)}: it has {list(grid)}")
-    scalars = [name for name, v in result.values.items() if v.ndim == len(grid) + 1]
-    names = [outputs] if isinstance(outputs, str) else list(outputs or scalars)
-    if unknown := set(names) - set(scalars):
-        raise ValueError(f"the sweep has no scalar outputs {sorted(unknown)}: it has {scalars}")
-    fixed = {name: _position(name, value, grid[name]) for name, value in at.items()}
-
-    ax = axes_of(ax)
-    numeric = all(isinstance(value, numbers.Real) for value in grid[x])
-    along = np.asarray(grid[x] if numeric else [str(value) for value in grid[x]])
-    order = along.argsort() if along.dtype.kind in "iuf" else np.arange(len(along))
-    free = [name for name in grid if name != x and name not in at]
+    fixed, (places, order) = held_axes(grid, at, x), in_order(grid[x])
+    if log and not (places.dtype == float and places[0] > 0):
+        raise ValueError(f"{x!r} is {grid[x]}, but a logarithmic axis needs positive numbers")
+    names, ax, drawn = result._scalars(outputs), axes_of(ax), []
+    free = [name for name in grid if name != x and name not in fixed]
     for name in names:
-        means, errors = result.mean(name), result.standard_error(name)
         for position in np.ndindex(*(len(grid[axis]) for axis in free)):
             chosen = dict(zip(free, position, strict=True))
-            held = fixed | chosen
-            line = tuple(slice(None) if axis == x else held[axis] for axis in grid)
+            line = tuple(slice(None) if axis == x else (fixed | chosen)[axis] for axis in grid)
+            mean, error = (f(name)[line][order] for f in (result.mean, result.standard_error))
+            if log and (mean <= 0).any():
+                raise ValueError(f"a mean of {name!r} is not positive, so it has no logarithm")
             style = dict(outputs[name]) if isinstance(outputs, Mapping) else {}
-            parts = [f"{axis} = {grid[axis][i]}" for axis, i in chosen.items()]
-            label = ", ".join([style.pop("label", name), *parts])
-            places, mean, width = along[order], means[line][order], 2 * errors[line][order]
-            (drawn,) = ax.plot(places, mean, **{"marker": ".", "label": label, **style})
-            colour = drawn.get_color()
-            ax.fill_between(places, mean - width, mean + width, color=colour, alpha=0.15, lw=0)
-    ax.set(xlabel=x, ylabel=names[0] if len(names) == 1 else "mean")
+            parts = [as_text(f"{axis} = {grid[axis][i]}") for axis, i in chosen.items()]
+            failed = np.count_nonzero(~np.isfinite(result.values[name][line]))
+            label = ", ".join([style.pop("label", as_text(name)), *parts])
+            label += f" ({failed} failed)" if failed else ""
+            (curve,) = ax.plot(places, mean, **{"marker": ".", "label": label, **style})
+            band = mean - 2 * error, mean + 2 * error
+            ax.fill_between(places, *band, color=curve.get_color(), alpha=0.15, lw=0)
+            drawn.append(mean)
+    if slope is not None:
+        height = 0.8 * np.nanmin(np.array(drawn) / places**slope)
+        ax.plot(places, height * places**slope, "--", color="0.4", label=f"slope {slope:g}")
+    ax.set(xlabel=as_text(x), ylabel=as_text(names[0]) if len(names) == 1 else "mean")
+    if log:
+        ax.set(xscale="log", yscale="log")
     ax.legend(fontsize="small")
+    return ax
+
+
+def qq(
+    result: SweepResult,
+    output: str,
+    law: Any = None,
+    *,
+    at: Mapping[str, Any] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """An output's quantiles at one grid point, against those of the law that it should have.
+
+    If the law is right, each point is within the grey band with a chance of 95%. The output is not
+    standardised, so a wrong mean or spread shows too. At most 1,000 points are drawn.
+
+    Args:
+        result: From `ssml_jax.sweep`.
+        output: A scalar output.
+        law: A SciPy distribution such as `scipy.stats.chi2(3)`, or a quantile function. The default
+            is the standard normal law.
+        at: The value of each axis that has several.
+        ax: Where to draw.
+
+    Returns:
+        The axes. Their title gives the numbers of replicates and of failed ones.
+
+    >>> qq(SweepResult({"t": np.array([-1.0, 0.2, 0.9, np.nan])}, {}), "t").get_title()
+    '4 replicates, 1 failed'
+    """
+    draws = result._last(*result._scalars(output))[place_of(result.grid, at)]
+    if not (count := len(ordered := np.sort(draws[np.isfinite(draws)]))):
+        raise ValueError(f"{output!r} needs a replicate that succeeded")
+    quantile = scipy.special.ndtri if law is None else getattr(law, "ppf", law)
+    outer = np.geomspace(1, (count + 1) / 2, _MOST_DRAWN // 2).round().astype(int)  # All the tails.
+    ranks = np.union1d(outer, count + 1 - outer) if count > _MOST_DRAWN else 1 + np.arange(count)
+    low, expected, high = (
+        np.asarray(quantile(scipy.special.betaincinv(ranks, count + 1 - ranks, share)))
+        for share in (0.025, 0.5, 0.975)
+    )
+    ax = axes_of(ax)
+    ax.fill_between(expected, low, high, color="0.88", lw=0)
+    ax.plot(expected, expected, color="0.4", lw=0.8)
+    ax.plot(expected, ordered[ranks - 1], ".", ms=4)
+    title = f"{len(draws)} replicates, {len(draws) - count} failed"
+    ax.set(xlabel="quantile of the law", ylabel=as_text(output), title=title)
     return ax
 
 
@@ -86,8 +128,11 @@ def zip_plot(
     estimate: str,
     *,
     truth: Truth,
-    standard_error: str,
+    standard_error: str | None = None,
     level: float = 0.95,
+    df: Truth | None = None,
+    lower: str | None = None,
+    upper: str | None = None,
     at: Mapping[str, Any] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -101,7 +146,10 @@ def zip_plot(
         estimate: The scalar output that holds the estimates.
         truth: As in `SweepResult.performance`.
         standard_error: The output that holds their standard errors.
-        level: Of the normal intervals.
+        level: Of the intervals.
+        df: As in `SweepResult.performance`.
+        lower: The output that holds the lower limits of intervals of your own.
+        upper: The one that holds their upper limits.
         at: The value of each axis that has several. That of the axis "point" is a dict.
         ax: Where to draw.
 
@@ -112,23 +160,24 @@ def zip_plot(
     >>> zip_plot(result, "b", truth=0, standard_error="s").get_title()
     'coverage 50.0%, 0 failed'
     """
-    at = {name: x[0] for name, x in result.grid.items() if len(x) == 1} | dict(at or {})
-    if set(at) != set(result.grid):
-        raise ValueError(f"at needs one value for each of the axes {list(result.grid)}")
-    place = tuple(_position(name, at[name], x) for name, x in result.grid.items())
-    x, target, errors = (v[place] for v in result._estimates(estimate, truth, standard_error))
-    good, z = summaries.succeeded(x, target, errors), summaries.critical_value(level)
-    if x.ndim > 1 or not good.any():
+    place = place_of(result.grid, at)
+    found = result._estimates(estimate, truth, standard_error, level, df, lower, upper)
+    if found.limits is None:
+        raise ValueError("zip_plot needs intervals: give standard_error, or lower and upper")
+    if (good := found.succeeded[place]).ndim > 1 or not good.any():
         raise ValueError(
-            f"{estimate!r} needs to be a scalar output with a replicate that succeeded"
+            f"{estimate!r} needs to be a scalar output, with a replicate that is valid"
         )
-    misses, widths = (x - target)[good], z * errors[good]
-    covered, order = abs(misses) <= widths, np.argsort(np.arctan2(abs(misses), widths))
-    ranks = np.linspace(0, len(order) - 1, min(len(order), 1000)).round().astype(int)
-    ax, rows = axes_of(ax), order[ranks]
-    ends = misses[rows] - widths[rows], misses[rows] + widths[rows]
+    misses, low, high = ((x - found.truth)[place][good] for x in (found.values, *found.limits))
+    widths, covered = np.where(misses > 0, misses - low, high - misses), (low <= 0) & (high >= 0)
+    order = np.lexsort((np.arctan2(abs(misses), widths), ~covered))
+    ranks = np.linspace(0, len(order) - 1, min(len(order), _MOST_DRAWN)).round().astype(int)
+    ax, rows, ends = axes_of(ax), order[ranks], np.array([low, high])
+    widest = np.abs(np.append(ends[np.isfinite(ends)], misses)).max()
     colours = np.where(covered[rows], "C0", "C3").tolist()
-    ax.hlines(100 * (ranks + 0.5) / len(order), *ends, colours, lw=0.6)
+    heights = 100 * (ranks + 0.5) / len(order)
+    lefts, rights = ends[:, rows].clip(-widest, widest)
+    ax.hlines(heights, lefts, rights, colours, lw=0.6)
     ax.axvline(0, color="k", lw=0.8)
     ax.axhline(100 * level, color="k", ls="--", lw=0.8)
     title = f"coverage {covered.mean():.1%}, {np.count_nonzero(~good)} failed"

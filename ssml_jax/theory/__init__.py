@@ -1,5 +1,6 @@
 """What the theorems predict, as pure functions. docs/theory.md maps them to the papers."""
 
+from ssml_jax.theory.detection import factor_overlap, factor_threshold
 from ssml_jax.theory.estimation import (
     estimation_error,
     minimax_rate,
@@ -38,6 +39,8 @@ __all__ = [
     "encoder_spectrum",
     "energy_power",
     "estimation_error",
+    "factor_overlap",
+    "factor_threshold",
     "hanson_wright_bound",
     "identification_power",
     "kmeans_rate",

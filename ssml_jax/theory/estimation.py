@@ -1,9 +1,10 @@
 """The error of the spectral estimator, and the data that a given error needs (Wang, Section 5).
 
-The factors are Gaussian and the noise is sigma^2 I. `eigenvalues` is (K,), `dim` is d, `noise` is
-sigma^2, `num_samples` is m and `num_views` is n.
+The factors are Gaussian and the noise is sigma^2 I. Every function broadcasts its other arguments
+against the leading axes of `eigenvalues`.
 """
 
+import functools
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -14,20 +15,21 @@ from ssml_jax._boundary.checks import check_choice, check_shape
 from ssml_jax._boundary.jit import compiled, whole
 from ssml_jax._kernels.guards import only_if
 from ssml_jax.theory.quadratic import bisect
+from ssml_jax.theory.resolvent import Spectrum
 
 _WEIGHTINGS = ("isotropic", "anisotropic")
 
 
-def _checked(eigenvalues: ArrayLike, weighting: str, **numbers: ArrayLike) -> list[Array]:
-    """The eigenvalues, NaN if the setting is impossible, and then d, sigma^2, m and n."""
+def _broadcast(eigenvalues: ArrayLike, weighting: str, *numbers: ArrayLike) -> list[Array]:
+    """The (..., K) eigenvalues, NaN where the setting is impossible, then d, sigma^2, m, n, ..."""
     check_choice("weighting", weighting, _WEIGHTINGS)
-    values, *scalars = as_floats(eigenvalues, *numbers.values())
-    check_shape("eigenvalues", values, "rank")
-    for name, scalar in zip(numbers, scalars, strict=True):
-        check_shape(name, scalar)
-    d, noise, m, n = scalars
-    valid = (values > 0).all() & (d >= len(values)) & (noise >= 0) & (m > 1) & (n > 1)
-    return [only_if(valid, values), *scalars]
+    values, *scalars = as_floats(eigenvalues, *numbers)
+    check_shape("eigenvalues", values, *values.shape[:-1], "rank")
+    least, *scalars = jnp.broadcast_arrays(values.min(axis=-1), *scalars)
+    d, noise, m, n = scalars[:4]
+    valid = (least > 0) & (d >= values.shape[-1]) & (noise >= 0) & (m > 1) & (n > 1)
+    values = jnp.broadcast_to(values, (*valid.shape, values.shape[-1]))
+    return [only_if(valid[..., None], values), *scalars]
 
 
 @compiled("weighting")
@@ -41,45 +43,65 @@ def estimation_error(
     weighting: str = "isotropic",
     kurtosis: ArrayLike = 0.0,
 ) -> Array:
-    """E ||M-hat - M||_F^2 to first order, with no unknown constant (sharpens Wang's Theorem 6).
+    """E ||M-hat - M||_F^2 at any size, with no unknown constant (sharpens Wang's Theorem 6).
 
-    With t = sigma^2 / n, a_k = lambda_k + t, w = t^2 / (m (n - 1)) and F = sum lambda_k^2:
+    Let (l_j, u_j) be the eigenpairs that the estimator keeps, in the basis of B. Then
 
-        v_kl = a_k a_l / (m - 1) + w,    v_k0 = a_k t / (m - 1) + w
-        isotropic:    2 (d - K) / K sum v_k0 / lambda_k^2
-        anisotropic:  (sum v_kl + sum v_kk - 2 sum lambda_k^2 v_kk / F + 2 (d - K) sum v_k0) / F
+        isotropic:    2 - 2 sum_jk u_jk^2 / K
+        anisotropic:  2 - 2 sum_jk l_j lambda_k u_jk^2 / (|l| |lambda|)
 
-    It is accurate to 3% where m >= 1000 and both values are below 0.02. The noise's law matters
-    only through its variance. Independent factors with the excess `kurtosis` c add
-    c lambda_k^2 / (2m) to v_kk, which only "anisotropic" feels.
+    and the sums' means are contour integrals of R-hat's resolvent, as docs/theory.md derives. The
+    result is at most 2, and is within about 5% of simulation once d and m are 30 or more. The
+    views are Gaussian. While the error is small, the noise's law matters only through its variance.
+    The other arguments broadcast against the leading axes of `eigenvalues`.
 
     Args:
-        eigenvalues: (K,) those of BB', all positive.
+        eigenvalues: (..., K) those of BB', all positive.
         dim: d, the number of features.
         noise: sigma^2, the variance of the noise in each feature.
         num_samples: m, the number of subjects.
         num_views: n, the number of views of each.
         weighting: "isotropic" for D**, or "anisotropic" for D*.
-        kurtosis: The excess kurtosis of the factors.
+        kurtosis: The excess kurtosis of independent factors. Only "anisotropic" feels it.
 
     Returns:
-        The mean of the square of `metric_error`, a scalar.
+        The mean of the square of `metric_error`.
 
     >>> round(float(estimation_error([1.0], dim=11, noise=1.0, num_samples=1000, num_views=10)), 4)
     0.0022
     """
-    values, d, noise, m, n = _checked(
-        eigenvalues, weighting, dim=dim, noise=noise, num_samples=num_samples, num_views=num_views
-    )
-    values, t = values / values.max(), noise / n / values.max()
-    a, w = values + t, t**2 / (m * (n - 1))
-    inside, outside = jnp.outer(a, a) / (m - 1) + w, 2 * (d - len(a)) * (a * t / (m - 1) + w)
+    given = _broadcast(eigenvalues, weighting, dim, noise, num_samples, num_views, kurtosis)
+    at_one_setting = functools.partial(_error, weighting)
+    return jnp.vectorize(at_one_setting, signature="(k),(),(),(),(),()->()")(*given)
+
+
+def _error(
+    weighting: str, values: Array, d: Array, noise: Array, m: Array, n: Array, kurtosis: Array
+) -> Array:
+    """The error at one setting, in a form in which nothing cancels."""
+    rank, unit = len(values), values.max() + noise / n
+    values, t = values / unit, noise / n / unit
+    counts = jnp.append(jnp.ones_like(values), d - rank)
+    spectrum = Spectrum(jnp.pad(values, (0, 1)), counts, t, m - 1, m * (n - 1))
+    inside, change, first, second = spectrum.sums_above(spectrum.cut(rank))
     if weighting == "isotropic":
-        return (outside / values**2).mean()
-    inside += jnp.diag(jnp.asarray(kurtosis, values.dtype) * values**2 / (2 * m))
-    norm = jnp.square(values).sum()
-    radial = 2 * (values**2 * jnp.diag(inside)).sum() / norm
-    return (inside.sum() + jnp.trace(inside) - radial + outside.sum()) / norm
+        # Where fewer than K eigenvalues are positive, the estimate has a lower rank.
+        kept = (counts * (inside + change)).sum()
+        kept = jnp.where(kept < rank - 0.05, kept, rank)
+        astray = (d - rank) * change[-1]
+        return jnp.clip(2 - 2 * (kept / rank) ** 0.5 + 2 * astray / (kept * rank) ** 0.5, 0, 2)
+
+    missed, size = (1 - inside - change)[:-1], jnp.square(values).sum()
+    distance = (counts * second).sum() + (values**2 * missed).sum()  # Before either is scaled.
+    growth = distance + 2 * (values * (first[:-1] - values * missed)).sum()
+    norms = jnp.sqrt(size + growth), jnp.sqrt(size)
+    error = (distance - (growth / sum(norms)) ** 2) / (norms[0] * norms[1])
+
+    # The estimate's own diagonal varies as a real matrix's does, which the equivalent leaves out.
+    gaussian, shares = (values + t) ** 2 / (m - 1) + t**2 / (m * (n - 1)), values**2 / size
+    wobble = (1 - 2 * shares) * gaussian + (1 - shares) * kurtosis * values**2 / m
+    shrink = jnp.expm1(-jnp.log1p(wobble.sum() / (size + growth)) / 2)
+    return jnp.clip(error + (error - 2) * shrink, 0, 2)
 
 
 @compiled("weighting", "norm")
@@ -103,7 +125,7 @@ def minimax_rate(
     The operator norm's last term is corrected: as printed it depends on the units.
 
     Args:
-        eigenvalues: (K,) those of BB', all positive.
+        eigenvalues: (..., K) those of BB', all positive.
         dim: d, the number of features.
         noise: sigma^2, the variance of the noise in each feature.
         num_samples: m, the number of subjects.
@@ -112,19 +134,17 @@ def minimax_rate(
         norm: "frobenius" or "operator".
 
     Returns:
-        The rate, a scalar.
+        The rate.
 
     >>> round(float(minimax_rate([4.0, 1.0], dim=50, noise=1.0, num_samples=1000, num_views=5)), 3)
     0.012
     """
     check_choice("norm", norm, ("frobenius", "operator"))
-    values, d, noise, m, n = _checked(
-        eigenvalues, weighting, dim=dim, noise=noise, num_samples=num_samples, num_views=num_views
-    )
-    u, first = noise / (n * values.min()), int(weighting == "anisotropic")
+    values, d, noise, m, n = _broadcast(eigenvalues, weighting, dim, noise, num_samples, num_views)
+    u, first = noise / (n * values.min(axis=-1)), int(weighting == "anisotropic")
     if norm == "frobenius":
-        return (first * len(values) + d * u + d * u**2) / m
-    return (first + jnp.sqrt(d / len(values)) * (jnp.sqrt(u) + u)) / jnp.sqrt(m)
+        return (first * values.shape[-1] + d * u + d * u**2) / m
+    return (first + jnp.sqrt(d / values.shape[-1]) * (jnp.sqrt(u) + u)) / jnp.sqrt(m)
 
 
 @compiled("weighting", "norm")
@@ -143,7 +163,7 @@ def upper_rate(
     It is `minimax_rate` times log(d + m), or times its root for the operator norm.
 
     Args:
-        eigenvalues: (K,) those of BB', all positive.
+        eigenvalues: (..., K) those of BB', all positive.
         dim: d, the number of features.
         noise: sigma^2, the variance of the noise in each feature.
         num_samples: m, the number of subjects.
@@ -152,15 +172,21 @@ def upper_rate(
         norm: "frobenius" or "operator".
 
     Returns:
-        The rate, a scalar.
+        The rate.
 
     >>> round(float(upper_rate([4.0, 1.0], dim=50, noise=1.0, num_samples=1000, num_views=5)), 3)
     0.083
     """
     sizes = {"dim": dim, "noise": noise, "num_samples": num_samples, "num_views": num_views}
     rate = minimax_rate(eigenvalues, **sizes, weighting=weighting, norm=norm)
-    factor = jnp.log(jnp.asarray(dim, rate.dtype) + jnp.asarray(num_samples, rate.dtype))
+    d, m = (jnp.broadcast_to(jnp.asarray(x, rate.dtype), rate.shape) for x in (dim, num_samples))
+    factor = jnp.log(d + m)
     return rate * (factor if norm == "frobenius" else jnp.sqrt(factor))
+
+
+def _discounted(m: Array) -> Array:
+    """The subjects that a plan counts on, since the predicted error runs a little low."""
+    return jnp.maximum((m - 1) / 1.05, 2)
 
 
 def _least_count(error_at: Callable[[Array], Array], error: Array) -> Array:
@@ -183,10 +209,12 @@ def samples_for_error(
     num_views: ArrayLike,
     weighting: str = "isotropic",
 ) -> Array:
-    """The least m at which `estimation_error`, a squared norm, is at most `error` (Wang, 5.1).
+    """The number of subjects that brings the squared error down to `error` (Wang, Section 5.1).
+
+    It inverts `estimation_error`, and adds 5% and one subject because that runs a little low.
 
     Args:
-        eigenvalues: (K,) those of BB', all positive.
+        eigenvalues: (..., K) those of BB', all positive.
         error: The wanted mean of ||M-hat - M||_F^2.
         dim: d, the number of features.
         noise: sigma^2, the variance of the noise in each feature.
@@ -194,15 +222,17 @@ def samples_for_error(
         weighting: "isotropic" for D**, or "anisotropic" for D*.
 
     Returns:
-        m, as an `int`. Under `jit` it is a whole float.
+        m, as an `int`. Under `jit`, or for several settings, it is a whole float.
 
     >>> samples_for_error([4.0, 1.0], dim=50, noise=1.0, error=0.01, num_views=5)
-    1456
+    1523
     """
-    values, error = as_floats(eigenvalues, error)
-    fixed = {"dim": dim, "noise": noise, "num_views": num_views}
+    values, d, noise, _, n, error = _broadcast(
+        eigenvalues, weighting, dim, noise, 2, num_views, error
+    )
+    fixed: dict = {"dim": d, "noise": noise, "num_views": n, "weighting": weighting}
     return _least_count(
-        lambda m: estimation_error(values, num_samples=m, weighting=weighting, **fixed), error
+        lambda m: estimation_error(values, num_samples=_discounted(m), **fixed), error
     )
 
 
@@ -217,12 +247,13 @@ def views_for_error(
     num_samples: ArrayLike,
     weighting: str = "isotropic",
 ) -> Array:
-    """The least n at which `estimation_error`, a squared norm, is at most `error` (Wang, 5.1).
+    """The number of views that brings the squared error down to `error` (Wang, Section 5.1).
 
-    It is infinite if no number of views will do: those of D* leave an error of about K / m.
+    It inverts `estimation_error`, with as many subjects to spare as `samples_for_error` has. It is
+    infinite if no number of views will do: those of D* leave an error of about K / m.
 
     Args:
-        eigenvalues: (K,) those of BB', all positive.
+        eigenvalues: (..., K) those of BB', all positive.
         error: The wanted mean of ||M-hat - M||_F^2.
         dim: d, the number of features.
         noise: sigma^2, the variance of the noise in each feature.
@@ -230,13 +261,12 @@ def views_for_error(
         weighting: "isotropic" for D**, or "anisotropic" for D*.
 
     Returns:
-        n, as an `int`. Under `jit` it is a whole float.
+        n, as an `int`. Under `jit`, or for several settings, it is a whole float.
 
     >>> views_for_error([4.0, 1.0], dim=50, noise=1.0, error=0.01, num_samples=1000)
-    7
+    8
     """
-    values, error = as_floats(eigenvalues, error)
-    fixed = {"dim": dim, "noise": noise, "num_samples": num_samples}
-    return _least_count(
-        lambda n: estimation_error(values, num_views=n, weighting=weighting, **fixed), error
-    )
+    given = _broadcast(eigenvalues, weighting, dim, noise, num_samples, 2, error)
+    values, d, noise, m, _, error = given
+    fixed: dict = {"dim": d, "noise": noise, "num_samples": _discounted(m), "weighting": weighting}
+    return _least_count(lambda n: estimation_error(values, num_views=n, **fixed), error)

@@ -19,15 +19,15 @@ _DIRECTION = cmath.exp(3j * math.pi / 8)
 _STEP = 0.1
 
 
-def bisect(below: Callable[[Array], Array], low: Array, high: Array) -> Array:
-    """The point of [low, high] at which `below` turns from true to false."""
+def bisect(below: Callable[[Array], Array], low: Array, high: Array, steps: int = 0) -> Array:
+    """The point of [low, high] at which `below` turns false, by default to full precision."""
 
     def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = (bracket[0] + bracket[1]) / 2
         right = below(middle)
         return jnp.where(right, middle, bracket[0]), jnp.where(right, bracket[1], middle)
 
-    low, high = jax.lax.fori_loop(0, jnp.finfo(high.dtype).nmant + 12, halve, (low, high))
+    low, high = jax.lax.fori_loop(0, steps or jnp.finfo(high.dtype).nmant + 12, halve, (low, high))
     return (low + high) / 2
 
 

@@ -95,7 +95,7 @@ def test_the_librarys_loss_functions_mean_their_names(name):
         ({"loss": lambda a, p: a.sum(), "margin": 1.0}, "margin is given, but the loss is a func"),
         ({"loss": "spectral_contrastive", "margin": 1.0}, "margin is given"),
         ({"loss": functools.partial(sj.triplet_loss, margin=1), "margin": 2}, "has its own"),
-        ({"loss": lambda similar, dissimilar: 0.0}, "loss takes distances"),
+        ({"loss": lambda similar, dissimilar: similar.sum(), "margin": 1.0}, "margin is given"),
         ({"num_negatives": 9}, "num_negatives is given, but the loss is 'triplet'"),
         ({"raw_sums": True}, "raw_sums is given"),
         ({"num_groups": 5}, "num_groups is given"),

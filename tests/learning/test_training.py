@@ -31,7 +31,7 @@ def test_the_losses_match_their_definitions():
     expected = np.square(products[~np.eye(12, dtype=bool)]).mean() - 2 * products.diagonal().mean()
     assert sj.spectral_contrastive_loss(A, P) == pytest.approx(expected, rel=1e-5)
     expected = scipy.special.logsumexp(-(d := cdist(A, P, "sqeuclidean")), 1) + d.diagonal()
-    objective = objectives.Objective("n_pair", None, 12, 1, raw_sums=False)
+    objective = objectives.Objective("n_pair", None, 12, 1, False, False)
     value = objective.value(A[:, None] + 100, P[:, None] + 100, 1.0)
     assert value == pytest.approx(expected.mean(), rel=1e-4)
 

@@ -6,19 +6,11 @@ import numpy as np
 from jax import Array
 
 import ssml_jax as sj
-from experiments.report import Run, panels
-from experiments.verdicts import (
-    RATE,
-    Verdict,
-    control,
-    erratum,
-    log_slope,
-    mean,
-    slope_of,
-)
+from experiments.report import RATE, Run, control, erratum, panels, slope_of
 from experiments.wang.comparison import KNOWN, STYLES, known_metrics, under
 from ssml_jax import plot, theory
 from ssml_jax.theory.quadratic import bisect
+from ssml_jax.verdicts import Verdict, log_slope, mean
 
 SIZE = 1000
 EIGENVALUES, SHIFT = np.array([1.0, 0.5]), np.array([0.8, 0.6])

@@ -8,17 +8,9 @@ import numpy as np
 from jax import Array
 
 import ssml_jax as sj
-from experiments.report import Run, panels
-from experiments.verdicts import (
-    RATE,
-    Verdict,
-    control,
-    erratum,
-    log_slope,
-    mean,
-    slope_of,
-)
+from experiments.report import RATE, Run, control, erratum, panels, slope_of
 from ssml_jax import plot, theory
+from ssml_jax.verdicts import Verdict, log_slope, mean
 
 WEIGHTINGS = ("anisotropic", "isotropic")
 OPERATOR = "anisotropic operator"
@@ -55,7 +47,7 @@ def over_grid(rate: Any, eigenvalues: Any, grid: dict[str, list], **options: Any
 
 
 def theorem6(run: Run) -> list[Verdict]:
-    """The first-order error over a grid, and the operator norm's dependence on a weak signal."""
+    """Small errors over a grid, and the operator norm's dependence on a weak signal."""
 
     def replicate(key: Array, **point: Any) -> dict[str, Array]:
         return {k: x for k, x in errors(key, EIGENVALUES, **point).items() if k in WEIGHTINGS}
@@ -70,7 +62,7 @@ def theorem6(run: Run) -> list[Verdict]:
     for w in WEIGHTINGS:
         ratio, spread = result.mean(w) / predicted[w], result.standard_error(w) / predicted[w]
         left.errorbar(predicted[w].ravel(), ratio.ravel(), 2 * spread.ravel(), fmt=".", label=w)
-        claim = f"{w}: error / first order, the worst of {small.sum()} settings"
+        claim = f"{w}: error / predicted, the worst of {small.sum()} settings"
         pairs = zip(result.values[w][small], predicted[w][small], strict=True)
         ratios = [mean(draws).over(value) for draws, value in pairs]
         rows.append(Verdict(claim, ratios, "=", 1, 0.05))

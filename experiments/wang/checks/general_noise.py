@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 import ssml_jax as sj
-from experiments.report import Run, panels
-from experiments.verdicts import RATE, Verdict, control, exact, slope_of
+from experiments.report import RATE, Run, control, panels, slope_of
 from experiments.wang.comparison import STYLES, known_metrics
 from ssml_jax import theory
+from ssml_jax.verdicts import Verdict, exact
 
 SIZES, CONDITIONS, SHIFT = [100, 800], [16.0, 64.0, 256.0], 0.002
 

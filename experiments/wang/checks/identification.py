@@ -6,16 +6,12 @@ import numpy as np
 from jax import Array
 
 import ssml_jax as sj
-from experiments.report import Run, panels
-from experiments.verdicts import (
-    Verdict,
-    control,
-    mean,
-)
+from experiments.report import Run, control, panels
 from experiments.wang.checks.table1 import Slope, check_slopes, table_metric
 from experiments.wang.comparison import KNOWN, STYLES, known_metrics, under
 from ssml_jax import plot, theory
 from ssml_jax.theory.quadratic import bisect
+from ssml_jax.verdicts import Verdict, mean
 
 
 def pairs(key: Array, model: sj.FactorModel, count: int) -> Array:

@@ -4,9 +4,9 @@ import numpy as np
 from jax import Array
 
 import ssml_jax as sj
-from experiments.report import Run, panels
-from experiments.verdicts import Verdict, control, mean
+from experiments.report import Run, control, panels
 from ssml_jax import laws, theory
+from ssml_jax.verdicts import Verdict, mean
 
 EIGENVALUES, DIM, SAMPLES, VIEWS = [4.0, 2.0, 1.0], 20, 2000, 4
 LABELS = {"isotropic": "D**", "anisotropic": "D*"}
@@ -50,7 +50,7 @@ def theorem6_laws(run: Run) -> list[Verdict]:
         ax.errorbar(result.mean(w), places, xerr=2 * result.standard_error(w), fmt="o")
         ax.set(title=label, xlabel="squared error")
         for name, draws, value in zip(list(MODELS)[:-1], result.values[w], expected, strict=False):
-            claim = f"{label}, {name}: error / first order"
+            claim = f"{label}, {name}: error / predicted"
             rows.append(Verdict(claim, mean(draws).over(value), "=", 1, 0.08))
     run.save_picture("theorem6_laws", figure)
     heavy, linked = (
@@ -60,7 +60,7 @@ def theorem6_laws(run: Run) -> list[Verdict]:
     return [
         *rows,
         control("D*, Laplace factors: error / the Gaussian formula", heavy, "=", 1, 0.08),
-        control("D*, correlated views: error / first order", linked, "=", 1, 0.08),
+        control("D*, correlated views: error / predicted", linked, "=", 1, 0.08),
         Verdict(
             "A correlation of 0.3 between views adds 0.3 Sigma to R-hat", bias, "=", 0.3, 0.005
         ),

@@ -8,15 +8,9 @@ import numpy as np
 from jax import Array
 
 import ssml_jax as sj
-from experiments.report import Run, panels
-from experiments.verdicts import (
-    RATE,
-    Verdict,
-    control,
-    log_slope,
-    slope_of,
-)
+from experiments.report import RATE, Run, control, panels, slope_of
 from ssml_jax import plot, theory
+from ssml_jax.verdicts import Verdict, log_slope
 
 DIM, SIZES, CONDITIONS = 8, [250, 4000], [1.0, 3.0, 9.0]
 CASES = {"D**, K = 1": 1, "D**, K = 2": 2, "D**, K = 4": 4, f"Euclidean, d = {DIM}": DIM}

@@ -6,9 +6,9 @@ import numpy as np
 from jax import Array
 
 import ssml_jax as sj
-from experiments.report import Run, panels
-from experiments.verdicts import Verdict, control, mean
+from experiments.report import Run, control, panels
 from ssml_jax import plot
+from ssml_jax.verdicts import Verdict, mean
 
 SIZE, DIM, PERMUTATIONS = 40, 100, 99
 ARMS = np.arange(SIZE) * 2 // SIZE

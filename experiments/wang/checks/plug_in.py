@@ -8,15 +8,9 @@ import numpy as np
 from jax import Array
 
 import ssml_jax as sj
-from experiments.report import Run, panels
-from experiments.verdicts import (
-    RATE,
-    Verdict,
-    control,
-    log_slope,
-    mean,
-)
+from experiments.report import RATE, Run, control, panels
 from ssml_jax import plot, studies, theory
+from ssml_jax.verdicts import Verdict, log_slope, mean
 
 SIZES = (15, 100, 10_000)
 DESIGN = studies.Design(dim=40, num_views=3, unlabelled_sizes=SIZES)

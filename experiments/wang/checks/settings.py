@@ -2,13 +2,9 @@
 
 from jax import Array
 
-from experiments.report import Run, panels
-from experiments.verdicts import (
-    Verdict,
-    erratum,
-    mean,
-)
+from experiments.report import Run, erratum, panels
 from ssml_jax import plot, studies
+from ssml_jax.verdicts import Verdict, mean
 
 POWER, ERROR = 0.96, 0.14  # The Euclidean cells of Table 3 (K = 10, at 5) and Table 4 (at r = 1).
 PUBLISHED_ERROR = 0.03  # Of a cell from 500 replicates with a shared cut-off, rounded.

@@ -6,14 +6,9 @@ import numpy as np
 from jax import Array
 
 import ssml_jax as sj
-from experiments.report import Run, panels
-from experiments.verdicts import (
-    Verdict,
-    control,
-    erratum,
-    mean,
-)
+from experiments.report import Run, control, erratum, panels
 from ssml_jax import plot, theory
+from ssml_jax.verdicts import Verdict, mean
 
 GRID = {"correlation": [0.0, 0.3, 0.6, 0.9]}
 ALPHA = 0.9

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from jax import Array
 
 import ssml_jax as sj
-from experiments.report import Run, panels
-from experiments.verdicts import RATE, Verdict, control, log_slope
+from experiments.report import RATE, Run, control, panels
 from ssml_jax import plot
+from ssml_jax.verdicts import Verdict, log_slope
 
 LABELS = {"euclidean": "Euclidean", "known": "D**", "estimated": "D** from m = 100,000"}
 SYMBOLS = {"dim": "d", "rank": "K", "num_samples": "s"}

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from experiments.verdicts import Verdict, control, exact, log_slope, mean
+from experiments.report import control
+from ssml_jax.verdicts import Verdict, exact, log_slope, mean
 
 
 @pytest.mark.parametrize("relation", ["=", "<=", ">="])
