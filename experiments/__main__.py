@@ -14,7 +14,7 @@ try:
 except ModuleNotFoundError as error:
     raise SystemExit(f'The experiments need {error.name}: run pip install ".[full]"') from error
 
-from experiments import benchmarks, checks
+from experiments import benchmarks, checks, embeddings, phases
 from experiments.benchmarks import accelerator, deviceless
 from experiments.benchmarks.replicates import SWEEPS
 from experiments.chen_yang import choices
@@ -46,6 +46,10 @@ Replicates = Annotated[
 ]
 Out = Annotated[Path, typer.Option(file_okay=False, help="The folder for tables and pictures.")]
 DataDir = Annotated[Path, typer.Option(help="The folder of data sets: see docs/experiments.md.")]
+ImageDirs = Annotated[
+    list[Path] | None,
+    typer.Option(help="A folder of the four IDX files; repeatable. By default, fetch both sets."),
+]
 RESULTS = Path("results")
 
 
@@ -69,6 +73,7 @@ add("figure2", figure2.main)
 add("table4", table4.main)
 add("figure3", figure3.main)
 add("figure1", figure1.main)
+add("phases", phases.main)
 add("losses", losses.main)
 add("levels", levels.main)
 add("hostile", hostile.main)
@@ -154,17 +159,16 @@ def figure4_command(
 
 @app.command("table5", help=table5.main.__doc__)
 def table5_command(
-    seed: Seed = 0,
-    replicates: Replicates = None,
-    out: Out = RESULTS,
-    data_dir: Annotated[
-        list[Path] | None,
-        typer.Option(
-            help="A folder of the four IDX files; repeatable. By default, fetch both sets."
-        ),
-    ] = None,
+    seed: Seed = 0, replicates: Replicates = None, out: Out = RESULTS, data_dir: ImageDirs = None
 ) -> None:
     table5.main(Run(seed, replicates, out), data_dir or ())
+
+
+@app.command("embeddings", help=embeddings.main.__doc__)
+def embeddings_command(
+    seed: Seed = 0, replicates: Replicates = None, out: Out = RESULTS, data_dir: ImageDirs = None
+) -> None:
+    embeddings.main(Run(seed, replicates, out), data_dir or ())
 
 
 def configure_jax() -> None:

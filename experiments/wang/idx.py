@@ -7,6 +7,7 @@ import gzip
 import hashlib
 import math
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -75,6 +76,13 @@ class Images:
     train_labels: np.ndarray
     test_images: np.ndarray
     test_labels: np.ndarray
+
+
+def datasets(folders: Sequence[Path]) -> dict[str, Images]:
+    """The data sets in these folders by name. With no folders, both known sets are fetched."""
+    cache = Path(pooch.os_cache("ssml_jax"))
+    folders = folders or [fetch(source, cache / name) for name, source in SOURCES.items()]
+    return {data.name: data for data in map(read, folders)}
 
 
 def fetch(source: Source, folder: Path) -> Path:

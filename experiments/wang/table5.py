@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import pandas as pd
-import pooch
 from jax import Array
 
 import ssml_jax as sj
@@ -85,9 +84,7 @@ def errors(run: Run, data: idx.Images) -> sj.SweepResult:
 
 def main(run: Run, data_dirs: Sequence[Path] = ()) -> pd.DataFrame:
     """Table 5: k-NN on MNIST and Fashion-MNIST (10 replicates)."""
-    cache = Path(pooch.os_cache("ssml_jax"))
-    folders = data_dirs or [idx.fetch(source, cache / k) for k, source in idx.SOURCES.items()]
-    datasets = {data.name: data for data in map(idx.read, folders)}
+    datasets = idx.datasets(data_dirs)
     figure, axes = panels("Table 5: k-NN on images", len(datasets))
     frames = []
     for ax, (name, data) in zip(axes, datasets.items(), strict=True):

@@ -14,6 +14,8 @@ from ssml_jax._kernels.eigen import top_eigenpairs
 from ssml_jax._kernels.guards import all_finite, only_if, safe_divide, safe_sqrt
 from ssml_jax.hilbert.gram import Kernel, kernel_times
 
+_FEATURES = 128  # Of the Nystrom map, unless there are over half as many clusters.
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -63,3 +65,8 @@ def nystrom_features(
     basis = safe_divide(vectors, roots[None])
     points = kernel_times(kernel, x, landmarks, basis)
     return only_if(all_finite(values, points), KernelFeatures(points, landmarks, basis))
+
+
+def features_for(key: Array, z: Array, kernel: Kernel, num_clusters: int) -> KernelFeatures:
+    """`nystrom_features`, enough of them for so many clusters."""
+    return nystrom_features(key, z, kernel=kernel, num_features=max(_FEATURES, 2 * num_clusters))

@@ -17,15 +17,13 @@ from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels.guards import only_if
 from ssml_jax.hilbert.centroids import Centroids, feature_centroids, gram_centroids
 from ssml_jax.hilbert.certificate import certificate, certify, certify_gram
-from ssml_jax.hilbert.features import KernelFeatures, nystrom_features
+from ssml_jax.hilbert.features import features_for
 from ssml_jax.hilbert.gram import Kernel, blurred_gram, capped_gram, cast_error, linear_gram
 from ssml_jax.hilbert.problem import MAX_POINTS, room_for
 from ssml_jax.hilbert.sdp import sdp_kmeans
 from ssml_jax.hilbert.solution import SDPClustering, relative_gap
 from ssml_jax.hilbert.subsets import CertifiedGap, certified_gap
 from ssml_jax.tasks.kmeans import Clustering, kmeans
-
-_FEATURES = 128  # Of the Nystrom map, unless there are over half as many clusters.
 
 Solve = Callable[[Array, Array], SDPClustering]  # From a key and a Gram matrix.
 
@@ -139,11 +137,6 @@ def cluster_and_bound(
     start = kmeans(key, z, num_clusters=k)
     run = solve(key, capped_gram(z, 4 * start.inertia))
     return _certified(z, run, jnp.stack([run.labels, start.labels]), k, room_for(k))
-
-
-def features_for(key: Array, z: Array, kernel: Kernel, num_clusters: int) -> KernelFeatures:
-    """`nystrom_features`, enough of them for so many clusters."""
-    return nystrom_features(key, z, kernel=kernel, num_features=max(_FEATURES, 2 * num_clusters))
 
 
 def _by_subsets(

@@ -12,8 +12,10 @@ from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Clusters, Rows
 from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels.clusters import cluster_residuals
+from ssml_jax._kernels.dealing import balanced_subsets
 from ssml_jax._kernels.guards import all_finite, epsilon, only_if
 from ssml_jax._kernels.tiles import map_rows
+from ssml_jax.hilbert.features import features_for
 from ssml_jax.hilbert.gram import Kernel, blurred_gram, cast_error, linear_gram
 from ssml_jax.hilbert.problem import MAX_POINTS, pose
 from ssml_jax.hilbert.solution import relative_gap
@@ -59,10 +61,11 @@ def certified_gap(
 
     Any partition's inertia is at least the sum of the optima of disjoint subsets of the points, and
     so at least the sum of their bounds from Chen and Yang's relaxation (3.3). That holds for every
-    choice of subsets, and takes time linear in n. It gives away about K / `group_size`.
+    choice of subsets, and takes time linear in n. It gives away whatever a subset's centroids gain
+    by straying from the whole set's, so the points are dealt to keep those together.
 
     Args:
-        key: Draws the subsets.
+        key: Draws the blocks within which the points are dealt, and a kernel's landmarks.
         z: (n, p) points.
         labels: (n,) in 0, ..., K - 1.
         num_clusters: K.
@@ -84,10 +87,12 @@ def certified_gap(
     if group_size is None:
         group_size = min(max(400, 40 * num_clusters), MAX_POINTS)
     check_count("group_size", group_size, 2 * num_clusters, MAX_POINTS, of="the SDP's limit")
-    count = -(-len(z) // group_size)
-    subset_key, solver_key = jax.random.split(key)
-    order = jax.random.permutation(subset_key, len(z))
-    subsets = order[: len(z) // count * count].reshape(count, -1)  # Leaving points out is valid.
+    subset_key, solver_key, landmark_key = jax.random.split(key, 3)
+    subsets = jnp.arange(len(z))[None]
+    if len(z) > group_size:
+        points = z if kernel is None else features_for(landmark_key, z, kernel, num_clusters).points
+        residuals = cluster_residuals(jax.lax.stop_gradient(points), labels, num_clusters)[0]
+        subsets = balanced_subsets(subset_key, residuals, labels, group_size)
 
     def bound(subset: Array) -> tuple[Array, Array]:
         rows = z[subset]
