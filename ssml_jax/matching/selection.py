@@ -1,5 +1,6 @@
 """The two-covariance model that tunes itself on held-out subjects."""
 
+import functools
 from dataclasses import dataclass, replace
 
 import jax
@@ -34,6 +35,7 @@ from ssml_jax.metric.tuning import (
     MIN_SUBJECTS,
     SCORED_VIEWS,
     SHRINKAGES,
+    Score,
     Tuner,
     candidates,
     smoothed,
@@ -219,9 +221,8 @@ def _select(
         candidates(signal_floor, FLOORS, floor),
     )
 
-    def score(moments: Moments, shrinkage: Array, rows: Array, owners: Array) -> Array:
+    def score(model: SubjectModel, rows: Array, owners: Array) -> Array:
         """The AUC and the top-1 rate at each floor. One fit serves them all."""
-        model = model_of_moments(moments, shrinkage, 0.0, dim)
         z = model.whiten(rows)
 
         def floored(floor: Array) -> Array:
@@ -231,10 +232,13 @@ def _select(
 
         return jax.lax.map(floored, floors)
 
+    def fit(moments: Moments, shrinkage: Array) -> Score:
+        return functools.partial(score, model_of_moments(moments, shrinkage, 0.0, dim))
+
     scores = jnp.full((*map(len, axes), 2), jnp.nan, x.dtype)
     if tuner.possible:
         tables = jax.lax.map(tuner.coordinates, scalings)
-        scores = tuner.validate(fold_key, tables, shrinkages, score).mean(axis=1)
+        scores = tuner.validate(fold_key, tables, shrinkages, fit).mean(axis=1)
     auc, top1 = scores[..., 0], scores[..., 1]
     merits = smoothed(smoothed(auc + TOP1_WEIGHT * top1, axis=1), axis=2)
     best = jnp.unravel_index(merits.argmax(), merits.shape)

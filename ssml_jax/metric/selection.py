@@ -25,6 +25,7 @@ from ssml_jax.metric.validation import SCORINGS, ValidationScores, judge, score_
 from ssml_jax.metric.wide import is_wide
 
 RANK_RULES = ("auto", "sign_flip", "all")
+_LARGE = 1000  # Rows and columns, from which the largest eigenvalue hardly varies between flips.
 
 
 @jax.tree_util.register_dataclass
@@ -69,9 +70,9 @@ def select_metric(
 
     This is what `SpectralMetric` fits, and it is beyond Wang's paper. The subjects are dealt into
     four folds. Each candidate is fitted on three, and scored on the fourth by the AUC of
-    `verification_scores`. With fewer than 12 subjects of two rows or more nothing is validated:
-    the shrinkage is 0.2, every positive eigenvalue is kept, and the columns are standardised if
-    their spreads differ over tenfold.
+    `verification_scores`. From 2,500 subjects of two rows or more, it is fitted only once, on those
+    that no fold scores. With fewer than 12 nothing is validated: the shrinkage is 0.2, every
+    positive eigenvalue is kept, and the columns are standardised if their spreads differ tenfold.
 
     Args:
         key: Draws the folds, and the signs of `choose_rank`.
@@ -123,9 +124,9 @@ def select_metric(
     if rank == "sign_flip":
         settings = replace(settings, rank=ranks[0])
     if tuner.possible and len(scalings) * len(shrinkages) * len(ranks) > 1:
-        score = score_of_metric(ranks, weighting, width, x.shape[1], scoring)
+        fit = score_of_metric(ranks, weighting, width, x.shape[1], scoring)
         dealt = None if folds is None else as_labels("folds", folds, num_groups, NUM_FOLDS)
-        measured = tuner.validate(fold_key, tables, shrinkages, score, dealt)
+        measured = tuner.validate(fold_key, tables, shrinkages, fit, dealt)
         scores = judge(measured, scalings, shrinkages, ranks)
         settings = jax.tree.map(
             functools.partial(jnp.where, tuner.enough), winner(scores), settings
@@ -152,7 +153,7 @@ def _ranks_to_try(key: Array, table: Array, tuner: Tuner, rule: int | str, width
         return most if rule == "all" else jnp.full_like(most, width)
     options: dict[str, Any] = {"num_groups": len(subjects.counts), "where": subjects.used}
     if rule == "auto":  # It is then only one candidate, so a rough test will do.
-        options["num_flips"] = 9
+        options["num_flips"] = 9 if min(table.shape) < _LARGE else 1
     tested = jnp.maximum(choose_rank(key, table, subjects.of_row, **options).rank, 1)[None]
     powers = jnp.array([2**i for i in range(width.bit_length())], jnp.int32)
     return jnp.concatenate([tested, jnp.minimum(powers, most), most]) if rule == "auto" else tested

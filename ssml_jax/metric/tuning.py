@@ -24,9 +24,10 @@ MIN_SUBJECTS = 12  # With two rows or more. Fewer leave a fold too few to compar
 SCORED_ROWS, SCORED_VIEWS = 512, 32  # The most in a fold, and of one subject.
 SHRINKAGES = (1.0, 0.8, 0.5, 0.2, 0.03, 0.003, 0.0001)
 MAX_ORDER = 10_000  # Of the matrices that are decomposed.
+PLENTY = 2500  # Subjects with two rows or more. Those that no fold scores are then enough to train.
 
-# From the training moments, a shrinkage, and held-out rows with their subjects in order, to scores.
-Score = Callable[[Moments, Array, Array, Array], Array]
+Score = Callable[[Array, Array], Array]  # Of held-out rows, and their subjects in order.
+Fit = Callable[[Moments, Array], Score]  # From the training moments and a shrinkage.
 
 
 @dataclass(frozen=True)
@@ -67,27 +68,46 @@ class Tuner:
         return row_coordinates(rows) if is_wide(*rows.shape) else rows
 
     def validate(
-        self, key: Array, tables: Array, shrinkages: Array, score: Score, folds: Array | None = None
+        self, key: Array, tables: Array, shrinkages: Array, fit: Fit, folds: Array | None = None
     ) -> Array:
-        """(tables, folds, shrinkages, ...) scores, or NaN if there are not `enough` subjects."""
+        """(tables, folds, shrinkages, ...) scores, or NaN if there are not `enough` subjects.
+
+        With `PLENTY` of subjects in drawn folds, one fit to those that none scores serves them all.
+        """
         subjects, (fold_key, row_key) = self.subjects, jax.random.split(key)
+        shared = ((subjects.counts > 1).sum() >= PLENTY) & (folds is None)
         folds = draw_folds(fold_key, subjects) if folds is None else folds
         scored = draw_scored(row_key, subjects, folds)
         owners = jnp.where(scored >= 0, subjects.of_row[scored], -1)
         owners, scored = jax.lax.sort((owners, scored))
+        in_any = jnp.zeros(len(folds) + 1, bool).at[owners].set(True)[:-1]
 
         def on_fold(table: Array, fold: Array) -> Array:
-            moments = moments_of(table, subjects, folds[subjects.of_row] != fold)
-            rows = table[scored[fold]]
-            return jax.lax.map(lambda g: score(moments, g, rows, owners[fold]), shrinkages)
+            """(shrinkages, folds, ...) the scores of this fold's fits, and zero for the others'."""
+            left_out = jnp.where(shared, in_any, folds == fold)
+            moments = moments_of(table, subjects, ~left_out[subjects.of_row])
+
+            def at(shrinkage: Array) -> Array:
+                score = fit(moments, shrinkage)
+                last = jnp.where(shared, NUM_FOLDS, fold + 1)
+                return _between(fold, last, lambda i: score(table[scored[i]], owners[i]))
+
+            return jax.lax.map(at, shrinkages)
 
         def on_table(table: Array) -> Array:
-            numbers = jnp.arange(NUM_FOLDS, dtype=jnp.int32)
-            return jax.lax.map(functools.partial(on_fold, table), numbers)
+            num_fits = jnp.where(self.enough, jnp.where(shared, 1, NUM_FOLDS), 0)
+            scores = _between(0, num_fits, functools.partial(on_fold, table))
+            return scores.sum(axis=0).swapaxes(0, 1)
 
-        on_all = jax.jit(lambda: jax.lax.map(on_table, tables))
-        shape = jax.eval_shape(on_all).shape
-        return jax.lax.cond(self.enough, on_all, lambda: jnp.full(shape, jnp.nan, tables.dtype))
+        return only_if(self.enough, jax.lax.map(on_table, tables))
+
+
+def _between(first: Array | int, last: Array, of_fold: Callable[[Array], Array]) -> Array:
+    """A result for each fold, which is zero and costs nothing unless first <= fold < last."""
+    of_fold, limits = jax.jit(of_fold), jnp.array([first, last], jnp.int32)
+    blank = jax.eval_shape(of_fold, limits[0])
+    results = jnp.zeros((NUM_FOLDS, *blank.shape), blank.dtype)
+    return jax.lax.fori_loop(*limits, lambda i, x: x.at[i].set(of_fold(i)), results)
 
 
 def check_order(x: Array | np.ndarray) -> None:

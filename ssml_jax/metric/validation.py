@@ -7,14 +7,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from ssml_jax._kernels.guards import all_finite, only_if
+from ssml_jax._kernels.products import squared_distances
 from ssml_jax._kernels.roc import matrix_scores
 from ssml_jax.metric.moments import Moments
 from ssml_jax.metric.settings import Settings
-from ssml_jax.metric.tuning import NUM_FOLDS, SCORED_VIEWS, Score, smoothed
+from ssml_jax.metric.tuning import NUM_FOLDS, SCORED_VIEWS, Fit, Score, smoothed
 from ssml_jax.metric.wide import metric_in_span
 
 SCORINGS = {"auc": [0], "top1": [0, 2]}  # Which of the `pair_scores` each needs.
 _CLOSE_ENOUGH = 0.001  # The AUC that is given up for the first rank, which is the sign-flip test's.
+_COLUMNS = 16  # That one pass adds to the distances.
 
 
 @jax.tree_util.register_dataclass
@@ -41,34 +43,43 @@ class ValidationScores:
     top1: Array | None = None
 
 
-def score_of_metric(ranks: Array, weighting: str, width: int, dim: int, scoring: str) -> Score:
+def score_of_metric(ranks: Array, weighting: str, width: int, dim: int, scoring: str) -> Fit:
     """What gives the (ranks, measures) scores of a fit. One decomposition serves all the ranks."""
 
-    def score(moments: Moments, shrinkage: Array, rows: Array, owners: Array) -> Array:
-        metric = metric_in_span(moments, min(width, rows.shape[1]), weighting, shrinkage, dim)
+    def fit(moments: Moments, shrinkage: Array) -> Score:
+        metric = metric_in_span(moments, min(width, len(moments.mean)), weighting, shrinkage, dim)
         counts = jnp.minimum(ranks, metric.rank.astype(ranks.dtype))
-        scores = leading_scores(metric.transform(rows), owners, counts, SCORINGS[scoring])
-        return only_if(metric.rank >= 0, scores)
 
-    return score
+        def score(rows: Array, owners: Array) -> Array:
+            scores = leading_scores(metric.transform(rows), owners, counts, SCORINGS[scoring])
+            return only_if(metric.rank >= 0, scores)
+
+        return score
+
+    return fit
 
 
 def leading_scores(z: Array, subjects: Array, counts: Array, measures: list[int]) -> Array:
     """(counts, measures) those `matrix_scores` of z[:, :count], for traced `counts`.
 
-    The distances of all pairs are kept and grow a column at a time.
+    The distances of all pairs are kept and grow by a few columns at a time.
     """
+    columns = jnp.pad(z.T, [(0, _COLUMNS), (0, 0)])
 
     def scored(squares: Array) -> Array:
         scores = matrix_scores(squares, subjects, SCORED_VIEWS)
         return jnp.stack([scores[i] for i in measures])
 
-    def add(column: Array, squares: Array) -> Array:
-        return squares + jnp.square(z[:, column, None] - z[None, :, column])
-
     def widen(state: tuple[Array, ...], count: Array) -> tuple[tuple[Array, ...], Array]:
+        def add(turn: Array, squares: Array) -> Array:
+            first = jnp.maximum(done, 0) + turn * _COLUMNS
+            wanted = first + jnp.arange(_COLUMNS, dtype=first.dtype)[:, None] < count
+            some = jnp.where(wanted, jax.lax.dynamic_slice_in_dim(columns, first, _COLUMNS), 0)
+            return squares + squared_distances(some.T, some.T)
+
         squares, done, scores = state
-        squares = jax.lax.fori_loop(jnp.maximum(done, 0), count, add, squares)
+        turns = -((jnp.maximum(done, 0) - count) // _COLUMNS)
+        squares = jax.lax.fori_loop(jnp.zeros_like(turns), turns, add, squares)
         scores = jax.lax.cond(count > done, lambda: scored(squares), lambda: scores)
         return (squares, count, scores), scores
 

@@ -104,3 +104,17 @@ def test_a_sweep_studies_what_the_estimator_fits():
     tables = zip(values["train"], values["test"], strict=True)
     aucs = [SpectralMetric().fit(train, subjects).score(test, subjects) for train, test in tables]
     assert abs(values["auc"].mean() - np.mean(aucs)) < 0.005
+
+
+@pytest.mark.slow
+def test_one_fit_for_plenty_of_subjects_scores_as_four_do_and_few_repeats_get_four():
+    model = sj.factor_model(KEY, dim=6, eigenvalues=[4.0, 1.0])
+    x = sj.sample_views(KEY, model, num_samples=2600, num_views=2).reshape(5200, 6)
+    rows, options = np.arange(5200), {"num_groups": 2600, "standardize": False, "shrinkage": 0.2}
+    select = functools.partial(sj.select_metric, KEY, x, rows // 2, **options)
+    once, four = select(where=rows >= 0), select(folds=np.arange(2600) % 4)
+    assert once.rank == four.rank == 2
+    errors = np.hypot(once.scores.standard_error, four.scores.standard_error)
+    assert (np.abs(once.scores.auc - four.scores.auc) < 4 * errors).all()
+    # All these 40 repeated subjects are scored, so one fit would have no pairs to learn from.
+    assert select(where=(rows < 80) | (rows % 2 == 0)).scores.auc.max() > 0.7
