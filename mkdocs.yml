@@ -34,7 +34,7 @@ markdown_extensions:
 nav:
   - Start: index.md
   - concepts.md
-  - Guides: [own-data.md, recognition.md, comparing.md, clustering.md, sweeps.md, losses.md, accelerators.md]
+  - Guides: [own-data.md, recognition.md, embeddings.md, comparing.md, clustering.md, sweeps.md, losses.md, accelerators.md]
   - Evidence: [experiments.md, theory.md, errata.md, performance.md]
   - Reference: [api.md]
   - Details: [limits.md, formats.md, changelog.md, contributing.md]
