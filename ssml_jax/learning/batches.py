@@ -76,7 +76,8 @@ def as_views(views: Array, groups: ArrayLike | None, num_groups: Any) -> Views:
     if groups is None:
         check_unused("groups is not", num_groups=num_groups)
         (m, n), rows = views.shape[:2], views.reshape(-1, *views.shape[2:])
-        order = jnp.arange(m * n, dtype=jnp.int32)
+        # XLA would take seconds to fold large constants.
+        order = jax.lax.optimization_barrier(jnp.arange(m * n, dtype=jnp.int32))
         return Views(rows, None, order, order[::n], jnp.full(m, n, jnp.int32), jnp.int32(m))
     subjects = as_subjects(groups, num_groups, len(views))
     repeated = subjects.counts > 1

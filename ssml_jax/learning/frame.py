@@ -18,7 +18,7 @@ from ssml_jax.learning.batches import Views
 from ssml_jax.learning.charts import Chart, chart_for
 from ssml_jax.learning.objectives import DEFAULT_TEMPERATURE, Objective, takes_margin
 from ssml_jax.metric.mahalanobis import Metric, normalised_metric
-from ssml_jax.metric.moments import group_moments, signal_covariance, view_moments
+from ssml_jax.metric.moments import group_moments, signal_covariance
 
 
 @dataclass(frozen=True)
@@ -131,10 +131,7 @@ def _in_units(table: Views) -> tuple[Array, Array, Array, Array]:
     """The centred rows, R-hat and their covariance C, in the `unit` 2 ||C||_F, and that unit."""
     rows = centre(table.rows, table.used)[0]
     rows = safe_divide(rows, peak := jnp.abs(rows).max())
-    if table.used is None:
-        moments = view_moments(rows.reshape(len(table.counts), -1, rows.shape[1]))
-    else:
-        moments = group_moments(rows, table.of_row, num_groups=len(table.counts), where=table.used)
+    moments = group_moments(rows, table.of_row, num_groups=len(table.counts), where=table.used)
     covariance = (moments.between + moments.within) / moments.total_views
     size = 2 * jnp.linalg.norm(covariance)
     signal, covariance = (safe_divide(x, size) for x in (signal_covariance(moments), covariance))

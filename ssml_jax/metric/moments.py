@@ -116,7 +116,7 @@ def group_moments(x: Rows, groups: Ids, *, num_groups: int, where: PerRow | None
     x = as_points("x", x)
     subjects = as_subjects(groups, num_groups, len(x), where)
     used, counts = subjects.used, subjects.counts.astype(x.dtype)
-    origin = jnp.where(used.any(), x[jnp.argmax(used)], 0)
+    origin = x[0] if where is None else jnp.where(used.any(), x[jnp.argmax(used)], 0)
     shifted = jnp.where(used[:, None], x - origin[None], 0)
     means = subjects.means(shifted)
     mean = safe_divide(matmul(counts, means), counts.sum())

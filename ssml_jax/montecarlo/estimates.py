@@ -80,7 +80,7 @@ def mean(draws: Any) -> Estimate:
         return found
     if np.isin(draws, (0, 1)).all() and draws.any():
         test = scipy.stats.binomtest(int(draws.sum()), count)
-        return Estimate(*found[:2], *test.proportion_ci(STRICT))
+        return Estimate(*found[:2], *map(float, test.proportion_ci(STRICT)))
     unseen = (1 - ((1 - STRICT) / 2) ** (1 / count)) * (found.standard_error == 0)
     return found._replace(low=found.low - unseen, high=found.high + unseen)
 

@@ -89,17 +89,20 @@ def crossing(x: np.ndarray, curve: np.ndarray, level: float, confidence: float) 
             "more replicates if noise is the cause."
         )
     log = is_geometric(x)
-    found = _root(np.log(x) if log else x, curve - level, steps[0], confidence)
+    found = _root(np.log(x) if log else x, curve, level, steps[0], confidence)
     return dict(zip(("value", "low", "high"), np.exp(found) if log else found, strict=True))
 
 
-def _root(x: np.ndarray, curve: np.ndarray, step: int, confidence: float) -> list[float]:
-    """Where the mean is zero, within this step, and the two ends of an interval.
+def _root(
+    x: np.ndarray, curve: np.ndarray, level: float, step: int, confidence: float
+) -> list[float]:
+    """Where the mean has the level, within this step, and the two ends of an interval.
 
-    The interval holds each x at which Student's test does not reject zero, for the replicates' own
-    interpolated curves (Fieller, 1954).
+    The interval holds each x at which Student's test does not reject the level, for the replicates'
+    own interpolated curves (Fieller, 1954).
     """
-    means, multiple = curve.mean(axis=1), student(confidence, curve.shape[1] - 1)
+    curve, means = curve - level, curve.mean(axis=1) - level
+    multiple = student(confidence, curve.shape[1] - 1)
     slopes = np.diff(means) / np.diff(x)
     value = x[step] - means[step] / slopes[step]
 

@@ -98,6 +98,7 @@ def test_defaults_match_the_spectral_error_at_any_scale_and_offset(loss, weighti
         assert fit.converged
 
 
+@pytest.mark.heavy
 def test_raw_sums_give_principal_components():
     views = make_views(m=500) * np.float32([1, 1, 1, 1, 3])
     total = np.cov(views.reshape(-1, 5).T)
@@ -107,6 +108,7 @@ def test_raw_sums_give_principal_components():
     assert np.linalg.norm(fit.metric.matrix - total / np.linalg.norm(total)) < 0.02
 
 
+@pytest.mark.heavy
 def test_any_optimiser_plugs_in_and_a_stalled_one_is_reported():
     views = make_views(m=200)
     spectral = sj.spectral_metric(sj.view_moments(views), rank=2).matrix
@@ -119,6 +121,7 @@ def test_any_optimiser_plugs_in_and_a_stalled_one_is_reported():
     assert not stalled.converged
 
 
+@pytest.mark.heavy
 def test_bad_input():
     with pytest.raises(ValueError, match="3 samples.*n_pair loss needs at least 4"):
         isotropic(KEY, make_views(m=3), rank=1, loss="n_pair")

@@ -71,6 +71,7 @@ def test_subjects_with_unequal_rows_are_drawn_equally_often():
     assert scipy.stats.chisquare(counts[ids != 1], chances[ids != 1]).pvalue > 1e-3
 
 
+@pytest.mark.heavy
 def test_a_table_with_names_gives_the_fit_of_its_views():
     fit = sj.fit_metric(KEY, VIEWS, **FREE)
     table = pd.DataFrame(np.concatenate([VIEWS.reshape(600, 5), np.full((1, 5), np.float32(9))]))
@@ -93,6 +94,7 @@ def test_with_no_constraint_the_fit_is_free_of_the_units():
     assert np.linalg.norm(matrix - fit.metric.matrix) < 0.03
 
 
+@pytest.mark.heavy
 def test_a_given_loss_sees_the_datas_units_and_is_never_stale(caplog):
     weight = [1.0]
 
@@ -131,6 +133,7 @@ def test_optimisers_with_special_needs_work(optimizer):
     assert sj.metric_error(fit.metric, sj.fit_metric(KEY, VIEWS, **FREE).metric) < 0.2
 
 
+@pytest.mark.heavy
 def test_converged_is_false_for_fits_that_stall_crawl_or_bounce():
     best = sj.fit_metric(KEY, VIEWS, **FREE).metric
     for rate in (0.0, 1e-4, np.nan):
@@ -239,6 +242,7 @@ def test_whole_trainings_run_under_vmap_and_in_a_sweep(standard_promotion):
         )
 
 
+@pytest.mark.heavy
 def test_an_encoders_bad_input():
     def fit(views=VIEWS, apply=lambda w, x: x @ w, start=A[:5], **options):
         return sj.fit_encoder(KEY, views, apply, start, num_steps=20, **options)

@@ -11,6 +11,7 @@ def rows_of(views):
     return views.reshape(-1, views.shape[-1]), np.repeat(np.arange(len(views)), views.shape[1])
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("weighting", ["isotropic", "anisotropic", "whitened"])
 def test_the_wide_path_gives_the_same_metric(weighting):
     x, groups = rows_of(make_views(m=6, n=3, d=40))

@@ -34,6 +34,7 @@ def test_matches_scipy(weighting, x64):
     assert metric.distance(views[0, 0], views[1, 0]) == pytest.approx(gap @ metric.matrix @ gap)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("weighting", WEIGHTINGS)
 @given(seed=st.integers(0, 1000))
 def test_rotations_carry_over(weighting, seed):
@@ -101,6 +102,7 @@ def test_bad_static_arguments_are_named():
         fit(make_views()).transform(np.ones(4))
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("weighting", WEIGHTINGS)
 def test_gradient_matches_differences_when_unused_eigenvalues_repeat(weighting, x64):
     views = np.pad(make_views(d=3).astype(float), [(0, 0), (0, 0), (0, 3)])

@@ -93,6 +93,7 @@ def stationary(key):
     }
 
 
+@pytest.mark.heavy
 def test_a_global_that_a_cached_helper_reads_is_never_stale(monkeypatch):
     for rho in (0.5, 0.9):
         monkeypatch.setitem(globals(), "RHO", rho)
@@ -127,6 +128,7 @@ LAWS = {
 }
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("name", LAWS)
 def test_the_interval_after_stopping_covers_near_its_level(name):
     (draw, truth, target), rng, covered = LAWS[name], np.random.default_rng(0), []
@@ -183,6 +185,7 @@ def test_some_failures_are_only_counted():
     assert 0 < np.isnan(result.values["value"]).sum() < 20
 
 
+@pytest.mark.heavy
 def test_a_dataclass_names_its_outputs(tmp_path):
     def fn(key):
         return sj.energy_test(key, jax.random.normal(key, (24, 6)), np.arange(24) % 2)

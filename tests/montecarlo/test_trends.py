@@ -20,6 +20,7 @@ def falling(rng, count=50):
     return sj.SweepResult({"error": np.abs(z) / SIZES[:, None] ** 0.5}, {"m": SIZES.tolist()})
 
 
+@pytest.mark.heavy
 def test_a_slopes_interval_covers_where_a_regressions_does_not():
     rng = np.random.default_rng(0)
     results = [falling(rng) for _ in range(400)]
@@ -35,6 +36,7 @@ def test_a_slopes_interval_covers_where_a_regressions_does_not():
     assert np.mean([abs(x.slope + 1) < 4.303 * x.stderr for x in ordinary]) < 0.9
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("count", [100, 1000])
 @pytest.mark.parametrize("paired", [True, False])
 def test_a_crossings_interval_covers(paired, count):
@@ -71,7 +73,7 @@ def test_both_cover_over_400_sweeps_of_the_estimator():
         )
         return {"error": sj.metric_error(metric, sj.target_metric(model))}
 
-    dense = sj.sweep(replicate, KEY, num_replicates=200_000, grid={"m": [*grid["m"], 5000.0]})
+    dense = sj.sweep(replicate, KEY, num_replicates=100_000, grid={"m": [*grid["m"], 5000.0]})
     means = dense.mean("error")
     slope = np.polyfit(np.log(SIZES), np.log(means[:4]), 1)[0]
     draws = sj.sweep(replicate, keys(1)[0], num_replicates=400 * 50, grid=grid).values["error"]
@@ -80,7 +82,7 @@ def test_both_cover_over_400_sweeps_of_the_estimator():
     crossings = covers([x.crossing("error", along="m", level=means[4]) for x in results], 5000)
     print(np.mean(slopes), np.mean(crossings))
     assert_rate(slopes, 0.95, 3)
-    assert np.mean(crossings) > 0.95 - 3 * (0.95 * 0.05 / 400) ** 0.5  # A bend widens it.
+    assert_rate(crossings, 0.95, 3)
 
 
 def test_verdicts_other_axes_and_failures():

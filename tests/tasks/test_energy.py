@@ -58,6 +58,7 @@ def test_pvalue_matches_full_enumeration_with_many_ties(exponent):
     assert abs(pvalue - exact) < 4 * np.sqrt(exact * (1 - exact) / 19_999)
 
 
+@pytest.mark.heavy
 @both
 def test_ties_and_the_smallest_pvalue(exponent):
     y = np.arange(10) // 5
@@ -87,6 +88,7 @@ def test_size_under_the_null(exponent):
     assert_rate(np.asarray(jax.vmap(pvalue)(keys(4000))) < 0.051, 0.05)
 
 
+@pytest.mark.heavy
 @both
 @pytest.mark.parametrize(
     ("value", "y"),

@@ -36,6 +36,7 @@ def test_restarts_reach_scikit_learns_inertia(init):
     )
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("init", "chance"), [("random", 1 / 3), ("k-means++", (1 / 10 + 1 / 5) / 3)]
 )
@@ -64,6 +65,7 @@ def test_stopping_early_returns_a_consistent_result():
     assert result.inertia == pytest.approx(distances.min(axis=1).sum(), rel=1e-5)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("init", ["k-means++", "random"])
 def test_more_clusters_than_distinct_points(init):
     result = sj.kmeans(
@@ -74,6 +76,7 @@ def test_more_clusters_than_distinct_points(init):
     assert result.converged
 
 
+@pytest.mark.heavy
 def test_bad_input():
     z, _ = blobs(0, 4)
     with pytest.raises(ValueError, match="num_clusters is 5.*4"):
@@ -93,6 +96,7 @@ def test_misclustering_rate_is_the_best_over_all_relabellings(seed, count):
     assert sj.misclustering_rate(labels, truth, num_clusters=count) == pytest.approx(best)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("far", [9999999, 1e15])
 @pytest.mark.parametrize("count", [1, 45])
 def test_far_rows_scramble_nothing(far, count):
@@ -103,6 +107,7 @@ def test_far_rows_scramble_nothing(far, count):
     assert result.inertia == pytest.approx(inertia_of(z, truth), rel=1e-5)
 
 
+@pytest.mark.heavy
 def test_the_gradient_is_that_at_fixed_labels():
     z, _ = blobs(0, 60)
     result = sj.lloyd(z, z[:3])
@@ -110,6 +115,7 @@ def test_the_gradient_is_that_at_fixed_labels():
     np.testing.assert_allclose(gradient, 2 * (z - result.centroids[result.labels]), atol=1e-4)
 
 
+@pytest.mark.heavy
 def test_many_clusters_take_little_memory():
     assert working_bytes(lambda z: sj.kmeans(KEY, z, num_clusters=500), (200_000, 10)) < 7e8
 
@@ -127,6 +133,7 @@ def test_a_start_with_nan_gives_no_labels(place):
     assert (sj.lloyd([0, 1, 9, 10], start).labels == -1).all()
 
 
+@pytest.mark.heavy
 def test_a_lane_of_nan_beside_one_that_needs_the_exact_steps():
     far = blobs(0, 60)[0]
     far[0] = 1e15

@@ -64,6 +64,7 @@ def test_memory_does_not_grow_with_queries_times_rows():
     assert working_bytes(predict, (50_000, 4), (50_000,), (50_000, 4)) < 1e8
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(("rows", "k"), [(2, 1), (33, 32), (100, 70), (1025, 3)])
 def test_sorted_rows_and_any_number_of_neighbours(rows, k):
     rng = np.random.default_rng(0)
@@ -76,6 +77,7 @@ def test_sorted_rows_and_any_number_of_neighbours(rows, k):
     np.testing.assert_array_equal(labels, brute_force(z, y, queries, k))
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_vote_by_radius_on_ties_far_rows_and_crowded_piles(dtype):
     rng = np.random.default_rng(0)

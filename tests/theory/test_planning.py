@@ -39,6 +39,7 @@ def test_the_planned_size_has_the_power(eigenvalues, shift, learnt, power, level
     assert simulated_power(model, metric, size * 2 // 3, level) < least
 
 
+@pytest.mark.heavy
 def test_sizes_are_integers_outside_jit():
     model = sj.factor_model(KEY, dim=20, eigenvalues=[4.0, 1.0], shift=[0, 0.5])
     given = {"dim": 20, "noise": 1.0, "error": 0.05}

@@ -42,6 +42,7 @@ def test_figure3_falls_with_r_and_stays_above_the_bayes_error(make_run, monkeypa
     assert (np.diff(errors[::3]) < 0).all()
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("name", "smaller", "larger"),
     [("figure1", "anisotropic", "euclidean"), ("figure4", "original", "left")],

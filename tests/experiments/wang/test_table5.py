@@ -51,7 +51,7 @@ def served(folder, monkeypatch):
 
 def test_fetches_and_runs(served, make_run, monkeypatch, tmp_path):
     monkeypatch.setattr(idx, "SOURCES", {"digits": served})
-    monkeypatch.setattr(table5.pooch, "os_cache", lambda name: tmp_path / "cache")
+    monkeypatch.setattr(idx.pooch, "os_cache", lambda name: tmp_path / "cache")
     for name, value in {"SIZES": [500], "UNLABELLED": 1000, "QUERIES": 200, "CHUNK": 500}.items():
         monkeypatch.setattr(table5, name, value)
     errors = table5.main(make_run(3)).set_index("metric")["mean"]
