@@ -104,10 +104,10 @@ class Tuner:
 
 def _between(first: Array | int, last: Array, of_fold: Callable[[Array], Array]) -> Array:
     """A result for each fold, which is zero and costs nothing unless first <= fold < last."""
-    of_fold, limits = jax.jit(of_fold), jnp.array([first, last], jnp.int32)
-    blank = jax.eval_shape(of_fold, limits[0])
+    of_fold, first, last = jax.jit(of_fold), jnp.int32(first), jnp.int32(last)
+    blank = jax.eval_shape(of_fold, first)
     results = jnp.zeros((NUM_FOLDS, *blank.shape), blank.dtype)
-    return jax.lax.fori_loop(*limits, lambda i, x: x.at[i].set(of_fold(i)), results)
+    return jax.lax.fori_loop(first, last, lambda i, x: x.at[i].set(of_fold(i)), results)
 
 
 def check_order(x: Array | np.ndarray) -> None:
