@@ -11,9 +11,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter
 
 import ssml_jax as sj
+from ssml_jax.plot.axes import tidy_log_ticks
 
 RATE, FITTED = "rate only", "fitted constant"  # The bases of the weaker verdicts.
 control = functools.partial(sj.verdicts.Verdict, role="control")
@@ -53,14 +53,8 @@ class Run:
 
     def save_picture(self, name: str, figure: Figure) -> None:
         """Write `name`.png."""
-        for axis in (axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis)):
-            low, high = sorted(axis.get_view_interval())
-            if axis.get_scale() == "log" and high < 200 * low:  # Minor labels would collide.
-                axis.set_major_locator(
-                    LogLocator(subs=(1, 2, 5) if high > 4 * low else range(1, 10))
-                )
-                axis.set_major_formatter("{x:g}")
-                axis.set_minor_formatter(NullFormatter())
+        for ax in figure.axes:
+            tidy_log_ticks(ax)
         figure.savefig(self.out / f"{name}.png", dpi=130)
         plt.close(figure)
 

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import threadpoolctl
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.model_selection import KFold
@@ -83,4 +84,5 @@ def neighbours_error(
 def probe_error(x: np.ndarray, y: np.ndarray, tested: np.ndarray, truth: np.ndarray) -> float:
     """The test error of logistic regression, with its penalty chosen by cross-validation."""
     model = LogisticRegressionCV(Cs=np.geomspace(1e-3, 1e2, 6), cv=KFold(5), max_iter=1000)
-    return 1 - make_pipeline(StandardScaler(), model).fit(x, y).score(tested, truth)
+    with threadpoolctl.threadpool_limits(1):  # Threads make its small steps several times slower.
+        return 1 - make_pipeline(StandardScaler(), model).fit(x, y).score(tested, truth)

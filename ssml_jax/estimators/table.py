@@ -56,9 +56,13 @@ class Table:
         return np.where(known, squares / max(2 * len(followers), 1), 1)
 
     def separates(self, column: int) -> bool:
-        """Whether sorting by this column keeps each subject's rows together."""
-        ordered = self.subjects[self.x[self._order, column].argsort(kind="stable")]
-        return int(np.count_nonzero(np.diff(ordered))) < len(self.counts)
+        """Whether each subject has a stretch of this column's values to itself."""
+        values = self.x[self._order, column]
+        order = values.argsort(kind="stable")
+        changes = np.flatnonzero(np.diff(self.subjects[order]))
+        # A sparse column's zeros keep the subjects together too, but as ties.
+        steps = np.diff(values[order])[changes]
+        return len(steps) < len(self.counts) and 2 * np.count_nonzero(steps) > len(steps)
 
     def select(self, key: jax.Array, **request: Any) -> MetricSelection:
         """`select_metric` on the standardised columns."""

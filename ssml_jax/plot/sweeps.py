@@ -8,7 +8,7 @@ import scipy
 from matplotlib.axes import Axes
 
 from ssml_jax.montecarlo.result import SweepResult, Truth
-from ssml_jax.plot.axes import axes_of
+from ssml_jax.plot.axes import axes_of, tidy_log_ticks
 from ssml_jax.plot.selection import as_text, held_axes, in_order, place_of
 
 _MOST_DRAWN = 1000  # Replicates, of which more would only blur a picture.
@@ -73,6 +73,7 @@ def sweep(
     ax.set(xlabel=as_text(x), ylabel=as_text(names[0]) if len(names) == 1 else "mean")
     if log:
         ax.set(xscale="log", yscale="log")
+        tidy_log_ticks(ax)
     ax.legend(fontsize="small")
     return ax
 

@@ -33,7 +33,8 @@ def test_a_suspect_column_or_row_is_named_in_any_order(column, message):
 def test_reliable_skewed_and_sparse_columns_pass():
     reliable = 10 * RNG.normal(size=40)[GROUPS] + RNG.normal(size=160)
     sparse = (RNG.random(160) < 0.1) * RNG.integers(1000, size=160)
-    for column in (reliable, RNG.lognormal(size=160), sparse):
+    once = np.where(GROUPS == 3, 5 + np.arange(160) % 4 / 10, 0)
+    for column in (reliable, RNG.lognormal(size=160), sparse, once):
         assert fit(TABLE.assign(extra=column), GROUPS, None).rank_ == 2
 
 
