@@ -76,7 +76,7 @@ def identification(
     thresholds, parts = _calibrate(noise_key, model, maps, direction, level, num_null_pairs)
     length = jnp.asarray(separation, direction.dtype)
     pairs = {name: noise + length * signal for name, (noise, signal) in parts.items()}
-    verdicts = identify(_lengths(pairs), jnp.zeros(1), threshold=thresholds)
+    verdicts = identify(_lengths(pairs), jnp.zeros(1, length.dtype), threshold=thresholds)
     return {name: _rate(x, x >= 0) for name, x in zip(sorted(maps), verdicts, strict=True)}
 
 
@@ -96,7 +96,8 @@ def _calibrate(
     """
     noise = math.sqrt(2) * sample_noise(key, model, count + 1)
     null = _lengths({name: f(noise) for name, f in maps.items()})[:, 1:]
-    thresholds = jax.vmap(lambda x: identification_threshold(x, jnp.zeros(1), level=level))(null)
+    origin = jnp.zeros(1, null.dtype)
+    thresholds = jax.vmap(lambda x: identification_threshold(x, origin, level=level))(null)
     return thresholds, {name: f(jnp.stack([noise[0], direction])) for name, f in maps.items()}
 
 

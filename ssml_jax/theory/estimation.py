@@ -184,9 +184,10 @@ def upper_rate(
     return rate * (factor if norm == "frobenius" else jnp.sqrt(factor))
 
 
-def _discounted(m: Array) -> Array:
-    """The subjects that a plan counts on, since the predicted error runs a little low."""
-    return jnp.maximum((m - 1) / 1.05, 2)
+def _discounted(m: Array, d: Array, error: Array) -> Array:
+    """The subjects that a plan counts on. The predicted error runs low, most with few features."""
+    spare = jnp.maximum(0.05, 6 * jnp.minimum(error, 1) / jnp.maximum(d, 20))
+    return jnp.maximum((m - 1) / (1 + spare), 2)
 
 
 def _least_count(error_at: Callable[[Array], Array], error: Array) -> Array:
@@ -211,7 +212,8 @@ def samples_for_error(
 ) -> Array:
     """The number of subjects that brings the squared error down to `error` (Wang, Section 5.1).
 
-    It inverts `estimation_error`, and adds 5% and one subject because that runs a little low.
+    It inverts `estimation_error`, and adds 5% and one subject because that runs a little low. For
+    a large error with few features it adds 6 error / d if that is more, and at most 30%.
 
     Args:
         eigenvalues: (..., K) those of BB', all positive.
@@ -232,7 +234,7 @@ def samples_for_error(
     )
     fixed: dict = {"dim": d, "noise": noise, "num_views": n, "weighting": weighting}
     return _least_count(
-        lambda m: estimation_error(values, num_samples=_discounted(m), **fixed), error
+        lambda m: estimation_error(values, num_samples=_discounted(m, d, error), **fixed), error
     )
 
 
@@ -268,5 +270,10 @@ def views_for_error(
     """
     given = _broadcast(eigenvalues, weighting, dim, noise, num_samples, 2, error)
     values, d, noise, m, _, error = given
-    fixed: dict = {"dim": d, "noise": noise, "num_samples": _discounted(m), "weighting": weighting}
+    fixed: dict = {
+        "dim": d,
+        "noise": noise,
+        "num_samples": _discounted(m, d, error),
+        "weighting": weighting,
+    }
     return _least_count(lambda n: estimation_error(values, num_views=n, **fixed), error)

@@ -35,7 +35,7 @@ def test_a_users_triplet_loss_improves_as_the_spectral_estimate_does():
         fits = {"own": own, "spectral": sj.spectral_metric(sj.view_moments(views), **options)}
         return {k: sj.metric_error(x, sj.as_metric(factor=model.loadings)) for k, x in fits.items()}
 
-    result = sj.sweep(replicate, KEY, num_replicates=24, grid={"m": [2000, 200_000]})
+    result = sj.sweep(replicate, KEY, num_replicates=24, grid={"m": [500, 50_000]})
     frame = result.slope(along="m", expected=-0.5, tolerance=0.1)
     assert frame.verdict.tolist() == ["holds"] * 2
 

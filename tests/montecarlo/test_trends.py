@@ -80,7 +80,6 @@ def test_both_cover_over_400_sweeps_of_the_estimator():
     results = [sj.SweepResult({"error": x}, grid) for x in np.split(draws, 400, axis=1)]
     slopes = covers([x.slope("error", along="m") for x in results], slope)
     crossings = covers([x.crossing("error", along="m", level=means[4]) for x in results], 5000)
-    print(np.mean(slopes), np.mean(crossings))
     assert_rate(slopes, 0.95, 3)
     assert_rate(crossings, 0.95, 3)
 
