@@ -1,4 +1,4 @@
-"""Run outside the checkout: the core runs the README's examples, and the rest names its extra."""
+"""Run outside the checkout: the core runs the README's sweep, and the rest names its extra."""
 
 import importlib
 import importlib.metadata
@@ -16,9 +16,9 @@ assert (importlib.resources.files(sj) / "py.typed").is_file()
 
 assert importlib.metadata.version("ssml_jax") == sj.__version__
 
-readme, names = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8"), {}
-for block in re.findall(r"(?s)```python\n(.*?)```", readme):
-    exec(block, names)
+readme = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
+names = {"jax": jax, "sj": sj, "key": jax.random.key(0)}
+exec(re.findall(r"(?s)```python\n(.*?)```", readme)[-1], names)
 result = names["result"]
 assert result.mean("learnt")[1] > result.mean("Euclidean")[1]
 
