@@ -134,12 +134,26 @@ def test_optimisers_with_special_needs_work(optimizer):
 
 
 @pytest.mark.heavy
-def test_converged_is_false_for_fits_that_stall_crawl_or_bounce():
+def test_converged_is_false_for_fits_that_stall_or_crawl():
     best = sj.fit_metric(KEY, VIEWS, **FREE).metric
     for rate in (0.0, 1e-4, np.nan):
         fit = sj.fit_metric(KEY, VIEWS, learning_rate=rate, batch_size=16, **FREE)
         assert not fit.converged and not sj.metric_error(fit.metric, best) < 0.2
-    assert not sj.fit_metric(KEY, VIEWS, optimizer=optax.adam(0.5), **FREE).converged
+
+
+@pytest.mark.heavy
+def test_a_fit_that_bounces_has_converged_only_if_it_ends_near_the_minimum():
+    """At this rate, rounding decides where one fit ends, and about half end too far away."""
+    root = np.linalg.cholesky(np.cov(VIEWS.reshape(-1, VIEWS.shape[-1]).T))
+
+    def whitened(fit):
+        factor = root.T @ np.asarray(fit.metric.factor)
+        return np.asarray(fit.norm)[..., None, None] * (factor @ factor.swapaxes(-1, -2))
+
+    fits = jax.vmap(lambda k: sj.fit_metric(k, VIEWS, optimizer=optax.adam(0.5), **FREE))(keys(60))
+    found, best = whitened(fits), whitened(sj.fit_metric(KEY, VIEWS, **FREE))
+    distances = np.linalg.norm(found - best, axis=(1, 2)) / np.linalg.norm(found, axis=(1, 2))
+    assert distances[np.asarray(fits.converged)].max() < 0.12 < distances.max()
 
 
 @pytest.mark.slow
