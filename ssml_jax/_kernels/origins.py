@@ -23,7 +23,8 @@ def centre(x: Array, used: Array | None = None) -> tuple[Array, Array]:
 def typical_row(z: Array) -> Array:
     """Each column's median over a few evenly spaced rows: an origin that a far row cannot move."""
     rows = jax.lax.stop_gradient(z[:: 1 + len(z) // 16])
-    return jnp.sort(rows, axis=0, stable=False)[(len(rows) - 1) // 2]
+    at_least = (rows[:, None] >= rows[None]).sum(axis=0, dtype=jnp.int32)  # Quicker than a sort.
+    return jnp.where(2 * at_least > len(rows), rows, -jnp.inf).max(axis=0)
 
 
 def exact_origin(z: Array) -> Array:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from jax.extend.core import Literal, Var, primitives
 
-from ssml_jax._pieces.graph import KEY, Graph, Piece, Sources, value_of
+from ssml_jax._pieces.graph import KEY, Graph, Piece, Sources, Value, value_of
 from ssml_jax._pieces.reading import equations
 
 _LARGE, _HUGE = 50, 1500  # Equations from which a call is a piece, and is cut into several.
@@ -48,12 +48,20 @@ class _Cutter:
 
     def graph(self) -> Graph:
         name = functools.cache(lambda v: value_of(v, self._sources[v]))
-        pieces = [
-            Piece(x, list(map(name, x.invars)), list(map(name, x.outvars))) for x in self._gather()
-        ]
+        pieces, earlier, same = [], dict[Hashable, Piece](), dict[Value, Value]()
+
+        def values(variables: Sequence[Var]) -> list[Value]:
+            return [same.get(x, x) for x in map(name, variables)]
+
+        for jaxpr in self._gather():  # A piece that repeats an earlier one takes its outputs.
+            piece = Piece(jaxpr, values(jaxpr.invars), values(jaxpr.outvars))
+            first = earlier.setdefault((piece.fingerprint, *piece.inputs), piece)
+            if first is piece or piece.fingerprint.opaque:
+                pieces.append(piece)
+            else:
+                same |= zip(piece.outputs, first.outputs, strict=True)
         constants = {name(v): x for v, x in self._constants.items()}
-        inputs, outputs = (list(map(name, x)) for x in (self._inputs, self._outputs))
-        return Graph(pieces, inputs, constants, outputs, is_cut=True)
+        return Graph(pieces, values(self._inputs), constants, values(self._outputs), is_cut=True)
 
     def _variable(self, atom: Any) -> Var:
         """A literal becomes an input, so that a new value needs no new program."""

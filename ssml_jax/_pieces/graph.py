@@ -93,7 +93,7 @@ class Graph:
         """For each piece, the values that nothing needs once it has run."""
         needed, spent = {*self.outputs, *self.inputs, *self.constants}, []
         for piece in reversed(self.pieces):
-            spent.append([x for x in piece.inputs if x not in needed])
+            spent.append([x for x in dict.fromkeys(piece.inputs) if x not in needed])
             needed.update(piece.inputs)
         return spent[::-1]
 

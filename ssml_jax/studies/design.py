@@ -123,14 +123,15 @@ def distance_maps(key: Array, model: FactorModel, design: Design) -> dict[str, P
     if np.ndim(design.noise) or design.sampler == "raw":
         metrics = distances(key, model, design).items()
         return maps | {name: Partial(Metric.transform, x) for name, x in metrics}
+    signal, noise = model.eigenvalues, model.noise_root**2
     found = {
-        f"m{m}": _estimate(own_key, model, m, design.num_views)
+        f"m{m}": _estimate(own_key, signal, noise, design.dim, m, design.num_views)
         for own_key, m in zip(jax.random.split(key, len(sizes)), sizes, strict=True)
     }
     return maps | {
         f"{weighting}_{name}": Partial(_weighted, WEIGHTS[weighting](jnp.maximum(values, 0)), axes)
         for weighting in ("anisotropic", "isotropic")
-        for name, (values, axes) in (found | {"true": (model.eigenvalues, None)}).items()
+        for name, (values, axes) in (found | {"true": (signal, None)}).items()
     }
 
 
@@ -140,11 +141,12 @@ def _weighted(weights: Array, axes: Array | None, x: Array) -> Array:
     return z * jnp.broadcast_to(jnp.sqrt(weights), z.shape)
 
 
-@compiled()
-def _estimate(key: Array, model: FactorModel, m: ArrayLike, n: ArrayLike) -> tuple[Array, Array]:
-    """R-hat's top eigenpairs in one call, so that a sweep compiles it once for all the sizes."""
-    (dim, rank), noise = model.loadings.shape, model.noise_root**2
-    return top_eigenpairs(sample_r_hat(key, model.eigenvalues, noise, dim, m, n), rank)
+@compiled("dim")
+def _estimate(
+    key: Array, signal: Array, noise: Array, dim: int, m: ArrayLike, n: ArrayLike
+) -> tuple[Array, Array]:
+    """R-hat's top eigenpairs in one call, which compiles once for all the sizes and studies."""
+    return top_eigenpairs(sample_r_hat(key, signal, noise, dim, m, n), len(signal))
 
 
 def _eigenvalues(lam: ArrayLike, rank: int) -> Array:

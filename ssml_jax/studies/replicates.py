@@ -1,6 +1,8 @@
 """The four studies of Wang's Section 6.1, one replicate each."""
 
+import functools
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -34,6 +36,16 @@ def spread_over(length: ArrayLike, start: int, stop: int, rank: int = _RANK) -> 
 
 def _rate(events: Array, valid: Array) -> Array:
     return only_if(valid.all(), events.astype(jnp.float32).mean())
+
+
+def _under_each(
+    task: Callable[..., Array], maps: dict[str, Partial], *points: Array, at_once: bool = False
+) -> dict[str, Array]:
+    """The task on the points' images under each metric, which have one shape and compile once."""
+    names = [name for name in maps if name != "euclidean"]
+    images = [jnp.stack([maps[name](x) for name in names]) for x in points]
+    found = jax.vmap(task)(*images) if at_once else jax.lax.map(lambda x: task(*x), images)
+    return dict(zip(names, found, strict=True))
 
 
 @compiled("rank", "num_null_pairs", "design")
@@ -143,7 +155,8 @@ def two_sample(
         test = energy_test(test_key, z, y, num_permutations=num_permutations)
         return test.rejects(level).astype(jnp.float32)
 
-    return {name: rejects(f(x)) for name, f in distance_maps(fit_key, model, design).items()}
+    maps = distance_maps(fit_key, model, design)
+    return {"euclidean": rejects(x)} | _under_each(rejects, maps, x, at_once=True)
 
 
 @compiled("num_samples", "num_starts", "design")
@@ -182,15 +195,14 @@ def clustering(
     x, y = sample_labelled(data_key, model, num_samples=num_samples)
     means = jnp.stack([-model.class_mean, model.class_mean])
     maps = distance_maps(fit_key, model, design)
-    rates = {
-        k: _clustering_errors(start_key, f(x), f(means), y, num_starts) for k, f in maps.items()
-    }
+    errors = functools.partial(_clustering_errors, start_key, y, num_starts)
+    rates = {"euclidean": errors(x, means)} | _under_each(errors, maps, x, means)
     starts = enumerate(("random_start", "perfect_start"))
     return {f"{start}/{name}": rate[i] for i, start in starts for name, rate in rates.items()}
 
 
 @compiled("num_starts")
-def _clustering_errors(key: Array, z: Array, means: Array, y: Array, num_starts: int) -> Array:
+def _clustering_errors(key: Array, y: Array, num_starts: int, z: Array, means: Array) -> Array:
     """Those of `kmeans` from random starts and of `lloyd` from the means, which run together."""
     check_count("num_starts", num_starts)
     starts = jnp.concatenate([draw_starts(key, z, num_starts, 2, 2, "random"), means[None]])
@@ -255,19 +267,19 @@ def _classification(
     queries, truth = sample_labelled(query_key, model, num_samples=num_queries)
     s = jnp.asarray(num_samples, jnp.int32)
 
-    def error(z: Array, queries: Array, p: int = _RANK) -> Array:
-        counts = np.int32(2) * np.ceil(np.arange(size + 1) ** (6 / (6 + p))).astype(np.int32)
-        check_count("k", counts[-1], high=size, of="the number of samples")
-        k = jnp.asarray(counts)[s]
-        labels = _padded_knn(z, y, queries, s, k, int(counts[-1]))
+    counts = 2 * np.ceil(np.arange(size + 1) ** (6 / (6 + np.array([[design.dim], [_RANK]]))))
+    most = int(counts.max())
+    check_count("k", most, high=size, of="the number of samples")
+    ks = jnp.asarray(counts, jnp.int32)[:, s]
+
+    def error(k: Array, z: Array, queries: Array) -> Array:
+        labels = _padded_knn(z, y, queries, s, k, most)
         return _rate(labels != truth, (labels >= 0) & (k > 0) & (k <= s) & (s <= size))
 
     maps = distance_maps(fit_key, model, design)
-    errors = {name: error(f(x), f(queries)) for name, f in maps.items()}
-    return errors | {
-        "euclidean": error(x, queries, design.dim),
-        "euclidean_matched": errors["euclidean"],
-    }
+    own, matched = jax.vmap(lambda k: error(k, x, queries))(ks)  # They share their distances.
+    errors = _under_each(functools.partial(error, ks[1]), maps, x, queries)
+    return {"euclidean": own, "euclidean_matched": matched} | errors
 
 
 @compiled("most")

@@ -95,4 +95,4 @@ def test_the_joint_runs_of_table_4_are_those_of_kmeans_and_lloyd():
     z, y = blobs(0, 60, clusters=2, separation=1)
     runs = sj.kmeans(KEY, z, num_clusters=2, init="random"), sj.lloyd(z, z[:2])
     expected = [sj.misclustering_rate(run.labels, y, num_clusters=2) for run in runs]
-    assert _clustering_errors(KEY, z, z[:2], y, 10).tolist() == expected
+    assert _clustering_errors(KEY, y, 10, z, z[:2]).tolist() == expected
