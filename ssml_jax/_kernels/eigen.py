@@ -13,7 +13,7 @@ from jax import Array
 from ssml_jax._kernels.factorisations import eigenpairs, orthonormal, orthonormal_rows, unstacked
 from ssml_jax._kernels.guards import epsilon, if_needed, only_if, safe_divide, safe_sqrt
 from ssml_jax._kernels.origins import centre
-from ssml_jax._kernels.products import einsum, matmul, scatter
+from ssml_jax._kernels.products import einsum, matmul, scatter, transposed
 
 _SPARE = 6  # Columns that `principal_scores` iterates beyond those that are wanted.
 _POWER_STEPS = 12
@@ -97,9 +97,9 @@ def iterated_eigenpairs(a: Array, count: int) -> tuple[Array, Array, Array]:
     )
     _, q, h, residuals, _, _ = jax.lax.while_loop(unfinished, turn, start)
     values, rotation = eigenpairs(h)
-    vectors = einsum("ki,kl->il", q, rotation)
+    vectors, residuals = matmul(transposed(q), rotation), matmul(transposed(rotation), residuals)
     edge = jnp.sqrt(rest(h) / (size - count))
-    found = excess(matmul(rotation.T, residuals), values, edge) <= 4
+    found = excess(residuals, values, edge) <= 4
 
     def by_cholesky(_: Array) -> Array:
         lift = matmul(vectors * (values - values[-1] + jnp.abs(values[0]))[None], vectors.T)

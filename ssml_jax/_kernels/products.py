@@ -17,8 +17,15 @@ def matmul(a: Array, b: Array) -> Array:
     return einsum("...i,i->..." if b.ndim == 1 else "...i,ij->...j", a, b)
 
 
+def transposed(x: Array) -> Array:
+    """x' as an array of its own. XLA would fold it into a product that a CPU hands to threads."""
+    return jax.lax.optimization_barrier(x.T)
+
+
 def scatter(rows: Array) -> Array:
     """The sum of the outer products of the rows, X'X. A large one is built from one triangle."""
+    if rows.size <= 2**14:
+        return inner_products(transposed(rows))
     if min(rows.shape) < 512:
         return einsum("ni,nj->ij", rows, rows)
     parts = jnp.array_split(rows, 4, axis=1)

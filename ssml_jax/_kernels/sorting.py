@@ -1,6 +1,7 @@
 """Sorting and searching, each in the form that suits the platform."""
 
 import functools
+from collections.abc import Callable
 from inspect import signature
 
 import jax
@@ -13,25 +14,48 @@ from ssml_jax._kernels.guards import epsilon, only_if
 _UNSTABLE = {"is_stable": False} if "is_stable" in signature(jax.lax.top_k).parameters else {}
 
 
+def _mirrored(bits: Array) -> Array:
+    return jnp.where(bits < 0, bits ^ jnp.iinfo(bits.dtype).max, bits)
+
+
+def _by_bits(arrange: Callable[[Array], Array], x: Array) -> Array:
+    """Arrange or pick among integers that stand for the numbers, and have their order."""
+    bits = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(x), f"int{8 * x.dtype.itemsize}")
+    return jax.lax.bitcast_convert_type(_mirrored(arrange(_mirrored(bits))), x.dtype)
+
+
 def in_order(x: Array) -> Array:
     """`jnp.sort` for numbers that are not NaN, with no gradient.
 
     They are sorted by their bits, since a CPU sorts integers three times as fast.
     """
+    return _by_bits(functools.partial(jax.lax.sort, is_stable=False), x)
 
-    def mirrored(bits: Array) -> Array:
-        return jnp.where(bits < 0, bits ^ jnp.iinfo(bits.dtype).max, bits)
 
-    bits = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(x), f"int{8 * x.dtype.itemsize}")
-    bits = mirrored(jax.lax.sort(mirrored(bits), is_stable=False))
-    return jax.lax.bitcast_convert_type(bits, x.dtype)
+def order_statistic(x: Array, place: Array) -> Array:
+    """`in_order(x)[place]`. A CPU finds its bits one by one, each by counting the smaller ones."""
+    place = jnp.minimum(place, len(x) - 1).astype(jnp.int32)
+
+    def bisect(bits: Array) -> Array:
+        kind = jnp.iinfo(bits.dtype)
+
+        def step(low: Array, power: Array) -> tuple[Array, None]:
+            trial = low + (jnp.ones_like(low) << power)  # The first wraps round to 0.
+            return jnp.where((bits < trial).sum(dtype=jnp.int32) <= place, trial, low), None
+
+        powers = jnp.arange(kind.bits, dtype=bits.dtype)
+        return jax.lax.scan(step, jnp.asarray(kind.min, bits.dtype), powers, reverse=True)[0]
+
+    return jax.lax.platform_dependent(
+        x, cpu=functools.partial(_by_bits, bisect), default=lambda x: in_order(x)[place]
+    )
 
 
 def conformal_quantile(x: Array, rate: Array) -> Array:
     """The ceil((1 - rate)(n + 1))-th smallest of n values, or infinity. NaN is left out."""
     count = (~jnp.isnan(x)).sum(dtype=jnp.int32)
     above = jnp.floor(rate * (count + 1).astype(x.dtype) * (1 + 2 * epsilon(x))).astype(jnp.int32)
-    cut = in_order(jnp.where(jnp.isnan(x), jnp.inf, x))[jnp.maximum(count - above, 0)]
+    cut = order_statistic(jnp.where(jnp.isnan(x), jnp.inf, x), jnp.maximum(count - above, 0))
     quantile = jnp.where(above > 0, x[jnp.argmax(x == cut)], jnp.inf)
     return only_if((rate > 0) & (rate < 1) & (count > 0), quantile)
 

@@ -13,7 +13,7 @@ import ssml_jax as sj
 from ssml_jax._kernels import draws, factorisations
 from ssml_jax._kernels.eigen import iterated_eigenpairs
 from ssml_jax._kernels.factorisations import by_cholesky, eigh, measured_eigenvalues
-from ssml_jax._kernels.sorting import in_order
+from ssml_jax._kernels.sorting import in_order, order_statistic
 from tests.helpers import KEY, assert_trees_close, blobs, keys
 from tests.platforms import counted_waits, forms_of
 
@@ -117,9 +117,14 @@ def test_table_4_seldom_waits_for_the_host():
     assert 7 * 5 < len(waits) < 200
 
 
-def test_sorting_matches_numpy():
-    values = np.float32([np.inf, 0, *X[0], 1e-30, -1e-30, -np.inf])
-    np.testing.assert_array_equal(in_order(values), np.sort(values))
+@pytest.mark.parametrize("platform", ["cpu", "cuda"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sorting_matches_numpy(platform, dtype):
+    values = dtype([np.inf, 0, *X[0], *X[0, :2], 1e-30, -1e-30, -np.inf])
+    with jax.enable_x64(dtype == np.float64), forms_of(platform):
+        np.testing.assert_array_equal(in_order(values), np.sort(values))
+        picked = jax.vmap(order_statistic, (None, 0))(values, np.arange(len(values) + 1))
+    np.testing.assert_array_equal(picked, [*np.sort(values), np.inf])
 
 
 def test_draws_are_the_same_on_every_platform():
@@ -150,9 +155,9 @@ def test_a_gpu_gets_its_fast_top_k_and_no_serial_search():
     assert text.count("stablehlo.while") - text.count("private @chlo.scan.impl") == 4
 
 
-def test_the_studies_have_no_loop_over_their_metrics():
+def test_figure_2_tests_under_its_six_metrics_at_once():
     design = sj.studies.Design(dim=12, unlabelled_sizes=(50, 60))
     jaxpr = jax.make_jaxpr(lambda r: sj.studies.two_sample(KEY, r=r, design=design))(0.1)
     steps = jaxpr.eqns[-1].params["jaxpr"].eqns
     assert not {"scan", "while"} & {step.primitive.name for step in steps}
-    assert sum(step.params.get("name") == "energy_test" for step in steps) == 7
+    assert sum(step.params.get("name") == "energy_test" for step in steps) == 2  # And Euclid's.

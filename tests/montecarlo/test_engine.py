@@ -10,6 +10,7 @@ import pytest
 
 import ssml_jax as sj
 from experiments.benchmarks import replicates
+from ssml_jax._pieces import cutter, graph
 from ssml_jax.montecarlo import executable, plan
 from ssml_jax.montecarlo.compiling import lower
 from ssml_jax.montecarlo.program import programs_of
@@ -104,6 +105,26 @@ def test_work_that_an_axis_does_not_change_is_done_once(cut, platform):
         result = sj.sweep(fn, KEY, num_replicates=4, grid={"scale": values}, batch_size=4)
     assert len(seen) == 4
     np.testing.assert_allclose(result.values["x"], np.outer(values, seen), rtol=1e-6)
+
+
+def test_a_repeated_call_runs_once_and_one_on_other_inputs_runs_again():
+    @jax.jit
+    def long(x):
+        for _ in range(60):
+            x = x + jnp.sin(x) / 100
+        return x
+
+    def fn(key):
+        x = jax.random.normal(key)
+        first, again, other = long(x), long(x), long(x / 100)
+        return {"again": again, "both": long(first + again), "other": other - first}
+
+    with cutting(True):
+        pieces = cutter.cut(jax.make_jaxpr(fn)(KEY), [frozenset({graph.KEY})]).pieces
+        found = sj.sweep(fn, KEY, num_replicates=4).values
+    calls = [e.params.get("name") for piece in pieces for e in piece.jaxpr.eqns]
+    assert calls.count("long") == 3
+    assert_trees_close(found, sj.pure_sweep(fn, KEY, num_replicates=4), 1e-5)
 
 
 @pytest.mark.parametrize("cut", [True, False])
