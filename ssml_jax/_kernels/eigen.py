@@ -3,17 +3,18 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssml_jax._kernels.factorisations import eigenpairs, orthonormal, orthonormal_rows, unstacked
+from ssml_jax._kernels.factorisations import eigenpairs, orthonormal
 from ssml_jax._kernels.guards import epsilon, if_needed, only_if, safe_divide, safe_sqrt
 from ssml_jax._kernels.origins import centre
-from ssml_jax._kernels.products import einsum, matmul, scatter, transposed
+from ssml_jax._kernels.products import einsum, matmul, scatter
+from ssml_jax._kernels.subspaces import iterated_eigenpairs, iterated_factors
 
 _SPARE = 6  # Columns that `principal_scores` iterates beyond those that are wanted.
 _POWER_STEPS = 12
@@ -26,88 +27,43 @@ def top_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
 
     A few are found by iteration. Unless that proves its answer, a full decomposition gives it.
     """
-
-    def whole(_: object = None) -> tuple[Array, Array]:
-        # Unless a huge column comes first, `eigh` loses the others' digits in its rounding.
-        order = jnp.argsort(-jnp.abs(jnp.diag(matrix)))
-        values, vectors = eigenpairs(matrix[order][:, order])
-        return values[:count], jnp.zeros_like(vectors[:, :count]).at[order].set(vectors[:, :count])
-
-    if len(matrix) < max(_SMALLEST, 2 * count):
-        return whole()
+    if _is_small(matrix, count):
+        return _decomposed(matrix, count)
     values, vectors, proved = iterated_eigenpairs(matrix, count)
-    return if_needed(~proved, whole, (values, vectors))
+    return if_needed(~proved, lambda _: _decomposed(matrix, count), (values, vectors))
 
 
-def start_rows(size: int, count: int) -> np.ndarray:
-    """The fixed rows from which `iterated_eigenpairs` starts: the first axes, turned a little."""
-    turn = np.random.default_rng(0).normal(size=(count, size)) / (8 * size**0.5)
-    return np.eye(count, size) + turn
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def top_factors(matrix: Array, count: int) -> tuple[Array, Array]:
+    """Orthonormal axes U for the top eigenvalues, and L with ULL'U' = sum l_k u_k u_k'.
 
-
-class _Subspace(NamedTuple):
-    """The next `rows`, and of the last ones: Q, H, the `residuals` QA - HQ, and their `excess`."""
-
-    rows: Array
-    q: Array
-    h: Array
-    residuals: Array
-    excess: Array
-    turns: Array
-
-
-def iterated_eigenpairs(a: Array, count: int) -> tuple[Array, Array, Array]:
-    """The top eigenpairs by subspace iteration, and whether they are proved to be those.
-
-    Each turn multiplies orthonormal rows Q by A^2 - c, which is least over a bulk of the other
-    eigenvalues. Small residuals show that H = QAQ' gives eigenpairs. No other eigenvalue is above
-    the last of them if ||A||^2 - ||H||^2 is too small for one, or if a Cholesky factor exists.
+    An eigenvalue that is not positive has an axis of zeros. With no eigenvectors to find, this is
+    faster than `top_eigenpairs`.
     """
-    size, unit = len(a), 1 / jnp.abs(jnp.diag(a)).max()
-    total, tolerance = jnp.square(a * unit).sum(), (4 + math.sqrt(size) / 4) * epsilon(a)
+    if _is_small(matrix, count):
+        return _as_factors(*_decomposed(matrix, count))
+    axes, root, proved = iterated_factors(matrix, count)
+    return if_needed(~proved, lambda _: _as_factors(*_decomposed(matrix, count)), (axes, root))
 
-    def times_a(rows: Array) -> Array:
-        return einsum("ki,ji->kj", rows, a) * unit
 
-    def rest(h: Array) -> Array:
-        """The sum of the squares of the other eigenvalues."""
-        return jnp.maximum(total - jnp.square(h).sum(), 0)
+@top_factors.defjvp
+def _top_factors_jvp(count: int, primals: tuple[Array], tangents: tuple[Array]) -> Any:
+    return jax.jvp(lambda x: _as_factors(*top_eigenpairs(x, count)), primals, tangents)
 
-    def excess(residuals: Array, values: Array, edge: Array) -> Array:
-        """The largest squared residual, over what its eigenvalue's gap to the bulk allows."""
-        allowed = tolerance * jnp.minimum(jnp.abs(values).max(), 8 * (values - edge))
-        return (jnp.square(residuals).sum(axis=1) / jnp.square(allowed)).max()
 
-    def turn(state: _Subspace) -> _Subspace:
-        q = orthonormal_rows(state.rows, jnp.where(state.turns < 1, 1e-5, 0).astype(a.dtype))
-        image = times_a(q)
-        h = einsum("ki,li->kl", image, q)
-        residuals, edge = image - matmul(h, q), 2 * jnp.sqrt(rest(h) / (size - count))
-        rows = times_a(image) - jnp.where(state.turns < 1, 0, edge**2 / 2) * q
-        return _Subspace(
-            rows, q, h, residuals, excess(residuals, jnp.diag(h), edge / 2), state.turns + 1
-        )
+def _as_factors(values: Array, vectors: Array) -> tuple[Array, Array]:
+    return jnp.where(values[None] > 0, vectors, 0), jnp.diag(safe_sqrt(values))
 
-    def unfinished(state: _Subspace) -> Array:
-        return (state.excess > 1) & (state.turns < 6 * a.dtype.itemsize)
 
-    rows = times_a(jnp.asarray(start_rows(size, count), a.dtype))
-    start = _Subspace(
-        rows, rows, rows[:, :count], rows, jnp.full_like(total, jnp.inf), jnp.int32(0)
-    )
-    _, q, h, residuals, _, _ = jax.lax.while_loop(unfinished, turn, start)
-    values, rotation = eigenpairs(h)
-    vectors, residuals = matmul(transposed(q), rotation), matmul(transposed(rotation), residuals)
-    edge = jnp.sqrt(rest(h) / (size - count))
-    found = excess(residuals, values, edge) <= 4
+def _is_small(matrix: Array, count: int) -> bool:
+    return len(matrix) < max(_SMALLEST, 2 * count)
 
-    def by_cholesky(_: Array) -> Array:
-        lift = matmul(vectors * (values - values[-1] + jnp.abs(values[0]))[None], vectors.T)
-        lifted = lift - a * unit + values[-1] * jnp.eye(size, dtype=a.dtype)
-        return unstacked(jnp.linalg.cholesky, lifted)[-1, -1] > 0
 
-    top = jnp.sqrt(rest(h) + 32 * tolerance * total) < values[-1]
-    return values / unit, vectors, found & if_needed(found & ~top, by_cholesky, top)
+def _decomposed(matrix: Array, count: int) -> tuple[Array, Array]:
+    # Unless a huge column comes first, `eigh` loses the others' digits in its rounding.
+    order = jnp.argsort(-jnp.abs(jnp.diag(matrix)))
+    values, vectors = eigenpairs(matrix[order][:, order])
+    return values[:count], jnp.zeros_like(vectors[:, :count]).at[order].set(vectors[:, :count])
 
 
 @top_eigenpairs.defjvp

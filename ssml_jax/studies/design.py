@@ -1,5 +1,6 @@
 """What the four studies share: the model, and the distances that they compare."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +13,10 @@ from jax.tree_util import Partial
 from ssml_jax._boundary.casts import ArrayLike, as_float
 from ssml_jax._boundary.checks import check_choice, check_count
 from ssml_jax._boundary.jit import compiled
-from ssml_jax._kernels.eigen import top_eigenpairs
+from ssml_jax._kernels.eigen import top_factors
 from ssml_jax._kernels.products import matmul
 from ssml_jax.metric.mahalanobis import Metric, equalised
-from ssml_jax.metric.spectral import WEIGHTS, spectral_metric
+from ssml_jax.metric.spectral import spectral_metric
 from ssml_jax.simulate.exact import sample_moments, sample_r_hat
 from ssml_jax.simulate.model import FactorModel, factor_model, target_metric, within_unit_ball
 from ssml_jax.simulate.views import sample_raw_moments
@@ -128,25 +129,32 @@ def distance_maps(key: Array, model: FactorModel, design: Design) -> dict[str, P
         f"m{m}": _estimate(own_key, signal, noise, design.dim, m, design.num_views)
         for own_key, m in zip(jax.random.split(key, len(sizes)), sizes, strict=True)
     }
-    return maps | {
-        f"{weighting}_{name}": Partial(_weighted, WEIGHTS[weighting](jnp.maximum(values, 0)), axes)
-        for weighting in ("anisotropic", "isotropic")
-        for name, (values, axes) in (found | {"true": (signal, None)}).items()
-    }
+    return (
+        maps
+        | {f"anisotropic_{name}": Partial(_through, both) for name, both in found.items()}
+        | {"anisotropic_true": Partial(_leading, jnp.sqrt(signal))}
+        | {f"isotropic_{name}": Partial(_through, both[:1]) for name, both in found.items()}
+        | {"isotropic_true": Partial(_leading, jnp.sign(signal))}
+    )
 
 
-def _weighted(weights: Array, axes: Array | None, x: Array) -> Array:
-    """D* and D** share a product with the axes. Those of the targets only drop features."""
-    z = x[..., : len(weights)] if axes is None else matmul(x, axes)
-    return z * jnp.broadcast_to(jnp.sqrt(weights), z.shape)
+def _through(factors: tuple[Array, ...], x: Array) -> Array:
+    """The points times each factor in turn, so that D* and D** share a product."""
+    return functools.reduce(matmul, factors, x)
+
+
+def _leading(scales: Array, x: Array) -> Array:
+    """In the basis of B, a target only drops and scales features."""
+    z = x[..., : len(scales)]
+    return z * jnp.broadcast_to(scales, z.shape)
 
 
 @compiled("dim")
 def _estimate(
     key: Array, signal: Array, noise: Array, dim: int, m: ArrayLike, n: ArrayLike
 ) -> tuple[Array, Array]:
-    """R-hat's top eigenpairs in one call, which compiles once for all the sizes and studies."""
-    return top_eigenpairs(sample_r_hat(key, signal, noise, dim, m, n), len(signal))
+    """R-hat's `top_factors` in one call, which compiles once for all the sizes and studies."""
+    return top_factors(sample_r_hat(key, signal, noise, dim, m, n), len(signal))
 
 
 def _eigenvalues(lam: ArrayLike, rank: int) -> Array:

@@ -11,9 +11,9 @@ import pytest
 
 import ssml_jax as sj
 from ssml_jax._kernels import draws, factorisations
-from ssml_jax._kernels.eigen import iterated_eigenpairs
 from ssml_jax._kernels.factorisations import by_cholesky, eigh, measured_eigenvalues
 from ssml_jax._kernels.sorting import in_order, order_statistic
+from ssml_jax._kernels.subspaces import iterated_eigenpairs
 from tests.helpers import KEY, assert_trees_close, blobs, keys
 from tests.platforms import counted_waits, forms_of
 
