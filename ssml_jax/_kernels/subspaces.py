@@ -37,14 +37,14 @@ def iterated_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array, Array]
 def iterated_factors(matrix: Array, count: int) -> tuple[Array, Array, Array]:
     """Q' and a root of H, and whether they are proved to hold the top eigenvalues, all positive.
 
-    If H is above half its diagonal, that diagonal can stand for its eigenvalues in the proof.
+    If H is above two thirds of its diagonal, the proof can use that in place of its eigenvalues.
     """
     a, unit = _at_unit_scale(matrix)
     space = _iterate(a, count)
-    halves = jnp.diag(space.h) / 2
-    found = (space.excess <= 1) & _is_positive(space.h - jnp.diag(halves))
+    floors = jnp.diag(space.h) * (2 / 3)
+    found = (space.excess <= 1) & _is_positive(space.h - jnp.diag(floors))
     root = unstacked(jnp.linalg.cholesky, space.h) * jnp.sqrt(unit)
-    return space.q.T, root, _others_are_below(halves.min(), a, space, found)
+    return space.q.T, root, _others_are_below(floors.min(), a, space, found)
 
 
 class _Subspace(NamedTuple):

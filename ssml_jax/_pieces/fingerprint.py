@@ -1,5 +1,6 @@
 """What a jaxpr computes, in a form that can be hashed and compared."""
 
+import functools
 import hashlib
 import weakref
 from collections.abc import Iterable
@@ -38,6 +39,7 @@ class Fingerprint:
 
 
 _known: weakref.WeakKeyDictionary[Any, Fingerprint] = weakref.WeakKeyDictionary()
+_spelt = functools.cache(str)  # NumPy is slow to spell a type.
 
 
 def _body_fingerprint(jaxpr: Any) -> Fingerprint:
@@ -81,9 +83,8 @@ class _Reader:
                 if isinstance(v, Literal):
                     self.read_array(v.val)
                 number = -1 if isinstance(v, Literal) else numbers.setdefault(v, len(numbers))
-                self._words.append(
-                    f"{number}{getattr(v.aval, 'dtype', '')}{getattr(v.aval, 'shape', '')}"
-                )
+                dtype = _spelt(getattr(v.aval, "dtype", ""))
+                self._words.append(f"{number}{dtype}{getattr(v.aval, 'shape', '')}")
             self._words.append(";")
 
         mention([*jaxpr.constvars, *jaxpr.invars])

@@ -1,5 +1,6 @@
 """Walk a jaxpr. Primitives are named as objects, so that a change in JAX fails at import."""
 
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -7,6 +8,8 @@ import jax
 from jax.extend.core import Primitive, jaxprs_in_params
 
 FACTORISATIONS = {x for x in vars(jax.lax.linalg).values() if isinstance(x, Primitive)}
+
+_walked: weakref.WeakKeyDictionary[Any, dict[str | None, list[Any]]] = weakref.WeakKeyDictionary()
 
 
 def bodies(equation: Any, platform: str | None = None) -> list[Any]:
@@ -23,7 +26,10 @@ def equations(outer: Iterable[Any], platform: str | None = None) -> Iterator[Any
     for equation in outer:
         yield equation
         for inner in bodies(equation, platform):
-            yield from equations(inner.eqns, platform)
+            walked = _walked.setdefault(inner, {})
+            if platform not in walked:
+                walked[platform] = list(equations(inner.eqns, platform))
+            yield from walked[platform]
 
 
 def count_steps(traced: jax.stages.Traced) -> int:
