@@ -205,7 +205,7 @@ def signal_covariance(moments: Moments) -> Array:
     m, total = moments.num_samples, moments.total_views
     typical_views = (total - moments.sum_squared_views / total) / (m - 1)
     r_hat = (moments.between / (m - 1) - noise_covariance(moments)) / typical_views
-    return only_if((m > 1) & (total > m) & all_finite(r_hat), r_hat)
+    return only_if((m > 1) & (total > m) & all_finite(jnp.diag(r_hat)), r_hat)
 
 
 def moments_of(rows: Array, subjects: Subjects, among: Array | bool = True) -> Moments:

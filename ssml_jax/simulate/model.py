@@ -12,9 +12,9 @@ from ssml_jax._boundary.jit import compiled
 from ssml_jax._kernels import draws
 from ssml_jax._kernels.eigen import psd_root
 from ssml_jax._kernels.factorisations import orthonormal
-from ssml_jax._kernels.guards import epsilon, only_if, safe_sqrt
+from ssml_jax._kernels.guards import epsilon, only_if, safe_divide, safe_sqrt
 from ssml_jax._kernels.products import matmul, scatter
-from ssml_jax.metric.mahalanobis import Metric, equalised, normalised_metric
+from ssml_jax.metric.mahalanobis import Metric, normalised_metric
 from ssml_jax.metric.spectral import DEFAULT_SHRINKAGE, WEIGHTS, whitened_metric
 
 
@@ -152,5 +152,7 @@ def target_metric(
         signal, noise = scatter(model.loadings.T), model.noise_covariance
         return whitened_metric(signal, noise, model.loadings.shape[1], shrinkage, len(signal))
     order = jnp.argsort(model.eigenvalues, descending=True)
-    metric = normalised_metric(model.loadings[:, order], model.eigenvalues[order])
-    return equalised(metric) if weighting == "isotropic" else metric
+    factor, values = model.loadings[:, order], model.eigenvalues[order]
+    if weighting == "isotropic":
+        factor = safe_divide(factor, safe_sqrt(values)[None])
+    return normalised_metric(factor, values)
