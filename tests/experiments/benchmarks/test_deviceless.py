@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("standard_promotion")]
     [
         ("estimator", 5000, 1500, 2, 2, 3),
         ("knn", 500, 1500, 1, 1, 0),
-        ("readme", 400, 600, 3, 2, 3),
+        ("readme", 400, 600, 1, 2, 3),
     ],
 )
 def test_a_sweep_compiles_to_one_call_of_the_planned_size(
