@@ -52,7 +52,7 @@ def _top_factors_jvp(count: int, primals: tuple[Array], tangents: tuple[Array]) 
 
 
 def _as_factors(values: Array, vectors: Array) -> tuple[Array, Array]:
-    return jnp.where(values[None] > 0, vectors, 0), jnp.diag(safe_sqrt(values))
+    return jnp.where(values[None] <= 0, 0, vectors), jnp.diag(safe_sqrt(values))
 
 
 def _is_small(matrix: Array, count: int) -> bool:

@@ -72,6 +72,13 @@ def test_top_directions_that_are_orthogonal_to_the_start(lead):
     assert_factors(matrix, *factors(matrix))
 
 
+def test_one_nan_makes_every_axis_nan():
+    matrix = planted(SPECTRA["apart"])
+    matrix[40, 50] = matrix[50, 40] = np.nan
+    assert np.isnan(top(matrix)[1]).all()
+    assert np.isnan(factors(matrix)[0]).all()
+
+
 def test_lanes_that_need_the_fallback_beside_lanes_that_do_not():
     matrices = np.stack([planted(spectrum) for spectrum in SPECTRA.values()])
     for lane in zip(matrices, *jax.vmap(top)(matrices), strict=True):
