@@ -107,7 +107,8 @@ def _objective(result: SDPClustering) -> tuple[Array, Array]:
 def _better(old: SDPClustering, new: SDPClustering) -> SDPClustering:
     """The new result, with the old labels or the old bound where those are better."""
     (old_value, old_bound), (new_value, new_bound) = _objective(old), _objective(new)
-    keep = dict.fromkeys(["labels", "inertia", "debiased_objective"], old_value < new_value)
+    stands = (old_value < new_value) | old.tight
+    keep = dict.fromkeys(["labels", "inertia", "debiased_objective", "tight"], stands)
     keep |= dict.fromkeys(["lower_bound", "rounding"], old.lower_bound > new.lower_bound)
     keep["debiased_lower_bound"] = old_bound > new_bound
     fields = {
@@ -115,7 +116,6 @@ def _better(old: SDPClustering, new: SDPClustering) -> SDPClustering:
         for name, kept in keep.items()
         if getattr(new, name) is not None
     }
-    fields["tight"] = jnp.where(keep["labels"], old.tight, new.tight)
     return dataclasses.replace(new, **fields)  # type: ignore[arg-type]
 
 

@@ -90,4 +90,6 @@ def is_tight(problem: Problem, state: Iterate, labels: Array, blur: Array) -> Ar
     # With one cluster, or one for each point, nothing else is feasible.
     only_one = (problem.num_clusters == 1) | (problem.num_clusters == n)
     near = jnp.square(solved - z).sum() < 0.05
+    if state.pool is not None:  # A Z that cuts hold in place says nothing of the plain relaxation.
+        near &= ~state.pool.multipliers.any()
     return filled & if_needed(filled & near & ~only_one, proof, only_one)
