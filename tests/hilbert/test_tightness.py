@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pytest
 from scipy.spatial.distance import pdist
+from sklearn.datasets import load_iris
 
 import ssml_jax as sj
 from tests.helpers import KEY, assert_mean, keys
@@ -31,6 +32,16 @@ def test_far_clusters_are_tight_and_a_tie_between_two_partitions_is_not():
     found = [sj.sdp_kmeans(KEY, sj.linear_gram(x), num_clusters=2) for x in (far, square)]
     assert [bool(x.tight) for x in found] == [True, False]
     assert found[1].gap < 1e-3  # So a small gap does not show it.
+
+
+@pytest.mark.slow
+def test_with_cuts_tight_still_speaks_of_the_plain_relaxation():
+    iris = load_iris().data
+    apart = iris + 20 * (np.arange(150) // 50)[:, None]
+    grams = map(sj.linear_gram, (apart, iris))
+    found = [sj.sdp_kmeans(KEY, gram, num_clusters=3, cuts=True) for gram in grams]
+    assert [bool(x.tight) for x in found] == [True, False]
+    assert found[1].gap < 5e-4  # The cuts close the gap that the plain relaxation leaves.
 
 
 @pytest.mark.slow
