@@ -99,6 +99,26 @@ def test_a_print_runs_once_a_replicate(capsys):
     assert capsys.readouterr().out.count("drew") == 5
 
 
+def test_two_equal_calls_that_print_both_run(capsys):
+    def traced_afresh():
+        def long(x):
+            for _ in range(60):
+                x = jnp.sin(x)
+            jax.debug.print("found {}", x)
+            return x
+
+        return jax.jit(long)
+
+    def fn(key):
+        x = jax.random.normal(key)
+        return {"x": traced_afresh()(x) + traced_afresh()(x)}
+
+    with cutting(True):
+        sj.sweep(fn, KEY, num_replicates=3)
+    jax.effects_barrier()
+    assert capsys.readouterr().out.count("found") == 6
+
+
 def test_functions_that_differ_only_off_the_cpu_have_different_fingerprints():
     def mark(elsewhere):
         def fn(key):

@@ -108,15 +108,19 @@ def test_work_that_an_axis_does_not_change_is_done_once(cut, platform):
 
 
 def test_a_repeated_call_runs_once_and_one_on_other_inputs_runs_again():
-    @jax.jit
-    def long(x):
-        for _ in range(60):
-            x = x + jnp.sin(x) / 100
-        return x
+    def traced_afresh():
+        def long(x):
+            for _ in range(60):
+                x = x + jnp.sin(x) / 100
+            return x
+
+        return jax.jit(long)
+
+    long, twin = traced_afresh(), traced_afresh()
 
     def fn(key):
         x = jax.random.normal(key)
-        first, again, other = long(x), long(x), long(x / 100)
+        first, again, other = long(x), twin(x), long(x / 100)
         return {"again": again, "both": long(first + again), "other": other - first}
 
     with cutting(True):
