@@ -124,7 +124,7 @@ def test_a_repeated_call_runs_once_and_one_on_other_inputs_runs_again():
         return {"again": again, "both": long(first + again), "other": other - first}
 
     with cutting(True):
-        pieces = cutter.cut(jax.make_jaxpr(fn)(KEY), [frozenset({graph.KEY})]).pieces
+        pieces = cutter.cut(jax.make_jaxpr(fn)(KEY).jaxpr, [frozenset({graph.KEY})]).pieces
         found = sj.sweep(fn, KEY, num_replicates=4).values
     calls = [e.params.get("name") for piece in pieces for e in piece.jaxpr.eqns]
     assert calls.count("long") == 3
