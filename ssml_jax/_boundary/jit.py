@@ -19,7 +19,7 @@ from ssml_jax._boundary.programs import PROGRAMS, compiler_options
 from ssml_jax._boundary.roles import roles_of
 from ssml_jax._boundary.screening import check_alignment, complaints
 from ssml_jax._boundary.shifts import Shift
-from ssml_jax._pieces import Recording, count_steps
+from ssml_jax._pieces import Recording, count_steps, longest_sum
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -113,29 +113,38 @@ def _run(fn: Callable[..., T], nested: Any, static: tuple[str, ...], given: dict
     with contextlib.nullcontext() if has_code else traced_once():
         if tracing:
             return jax.jit(fresh())(data) if has_code else nested(**given)
-        options = compiler_options(jax.default_backend())
         if any(map(_is_code, choices.values())):
-            return _run_by_content(fresh(), data, options)
+            return _run_by_content(fresh(), data)
         kinds = ((k, type(x), x) for k, x in choices.items())
         types = ((np.shape(x), getattr(x, "dtype", type(x))) for x in leaves)
-        key: Any = (fn, tree, *options.values(), *kinds, *types)
+        key: Any = (fn, tree, _setting(), *kinds, *types)
         if (program := PROGRAMS.get(key)) is None:
-            program = jax.jit(fresh(), compiler_options=options)
-            PROGRAMS.keep(key, program, count_steps(program.trace(data)))
+            traced = jax.jit(body := fresh()).trace(data)
+            program = _jit(body, traced.jaxpr)
+            PROGRAMS.keep(key, program, count_steps(traced))
         return program(data)
+
+
+def _setting() -> tuple[Any, ...]:
+    """What changes the compiler's options, besides the program itself."""
+    return jax.default_backend(), jax.config.read("jax_disable_most_optimizations")
+
+
+def _jit(fn: Callable[..., T], jaxpr: Any) -> Callable[..., T]:
+    return jax.jit(fn, compiler_options=compiler_options(jax.default_backend(), longest_sum(jaxpr)))
 
 
 def _is_code(value: Any) -> bool:
     return callable(value) or is_optimizer(value)
 
 
-def _run_by_content(fn: Callable[..., T], data: dict[str, Any], options: dict[str, Any]) -> T:
+def _run_by_content(fn: Callable[..., T], data: dict[str, Any]) -> T:
     """Trace `fn`, and compile it unless a program that computes the same is kept."""
     recording = Recording(fn, data)
     piece, closed_over = recording.uncut()
-    key = piece.fingerprint, *options.values()
+    key = piece.fingerprint, _setting()
     if piece.fingerprint.opaque or (program := PROGRAMS.get(key)) is None:
-        program = jax.jit(piece, compiler_options=options)
+        program = _jit(piece, piece.jaxpr)
         PROGRAMS.keep(key, program, piece.num_steps)
     results = program(*jax.tree.leaves(data), *closed_over)
     return jax.tree.unflatten(jax.tree.structure(recording.result), results)

@@ -31,22 +31,22 @@ class Run(NamedTuple):
 
 
 def from_each_start(
-    iterate: Callable[[Array, Array, Array, bool], Run], z: Array, starts: Array, limit: Array
+    iterate: Callable[[Array, Array, Array, bool, bool], Run], z: Array, starts: Array, limit: Array
 ) -> tuple[Run, Array]:
-    """`iterate(z, start, limit, quick)` from each start, and the runs' `inertias_of`, or NaN.
+    """`iterate(z, start, limit, quick, refill)` from each start, and their `inertias_of` or NaN.
 
     The runs go together and quickly. One that rounding or an empty cluster may mislead is redone.
     """
 
     def mended(lane: tuple[Run, Array, Array]) -> Run:
         run, start, sound = lane
-        return if_needed(~sound, lambda _: iterate(z, start, limit, False), run)
+        return if_needed(~sound, lambda _: iterate(z, start, limit, False, True), run)
 
     origin = exact_origin(z)
     z, starts = jax.lax.stop_gradient((z - origin[None], starts - origin[None, None]))
     valid = all_finite(jnp.square(2 * z).sum())
     limit = jnp.where(valid, limit, 0)
-    runs = jax.vmap(lambda start: iterate(z, start, limit, True))(starts)
+    runs = jax.vmap(lambda start: iterate(z, start, limit, True, False))(starts)
     sound = jax.vmap(resolved)(runs.centroids, starts) | ~valid
     runs = if_needed(~sound.all(), lambda runs: jax.lax.map(mended, (runs, starts, sound)), runs)
     return runs, only_if(valid, inertias_of(z, runs.labels, runs.centroids))
@@ -82,10 +82,10 @@ def cluster_means(z: Array, labels: Array, num_clusters: int, quick: bool = Fals
 
 def with_none_empty(z: Array, labels: Array, centroids: Array) -> Array:
     """The labels, after each empty cluster has taken the point farthest from its own centroid."""
-    errors = jnp.square(z - centroids[labels]).sum(axis=1)
 
     def fill(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         labels, sizes = carry
+        errors = jnp.square(z - centroids[labels]).sum(axis=1)
         farthest = jnp.argmax(jnp.where(sizes[labels] > 1, errors, -1))
         empty = jnp.argmin(sizes).astype(labels.dtype)
         return labels.at[farthest].set(empty), sizes.at[labels[farthest]].add(-1).at[empty].set(1)

@@ -1,7 +1,8 @@
-"""Uniform and normal draws, each in one pass over the array.
+"""Keys and random draws, each in one pass over the array.
 
 On a CPU, JAX runs the rounds of its Threefry generator as a loop, with a pass for each turn, and
-makes one draw from the two words that it gets. Random numbers are much of a replicate's time.
+makes one draw from the two words that it gets. Random numbers are much of a replicate's time, and
+each such loop is ten kernels to compile.
 """
 
 import functools
@@ -21,6 +22,26 @@ _PARITY = np.uint32(0x1BD11BDA)
 Law = Callable[[Array, Array], Array]  # From Threefry's two words to a draw.
 
 
+def split(key: Array, count: int = 2) -> Array:
+    """`jax.random.split(key, count)`."""
+    if not (_is_usual(key, count) and jax.config.jax_threefry_partitionable):
+        return jax.random.split(key, count)
+    return _keys(key, lax.iota(np.uint32, count))
+
+
+def fold_in(key: Array, number: int | Array) -> Array:
+    """`jax.random.fold_in(key, number)`."""
+    return _keys(key, jnp.uint32(number)) if _is_usual(key, 1) else jax.random.fold_in(key, number)
+
+
+def bits(key: Array, shape: tuple[int, ...]) -> Array:
+    """`jax.random.bits(key, shape, jnp.uint32)`."""
+    size = math.prod(shape)
+    if not (_is_usual(key, size) and jax.config.jax_threefry_partitionable):
+        return jax.random.bits(key, shape, jnp.uint32)
+    return _draw(key, size, lax.bitwise_xor, np.uint32(0)).reshape(shape)
+
+
 def uniform(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
     """`jax.random.uniform(key, shape, dtype)`."""
     size = math.prod(shape)
@@ -36,13 +57,23 @@ def normal(key: Array, shape: tuple[int, ...], dtype: Any, stream: int | Array =
     """
     size = math.prod(shape)
     if not _is_usual(key, size, dtype):
-        return jax.random.normal(jax.random.fold_in(key, stream), shape, dtype)
+        return jax.random.normal(fold_in(key, stream), shape, dtype)
     pairs = _draw(key, -(-size // 2), _normal_pair, jnp.uint32(stream) + 1)
     return jnp.concatenate([pairs.real, pairs.imag])[:size].reshape(shape)
 
 
-def _is_usual(key: Array, size: int, dtype: Any) -> bool:
-    return str(key.dtype) == "key<fry>" and dtype == np.float32 and 0 < size < 2**31
+def _is_usual(key: Array, size: int, dtype: Any = np.float32) -> bool:
+    typed = str(key.dtype) == "key<fry>" and key.ndim == 0
+    return typed and dtype == np.float32 and 0 < size < 2**31
+
+
+@jax.jit
+def _keys(key: Array, places: Array) -> Array:
+    """A new key for each place, from its two words in stream 0."""
+    pairs = jnp.broadcast_to(places[..., None], (*places.shape, 2))
+    first = lax.broadcasted_iota(np.uint32, pairs.shape, places.ndim) == 0
+    words = jnp.where(first, *_threefry(jax.random.key_data(key), np.uint32(0), pairs))
+    return jax.random.wrap_key_data(words, impl=jax.random.key_impl(key))
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
@@ -50,19 +81,25 @@ def _draw(key: Array, size: int, law: Law, stream: Any) -> Array:
     """The law at the places 0, ..., size - 1 of a stream. JAX's own draws and keys use stream 0."""
     words = jax.random.key_data(key)
 
-    def in_halves() -> Array:
-        """Without the loop, XLA would draw again inside each use of the result."""
-        half = lax.iota(np.uint32, -(-size // 32) * 16)
-        starts = np.array([0, len(half)], np.uint32)
-        halves = lax.map(lambda start: law(*_threefry(words, stream, start + half)), starts)
-        return halves.ravel()[:size]
+    def in_one_pass() -> Array:
+        whole_vectors = -(-size // 16) * 16
+        return law(*_threefry(words, stream, lax.iota(np.uint32, whole_vectors)))
 
-    def at_once() -> Array:
+    def by_primitive() -> Array:
         # JAX's rule for the primitive fails if `vmap` maps the stream and not the places.
         places = lax.iota(np.uint32, size) + 0 * stream
         return law(*threefry2x32_p.bind(*jnp.broadcast_arrays(words[0], words[1], stream, places)))
 
-    return at_once() if size <= 128 else lax.platform_dependent(cpu=in_halves, default=at_once)
+    return lax.platform_dependent(cpu=lambda: _once(in_one_pass)[:size], default=by_primitive)
+
+
+def _once(compute: Callable[[], Array]) -> Array:
+    """compute(), in a branch that is always taken. XLA would otherwise repeat it in each use."""
+    compute = jax.jit(compute)
+    like = jax.eval_shape(compute)
+    return lax.switch(
+        lax.optimization_barrier(np.int32(1)), [lambda: jnp.zeros_like(like), compute]
+    )
 
 
 def _threefry(words: Array, stream: Array, places: Array) -> tuple[Array, Array]:
@@ -75,7 +112,8 @@ def _threefry(words: Array, stream: Array, places: Array) -> tuple[Array, Array]
             rotated = lax.bitwise_or(lax.shift_left(b, bits), lax.shift_right_logical(b, 32 - bits))
             b = lax.bitwise_xor(rotated, a)
         # A sum of the scalars alone would be one more kernel to compile.
-        a, b = a + keys[(turn + 1) % 3], b + keys[(turn + 2) % 3] + np.uint32(turn + 1)
+        a = lax.add(a, keys[(turn + 1) % 3])
+        b = lax.add(lax.add(b, keys[(turn + 2) % 3]), np.uint32(turn + 1))
     return a, b
 
 

@@ -13,7 +13,7 @@ from jax import Array
 from ssml_jax._kernels.factorisations import eigenpairs, orthonormal
 from ssml_jax._kernels.guards import epsilon, if_needed, only_if, safe_divide, safe_sqrt
 from ssml_jax._kernels.origins import centre
-from ssml_jax._kernels.products import einsum, matmul, scatter
+from ssml_jax._kernels.products import diagonal, einsum, matmul, scatter
 from ssml_jax._kernels.subspaces import iterated_eigenpairs, iterated_factors
 
 _SPARE = 6  # Columns that `principal_scores` iterates beyond those that are wanted.
@@ -60,10 +60,16 @@ def _is_small(matrix: Array, count: int) -> bool:
 
 
 def _decomposed(matrix: Array, count: int) -> tuple[Array, Array]:
-    # Unless a huge column comes first, `eigh` loses the others' digits in its rounding.
-    order = jnp.argsort(-jnp.abs(jnp.diag(matrix)))
+    # Unless a huge column comes first, `eigh` loses the others' digits in its rounding. The
+    # columns are ranked by counting, which is fewer kernels than a sort and a scatter.
+    sizes = jnp.abs(diagonal(matrix))
+    sizes, rows = jnp.where(jnp.isnan(sizes), jnp.inf, sizes), jnp.arange(len(matrix))
+    tied = (sizes[None] == sizes[:, None]) & (rows[None] < rows[:, None])
+    places = ((sizes[None] > sizes[:, None]) | tied).sum(axis=1, dtype=jnp.uint32)
+    own = places[None] == rows[:, None].astype(jnp.uint32)
+    order = jnp.where(own, rows[None], 0).sum(axis=1, dtype=jnp.uint32)
     values, vectors = eigenpairs(matrix[order][:, order])
-    return values[:count], jnp.zeros_like(vectors[:, :count]).at[order].set(vectors[:, :count])
+    return values[:count], vectors[places, :count]
 
 
 @top_eigenpairs.defjvp

@@ -10,6 +10,8 @@ from jax import Array
 from ssml_jax._kernels import draws
 from ssml_jax._kernels.subjects import Subjects
 
+_FEW = 1024  # Entries, whose pairs can all be compared. That compiles sooner than a sort.
+
 
 def shuffles(key: Array, blocks: Subjects, count: int) -> Array:
     """(units, count) uniform permutations in blocks, whose units are together (Fisher-Yates)."""
@@ -54,8 +56,13 @@ def random_subsets(key: Array, labels: Array, count: int) -> Array:
 
 def turns(key: Array, owners: Array) -> Array:
     """Each entry's place, from 0, in a random order of the entries with the same owner."""
-    order = jnp.lexsort((jax.random.bits(key, owners.shape, jnp.uint32), owners))
-    places, ordered = jnp.arange(len(owners), dtype=jnp.int32), owners[order]
+    marks, places = draws.bits(key, owners.shape), jnp.arange(len(owners), dtype=jnp.int32)
+    if len(owners) <= _FEW:
+        tied = (marks[None] == marks[:, None]) & (places[None] < places[:, None])
+        before = (owners[None] == owners[:, None]) & ((marks[None] < marks[:, None]) | tied)
+        return before.sum(axis=1, dtype=jnp.int32)
+    order = jnp.lexsort((marks, owners))
+    ordered = owners[order]
     firsts = jax.lax.cummax(jnp.where(ordered != jnp.roll(ordered, 1), places, 0))
     return jnp.zeros_like(places).at[order].set(places - firsts)
 

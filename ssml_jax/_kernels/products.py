@@ -19,7 +19,13 @@ def matmul(a: Array, b: Array) -> Array:
 
 def transposed(x: Array) -> Array:
     """x' as an array of its own. XLA would fold it into a product that a CPU hands to threads."""
-    return jax.lax.optimization_barrier(x.T)
+    # Unless it is flat, XLA first changes only its layout, and then copies it in a second kernel.
+    return jax.lax.optimization_barrier(x.T.ravel()).reshape(x.shape[::-1])
+
+
+def diagonal(matrix: Array) -> Array:
+    """`jnp.diag` of a square matrix, as a slice. XLA fuses that, and not the usual gather."""
+    return jax.lax.slice(matrix.ravel(), (0,), (matrix.size,), (len(matrix) + 1,))
 
 
 def scatter(rows: Array) -> Array:

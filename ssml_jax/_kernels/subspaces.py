@@ -14,7 +14,7 @@ from jax import Array
 
 from ssml_jax._kernels.factorisations import eigenpairs, orthonormal_rows, unstacked
 from ssml_jax._kernels.guards import epsilon, if_needed
-from ssml_jax._kernels.products import einsum, matmul, transposed
+from ssml_jax._kernels.products import diagonal, einsum, matmul, transposed
 
 
 def start_rows(size: int, count: int) -> np.ndarray:
@@ -41,7 +41,7 @@ def iterated_factors(matrix: Array, count: int) -> tuple[Array, Array, Array]:
     """
     a, unit = _at_unit_scale(matrix)
     space = _iterate(a, count)
-    floors = jnp.diag(space.h) * (2 / 3)
+    floors = diagonal(space.h) * (2 / 3)
     found = (space.excess <= 1) & _is_positive(space.h - jnp.diag(floors))
     root = unstacked(jnp.linalg.cholesky, space.h) * jnp.sqrt(unit)
     return space.q.T, root, _others_are_below(floors.min(), a, space, found)
@@ -60,7 +60,7 @@ class _Subspace(NamedTuple):
 
 
 def _at_unit_scale(matrix: Array) -> tuple[Array, Array]:
-    unit = jnp.abs(jnp.diag(matrix)).max()
+    unit = jnp.abs(diagonal(matrix)).max()
     return matrix * (1 / unit), unit
 
 
@@ -84,7 +84,7 @@ def _iterate(a: Array, count: int) -> _Subspace:
         h = einsum("ki,li->kl", image, q)
         residuals = image - matmul(h, q)
         spread = jnp.sqrt(jnp.maximum(total - jnp.square(h).sum(), 0) / (len(a) - count))
-        excess = _excess(residuals, jnp.diag(h), spread)
+        excess = _excess(residuals, diagonal(h), spread)
         return _Subspace(q, image, h, residuals, excess, spread, last.turns + 1)
 
     def unfinished(last: _Subspace) -> Array:

@@ -4,15 +4,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._kernels.eigen import resolution, scaled_eigenvectors, top_eigenpairs
-from ssml_jax._kernels.factorisations import eigh, unstacked
+from ssml_jax._kernels.eigen import resolution, scaled_eigenvectors
+from ssml_jax._kernels.factorisations import eigenpairs, eigh, unstacked
 from ssml_jax._kernels.guards import if_needed, only_if, safe_divide, safe_sqrt
-from ssml_jax._kernels.products import matmul
+from ssml_jax._kernels.products import diagonal, matmul
 
 
 def shrunk(covariance: Array, shrinkage: Array, dim: int) -> Array:
     """(1 - g) C + g tr(C) I / d. The matrix may be in the coordinates of a subspace of the d."""
-    sphere = jnp.trace(covariance) / dim * jnp.eye(len(covariance), dtype=covariance.dtype)
+    sphere = diagonal(covariance).sum() / dim * jnp.eye(len(covariance), dtype=covariance.dtype)
     return only_if(
         (shrinkage >= 0) & (shrinkage <= 1), (1 - shrinkage) * covariance + shrinkage * sphere
     )
@@ -21,17 +21,25 @@ def shrunk(covariance: Array, shrinkage: Array, dim: int) -> Array:
 def whitener(covariance: Array, total: Array) -> Array:
     """A matrix W with W'CW = I, for data whose whole covariance is `total`.
 
-    Features are brought to one scale first, so that their units cost no precision. A variance below
-    the rounding level is raised to it, and a direction in which nothing varies gets no weight.
+    A direction in which nothing varies gets no weight.
+    """
+    basis, singular = floored_whitener(covariance, total)
+    return within_range(basis, total, singular)
+
+
+def floored_whitener(covariance: Array, total: Array) -> tuple[Array, Array]:
+    """W, with any variance below the rounding level raised to it, and whether there was one.
+
+    Features are brought to one scale first, so that their units cost no precision.
     """
     floor, total = resolution(covariance), jax.lax.stop_gradient(total)
-    scale = safe_divide(1, safe_sqrt(jnp.maximum(jnp.diag(covariance), floor * jnp.diag(total))))
+    scale = safe_divide(1, safe_sqrt(jnp.maximum(diagonal(covariance), floor * diagonal(total))))
     scaled = covariance * scale[:, None] * scale[None]
-    values, vectors = top_eigenpairs(scaled, len(scaled))
+    values, vectors = eigenpairs(jax.lax.stop_gradient(scaled))
     basis = scale[:, None] * scaled_eigenvectors(
         scaled, values, vectors, lambda values: 1 / jnp.sqrt(jnp.maximum(values, floor))
     )
-    return within_range(basis, total, values[-1] < floor)
+    return basis, values[-1] < floor
 
 
 def within_range(columns: Array, covariance: Array, needed: Array) -> Array:
@@ -39,7 +47,7 @@ def within_range(columns: Array, covariance: Array, needed: Array) -> Array:
     covariance = jax.lax.stop_gradient(covariance)
 
     def null_directions(_: Array) -> Array:
-        scale, floor = safe_divide(1, safe_sqrt(jnp.diag(covariance))), resolution(covariance)
+        scale, floor = safe_divide(1, safe_sqrt(diagonal(covariance))), resolution(covariance)
         constants = jnp.diag(jnp.where(scale == 0, 1, 0))
         values, vectors = unstacked(eigh, covariance * scale[:, None] * scale[None] + constants)
         vectors = scale[:, None] * jnp.where(jnp.abs(vectors) > floor, vectors, 0)

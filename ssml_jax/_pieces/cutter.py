@@ -7,10 +7,12 @@ so that work which an axis does not change is done once even if its values are r
 
 import functools
 import itertools
+import operator
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 from jax.extend.core import Literal, Var, primitives
 
@@ -43,6 +45,7 @@ class _Cutter:
         self._constants: dict[Var, Any] = {}
         self._steps: list[_Step] = []
         self._made: dict[Hashable, list[Var]] = {}
+        self._splits: dict[Var, int] = {}  # The stretch that made each array of keys.
         self._unit, self._template = 0, jaxpr
         self._outputs = [self._variable(v) for v in self._open(jaxpr, (), self._inputs, None)]
 
@@ -111,8 +114,11 @@ class _Cutter:
         else:
             results = self._made[name] = [Var(v.aval) for v in equation.outvars]
             self._sources |= dict.fromkeys(results, sources)
+            unit = self._splits.get(arguments[0], self._unit) if _picks(equation) else self._unit
+            if not large and given is None and _makes_keys(equation):
+                self._splits |= dict.fromkeys(results, unit)
             self._steps.append(
-                _Step(equation.replace(invars=arguments, outvars=results), self._unit, sources)
+                _Step(equation.replace(invars=arguments, outvars=results), unit, sources)
             )
         self._unit += large
         return results
@@ -120,7 +126,8 @@ class _Cutter:
     def _gather(self) -> list[Any]:
         """The pieces' jaxprs in an order in which they can run, less the steps that none needs."""
         needed, pieces = set(self._outputs), []
-        units = [list(steps) for _, steps in itertools.groupby(self._steps, lambda step: step.unit)]
+        unit_of = operator.attrgetter("unit")
+        units = [list(x) for _, x in itertools.groupby(sorted(self._steps, key=unit_of), unit_of)]
         for steps in reversed(units):
             cheap = _repeatable(steps)
             for sources in sorted(
@@ -154,6 +161,18 @@ class _Cutter:
 def _name(equation: Any, arguments: list[Any]) -> Hashable:
     """What a repeat of a step has in common with it: two calls of one routine may share steps."""
     return id(equation), *(id(x) for x in arguments)
+
+
+def _makes_keys(equation: Any) -> bool:
+    types = (getattr(v.aval, "dtype", bool) for v in equation.outvars)
+    return all(jax.dtypes.issubdtype(x, jax.dtypes.prng_key) for x in types)
+
+
+def _picks(equation: Any) -> bool:
+    """Whether it is part of `keys[i]`, which joins the split and so is no piece of its own."""
+    return equation.primitive in (primitives.slice_p, primitives.squeeze_p) and _makes_keys(
+        equation
+    )
 
 
 def _repeatable(steps: list[_Step]) -> set[int]:

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
-from jax.extend.core import Primitive, jaxprs_in_params
+import jax.numpy as jnp
+from jax.extend.core import Primitive, jaxprs_in_params, primitives
 
 FACTORISATIONS = {x for x in vars(jax.lax.linalg).values() if isinstance(x, Primitive)}
 
@@ -35,6 +36,14 @@ def equations(outer: Iterable[Any], platform: str | None = None) -> Iterator[Any
 def count_steps(traced: jax.stages.Traced) -> int:
     """The number of equations in a traced function, at any depth."""
     return sum(1 for _ in equations(traced.jaxpr.eqns))
+
+
+def longest_sum(jaxpr: Any) -> int:
+    """The most terms in any sum of floats that a CPU would run."""
+    sums = (x for x in equations(jaxpr.eqns, "cpu") if x.primitive is primitives.reduce_sum_p)
+    sizes = ((x.invars[0].aval, x.outvars[0].aval) for x in sums)
+    floats = (a.size // max(b.size, 1) for a, b in sizes if jnp.issubdtype(a.dtype, jnp.inexact))
+    return max(floats, default=0)
 
 
 def size_in_bytes(variable: Any) -> int:

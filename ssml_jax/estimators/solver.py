@@ -2,17 +2,18 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from tqdm import tqdm
 
+from ssml_jax._boundary.jit import compiled
 from ssml_jax.hilbert.curve_gaps import relabelled
 from ssml_jax.hilbert.problem import room_for
 from ssml_jax.hilbert.rounds import before_rounds, next_round
-from ssml_jax.hilbert.sdp import sdp_kmeans
+from ssml_jax.hilbert.sdp import relaxation
 from ssml_jax.hilbert.solution import SDPClustering
 
 
@@ -41,8 +42,8 @@ class Solver:
         return relabelled(run, self._plain(key, better).labels, gram, better, room_for(self.count))
 
     def _plain(self, key: Array, gram: Array) -> SDPClustering:
-        limits: dict[str, Any] = {"tol": self.tol, "max_iterations": self.max_iterations}
-        return sdp_kmeans(key, gram, num_clusters=self.count, debias=self.debias, **limits)
+        problem = gram, self.count, self.tol, self.max_iterations
+        return _without_tightness(key, *problem, room=room_for(self.count), debias=self.debias)
 
     def _with_cuts(self, key: Array, gram: Array) -> SDPClustering:
         """The rounds of `sdp_kmeans(cuts=True)`, with a look at the clock after each."""
@@ -60,3 +61,12 @@ class Solver:
                 if time.monotonic() >= self.deadline:
                     break
         return state.best
+
+
+@compiled("room", "debias")
+def _without_tightness(
+    key: Array, gram: Array, count: int, tol: float, max_iterations: int, room: int, debias: bool
+) -> SDPClustering:
+    """The estimator reports no `tight`, so the search for that proof need not be compiled."""
+    run = relaxation(key, gram, count, tol, max_iterations, room, debias)
+    return replace(run, tight=jnp.asarray(False))

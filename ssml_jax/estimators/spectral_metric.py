@@ -333,7 +333,7 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Repeated
         self._keep(metric.factor, metric.eigenvalues, scaling, settings)
 
     def _validation(self, selection: MetricSelection) -> pd.DataFrame | None:
-        if selection.scores is None or not selection.scores.chosen.any():
+        if selection.scores is None or not np.asarray(selection.scores.chosen).any():
             return None
         frame = pd.DataFrame(vars(jax.device_get(selection.scores))).dropna(axis=1, how="all")
         frame = frame.assign(shrinkage=list(map(self._shrinkage, frame.shrinkage.to_numpy())))

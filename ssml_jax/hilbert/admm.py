@@ -5,6 +5,7 @@ docs/clustering.md gives the iteration and the bound. K is a traced float throug
 """
 
 import dataclasses
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -14,9 +15,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn import relu
 
+from ssml_jax._kernels import draws
 from ssml_jax._kernels.factorisations import eigenpairs, eigenvalue_bounds, orthonormal
 from ssml_jax._kernels.guards import epsilon, if_needed, safe_divide
-from ssml_jax._kernels.products import einsum, matmul
+from ssml_jax._kernels.products import diagonal, einsum, matmul
 from ssml_jax.hilbert.cuts import Pool, exact_combination, projected
 from ssml_jax.hilbert.gram import double_centre
 
@@ -27,7 +29,7 @@ _PERIOD = 25  # Iterations between tests of convergence.
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Iterate:
-    """The solver's state. Z = 11'/n + V diag(weights) V' for the `vectors` V."""
+    """The solver's state. Z = 11'/n + V diag(weights) V' for the n - 1 `vectors` V."""
 
     w: Array
     rho: Array
@@ -75,7 +77,7 @@ def _from_complement(vectors: Array) -> Array:
 def _bound(a: Array, dual: Array, compressed: Array, num_clusters: Array) -> Array:
     values = eigenvalue_bounds(compressed)
     top = values.sum(where=jnp.arange(1, len(values) + 1, dtype=a.dtype) < num_clusters)
-    return jnp.trace(a) - (a + dual).mean(axis=1).sum() - top
+    return diagonal(a).sum() - (a + dual).mean(axis=1).sum() - top
 
 
 def dual_bound(a: Array, dual: Array, num_clusters: Array) -> Array:
@@ -88,7 +90,7 @@ def dual_bound(a: Array, dual: Array, num_clusters: Array) -> Array:
 
 def bound_margin(a: Array, dual: Array, num_clusters: Array) -> Array:
     """What rounding may have added to `dual_bound`."""
-    size = num_clusters * jnp.linalg.norm(a + dual) + jnp.abs(jnp.diag(a)).sum() / 4
+    size = num_clusters * jnp.linalg.norm(a + dual) + jnp.abs(diagonal(a)).sum() / 4
     return 2 * (8 + math.sqrt(len(a))) * epsilon(a) * size
 
 
@@ -119,39 +121,59 @@ def _or_relu(kept: Array | None, w: Array) -> Array:
     return relu(w) if kept is None else kept
 
 
-def _period(a: Array, state: Iterate, num_clusters: Array, tol: Array, limit: Array) -> Iterate:
-    """Iterate, test for convergence, and balance the two residuals."""
-    target = a / state.rho
+def _split(w: Array, pool: Pool | None) -> tuple[Pool | None, Array]:
+    """The pool, and W's projection on the constraints that do not concern eigenvalues."""
+    pool, shifted = (None, w) if pool is None else projected(pool, w)
+    return pool, relu(shifted)
 
-    def split(w: Array, pool: Pool | None) -> tuple[Pool | None, Array]:
-        """The pool, and W's projection on the constraints that do not concern eigenvalues."""
-        pool, shifted = (None, w) if pool is None else projected(pool, w)
-        return pool, relu(shifted)
 
-    def advance(w: Array, primal: Array, vectors: Array, weights: Array) -> Array:
-        return w + _RELAXATION * (_membership(vectors, weights) - primal)
+def _advance(w: Array, primal: Array, z: Array) -> Array:
+    return w + _RELAXATION * (z - primal)
+
+
+def _iterations(
+    rank: int, target: Array, state: Iterate, num_clusters: Array, stop: Array
+) -> tuple[Iterate, Array | None, Array]:
+    """Iterate with `rank` eigenpairs, short of W's last update. Also gives its projection and Z."""
 
     def iterate(index: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         """Finish the previous iteration and begin the next, so that the loop ends on an old W."""
         w, pool, kept, *pairs = carry
-        w = jnp.where(index > state.iteration, advance(w, _or_relu(kept, w), *pairs), w)
-        pool, primal = split(w, pool)
+        advanced = _advance(w, _or_relu(kept, w), _membership(*pairs))
+        w = jnp.where(index > state.iteration, advanced, w)
+        pool, primal = _split(w, pool)
         values, vectors = _leading_pairs(2 * primal - w + target, pairs[0])
         kept = None if pool is None else primal
         return w, pool, kept, vectors, _on_simplex(values, num_clusters - 1)
 
-    stop = jnp.minimum(state.iteration + _PERIOD, limit)
-    start = state.w, state.pool, state.pool and state.w, state.vectors, state.weights
-    before, pool, kept, vectors, weights = jax.lax.fori_loop(state.iteration, stop, iterate, start)
-    primal_before = _or_relu(kept, before)
-    w = advance(before, primal_before, vectors, weights)
-    pool, primal = split(w, pool)
-    state = dataclasses.replace(
-        state, w=w, vectors=vectors, weights=weights, iteration=stop, pool=pool
-    )
-    z, dual = state.membership, state.dual
+    leading, spare = (state.vectors[:, :rank], state.weights[:rank]), len(state.weights) - rank
+    start = state.w, state.pool, state.pool and state.w, *leading
+    w, pool, kept, vectors, weights = jax.lax.fori_loop(state.iteration, stop, iterate, start)
+    z = _membership(vectors, weights)
+    vectors, weights = jnp.pad(vectors, [(0, 0), (0, spare)]), jnp.pad(weights, (0, spare))
+    return dataclasses.replace(state, w=w, vectors=vectors, weights=weights, pool=pool), kept, z
 
-    value, infeasibility = jnp.trace(a) - (a * z).sum(), (dual * relu(-z)).sum()
+
+def _period(
+    a: Array,
+    state: Iterate,
+    num_clusters: Array,
+    tol: Array,
+    limit: Array,
+    ranks: list[int],
+    level: Array,
+) -> Iterate:
+    """Iterate with `ranks[level]` eigenpairs, test for convergence, and balance the residuals."""
+    stop = jnp.minimum(state.iteration + _PERIOD, limit)
+    branches = [functools.partial(_iterations, rank) for rank in ranks]
+    state, kept, z = jax.lax.switch(level, branches, a / state.rho, state, num_clusters, stop)
+    before, primal_before = state.w, _or_relu(kept, state.w)
+    w = _advance(before, primal_before, z)
+    pool, primal = _split(w, state.pool)
+    state = dataclasses.replace(state, w=w, iteration=stop, pool=pool)
+    dual, vectors = state.dual, state.vectors[:, : ranks[0]]
+
+    value, infeasibility = diagonal(a).sum() - (a * z).sum(), (dual * relu(-z)).sum()
     if pool is not None:
         signs = relu(pool.combination(pool.multipliers, len(w)) - w)
         cut = (pool.multipliers * relu(pool.violations(z))).sum()
@@ -197,10 +219,8 @@ def rank_ladder(n: int, most_clusters: int) -> list[int]:
 
 def first_iterate(a: Array, pool: Pool | None = None) -> Iterate:
     """The state from which the solver starts."""
-    zero, empty = jnp.zeros((), a.dtype), jnp.zeros((len(a), 0), a.dtype)
-    return Iterate(
-        jnp.zeros_like(a), zero + 1, empty, empty[0], jnp.int32(0), zero, zero, zero > 0, pool
-    )
+    zero, w = jnp.zeros((), a.dtype), jnp.zeros_like(a)
+    return Iterate(w, zero + 1, w[:, 1:], w[0, 1:], jnp.int32(0), zero, zero, zero > 0, pool)
 
 
 def solve(
@@ -214,33 +234,25 @@ def solve(
 ) -> Iterate:
     """Iterate on a centred matrix of unit norm until the gap is below `tol`, or up to `limit`.
 
-    The result has n - 1 vectors, and its `bound` is a `dual_bound` if an iteration was made.
+    The result's `bound` is a `dual_bound` if an iteration was made.
     """
-    n = len(a)
-    for rank in rank_ladder(n, most_clusters):
-        whole, last = state, rank == n - 1
-        extra = max(rank - len(state.weights), 0)
-        vectors = jnp.pad(state.vectors[:, :rank], [(0, 0), (0, extra)])
-        if not last:
-            shape = n, extra or rank
-            fresh = jax.random.normal(jax.random.fold_in(key, rank), shape, a.dtype)
-            fresh = jnp.pad(fresh, [(0, 0), (rank - shape[1], 0)])
-            vectors = jnp.where(vectors.any(axis=0, keepdims=True), vectors, fresh)
-        weights = jnp.pad(state.weights[:rank], (0, extra))
+    ranks = rank_ladder(len(a), most_clusters)
+    fresh = draws.normal(key, (len(a), max(ranks[:-1], default=0)), a.dtype)
+    fresh = jnp.pad(fresh, [(0, 0), (0, ranks[-1] - fresh.shape[1])])
 
-        def running(state: Iterate, last: bool = last) -> Array:
+    def climb(state: Iterate, level: Array) -> tuple[Iterate, None]:
+        def running(state: Iterate) -> Array:
             # With weight on the last eigenpair the projection is cut short, and the solver stalls.
-            saturated = (state.weights[-1] > 0) & (not last)
+            saturated = (state.weights[jnp.array(ranks)[level] - 1] > 0) & (level < len(ranks) - 1)
             return ~state.converged & (state.iteration < limit) & ~saturated
 
+        vectors = jnp.where(state.vectors.any(axis=0, keepdims=True), state.vectors, fresh)
         state = jax.lax.while_loop(
             running,
-            lambda x: _period(a, x, num_clusters, tol, limit),
-            dataclasses.replace(state, vectors=vectors, weights=weights),
+            lambda x: _period(a, x, num_clusters, tol, limit, ranks, level),
+            dataclasses.replace(state, vectors=vectors),
         )
-        if (spare := len(whole.weights) - rank) > 0:  # A warm start may have skipped this rank.
-            pairs = jnp.pad(state.vectors, [(0, 0), (0, spare)]), jnp.pad(state.weights, (0, spare))
-            ran, old = state.iteration > whole.iteration, (whole.vectors, whole.weights)
-            vectors, weights = (jnp.where(ran, x, y) for x, y in zip(pairs, old, strict=True))
-            state = dataclasses.replace(state, vectors=vectors, weights=weights)
-    return state
+        return state, None
+
+    # Under `vmap` the lanes share the level, so only one rank's iterations run at a time.
+    return jax.lax.scan(climb, state, jnp.arange(len(ranks), dtype=jnp.int32))[0]

@@ -13,7 +13,7 @@ from ssml_jax._kernels.clusters import cluster_means
 from ssml_jax._kernels.guards import all_finite, only_if
 from ssml_jax._kernels.seeds import draw_starts
 from ssml_jax.hilbert.gram import gram_points
-from ssml_jax.tasks.kmeans import best_run
+from ssml_jax.tasks.kmeans import alternate
 
 
 @jax.tree_util.register_dataclass
@@ -64,12 +64,15 @@ def round_membership(membership: ArrayLike) -> Rounding:
 def best_partition(key: Array, gram: Array, embedding: Array, count: Array) -> Array:
     """K-means on the solution's embedding, polished by Lloyd, or ordinary restarts if better.
 
-    There are `count` clusters, and the embedding has a column for each that there could be.
+    There are `count` clusters, and the embedding has a column for each that there could be. The
+    points are known only to the rounding of their products, so Lloyd's quick form loses nothing.
     """
     points, size = gram_points(gram), embedding.shape[1]
 
     def labels(z: Array, *given: Array) -> Array:
         starts = jnp.concatenate([*given, draw_starts(key, z, 10, size, count, "k-means++")])
-        return best_run(z, starts, 300).labels
+        runs = jax.vmap(lambda x: alternate(z, x, jnp.int32(300), quick=True, refill=True))(starts)
+        inertias = jax.vmap(lambda run: jnp.square(z - run.centroids[run.labels]).sum())(runs)
+        return runs.labels[inertias.argmin()]
 
-    return labels(points, cluster_means(points, labels(embedding), size)[None])
+    return labels(points, cluster_means(points, labels(embedding), size, quick=True)[None])

@@ -10,6 +10,7 @@ from jax import Array
 from ssml_jax._boundary.casts import ArrayLike
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Measured
+from ssml_jax._kernels import draws
 from ssml_jax._kernels.guards import if_needed, only_if
 from ssml_jax.hilbert import admm, cuts
 from ssml_jax.hilbert.problem import posed, slope
@@ -40,7 +41,6 @@ def before_rounds(gram: Measured, count: ArrayLike, room: int, debias: bool) -> 
     if n > MAX_CUT_POINTS:
         raise ValueError(too_many_points("gram", n))
     iterate = admm.first_iterate(a, cuts.empty_pool(a))
-    iterate = dataclasses.replace(iterate, vectors=iterate.w[:, 1:], weights=iterate.w[0, 1:])
     zero, none, no = iterate.bound, iterate.iteration, iterate.converged
     changed = zero if debias else None
     labels = jnp.zeros(n, jnp.int32)
@@ -73,7 +73,7 @@ def next_round(
     plain, solved = posed(gram, count, room, debias)
     a, old = solved.matrix, state.iterate
     tol, most = jnp.asarray(tol, a.dtype), jnp.maximum(jnp.asarray(max_iterations, jnp.int32), 1)
-    cut_key, solver_key, rounding_key = jax.random.split(jax.random.fold_in(key, old.iteration), 3)
+    cut_key, solver_key, rounding_key = draws.split(draws.fold_in(key, old.iteration), 3)
 
     def refill(pair: tuple) -> tuple:
         return cuts.refilled(cut_key, pair[0], old.membership, least)

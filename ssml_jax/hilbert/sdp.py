@@ -1,6 +1,5 @@
 """K-means by semidefinite relaxation, with a lower bound (Chen and Yang, Section 3.2)."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -9,6 +8,7 @@ from ssml_jax._boundary.casts import ArrayLike
 from ssml_jax._boundary.checks import check_count
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Measured
+from ssml_jax._kernels import draws
 from ssml_jax._kernels.guards import only_if
 from ssml_jax.hilbert.problem import posed, room_for
 from ssml_jax.hilbert.rounds import all_rounds
@@ -54,12 +54,12 @@ def sdp_kmeans(
     count, gram = as_static("num_clusters", num_clusters), as_data("gram", gram)
     if jnp.ndim(gram):
         check_count("num_clusters", count, high=len(gram) or None, of="the number of points")
-    solver = all_rounds if as_static("cuts", cuts) else _sdp_kmeans
+    solver = all_rounds if as_static("cuts", cuts) else relaxation
     return solver(key, gram, count, tol, max_iterations, room_for(count), debias)
 
 
 @compiled("room", "debias")
-def _sdp_kmeans(
+def relaxation(
     key: Array,
     gram: Measured,
     count: ArrayLike,
@@ -68,7 +68,8 @@ def _sdp_kmeans(
     room: int,
     debias: bool,
 ) -> SDPClustering:
+    """`sdp_kmeans` without cuts, for a traced `count` of clusters up to `room`."""
     plain, solved = posed(gram, count, room, debias)
-    solver_key, rounding_key = jax.random.split(key)
+    solver_key, rounding_key = draws.split(key)
     state = solved.solve(solver_key, tol, max_iterations)
     return only_if(plain.valid, solution(rounding_key, plain, solved, state))

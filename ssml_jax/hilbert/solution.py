@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ssml_jax._boundary.jit import compiled
 from ssml_jax._kernels.guards import safe_divide
 from ssml_jax.hilbert import admm
 from ssml_jax.hilbert.problem import Problem
@@ -68,8 +69,13 @@ class SDPClustering:
     @property
     def firmness(self) -> Array:
         """(n,) the share of each point's row of Z that lies in its own cluster, from 0 to 1."""
-        together = self.labels[..., :, None] == self.labels[..., None, :]
-        return jnp.clip(jnp.where(together, self.membership, 0).sum(axis=-1), 0, 1)
+        return _own_shares(self.labels, self.membership)
+
+
+@compiled()
+def _own_shares(labels: Array, membership: Array) -> Array:
+    together = labels[..., :, None] == labels[..., None, :]
+    return jnp.clip(jnp.where(together, membership, 0).sum(axis=-1), 0, 1)
 
 
 def is_resolved(inertia: Any, rounding: Any) -> Any:

@@ -1,7 +1,7 @@
 """Minibatches of pairs: two distinct views of each of several distinct subjects."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,58 +12,78 @@ from ssml_jax._boundary.arguments import as_data, is_traced
 from ssml_jax._boundary.casts import ArrayLike
 from ssml_jax._boundary.checks import check_unused
 from ssml_jax._boundary.ids import as_subjects
+from ssml_jax._kernels import draws
 from ssml_jax._kernels.permutations import distinct_draws
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Views:
-    """Rows, and where to find those of each subject that has two or more.
+class Index:
+    """Where a table has the rows of each subject with two or more.
 
     Attributes:
-        rows: (N, ...) one view a row.
-        used: (N,) which rows belong to such a subject, or None if all do.
+        of_row: (N,) each row's subject.
+        used: (N,) which rows belong to such a subject.
         order: (N,) the rows' numbers, with each subject's together.
         starts: Each such subject's first place in `order`. Later entries are padding.
         counts: Each such subject's number of rows.
-        num_subjects: How many there are, or 0 if an id is bad.
     """
 
-    rows: Array
-    used: Array | None
+    of_row: Array
+    used: Array
     order: Array
     starts: Array
     counts: Array
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Views:
+    """Rows, and their subjects.
+
+    Attributes:
+        rows: (N, ...) one view a row.
+        num_subjects: How many have two rows or more, or 0 if an id is bad.
+        index: Where their rows are, or None if each has `num_views` rows in a run.
+        num_views: n, or None if there is an index.
+    """
+
+    rows: Array
     num_subjects: Array
+    index: Index | None
+    num_views: int | None = field(metadata={"static": True})
+
+    @property
+    def most_subjects(self) -> int:
+        """The bound on `num_subjects` that the shapes give."""
+        return len(self.index.counts) if self.index else len(self.rows) // cast(int, self.num_views)
 
     @property
     def num_rows(self) -> Array:
         """How many rows those subjects have."""
-        return jnp.int32(len(self.rows)) if self.used is None else self.used.sum(dtype=jnp.int32)
-
-    @property
-    def of_row(self) -> Array:
-        """(N,) a number for each row's subject, below `len(counts)`."""
-        firsts = jnp.where(self.counts > 1, self.starts, len(self.rows))
-        marks = jnp.zeros_like(self.order).at[firsts].set(1, mode="drop")
-        return jnp.zeros_like(marks).at[self.order].set(jnp.cumsum(marks, dtype=marks.dtype) - 1)
+        if self.index:
+            return self.index.used.sum(dtype=jnp.int32)
+        return self.num_subjects * cast(int, self.num_views)
 
     def check(self, loss: str, width: int) -> None:
         """Raise if the shapes rule out drawing `width` subjects."""
-        fewest = 2 * (len(self.counts) if self.used is None else width)
-        if len(self.counts) < width or len(self.rows) < fewest:
+        most = self.most_subjects
+        if most < width or len(self.rows) < 2 * (width if self.index else most):
             raise ValueError(
-                f"views has {len(self.counts)} samples of {len(self.rows) / len(self.counts):.3g} "
-                f"views, but the {loss} loss needs at least {width} samples of 2 views"
+                f"views has {most} samples of {len(self.rows) / most:.3g} views, but the {loss} "
+                f"loss needs at least {width} samples of 2 views"
             )
 
     def draw(self, key: Array, width: int, count: int) -> Array:
         """Row numbers (2, width, count): `count` sets of `width` subjects, with two views each."""
-        bits = jax.random.bits(key, (3, width, count), jnp.uint32)
+        bits, index = draws.bits(key, (3, width, count)), self.index
         subjects = distinct_draws(bits[0], jnp.maximum(self.num_subjects, width).astype(jnp.uint32))
-        sizes = jnp.maximum(self.counts[subjects], 2).astype(jnp.uint32)
+        sizes = jnp.uint32(jnp.maximum(index.counts[subjects], 2) if index else self.num_views)
         anchor = bits[1] % sizes
         places = jnp.stack([anchor, (anchor + 1 + bits[2] % (sizes - 1)) % sizes])
-        return self.order[self.starts[subjects][None] + places.astype(jnp.int32)]
+        if index:
+            return index.order[index.starts[subjects][None] + places.astype(jnp.int32)]
+        return ((subjects * sizes)[None] + places).astype(jnp.int32)
 
 
 def as_views(views: Array, groups: ArrayLike | None, num_groups: Any) -> Views:
@@ -75,21 +95,20 @@ def as_views(views: Array, groups: ArrayLike | None, num_groups: Any) -> Views:
         )
     if groups is None:
         check_unused("groups is not", num_groups=num_groups)
-        (m, n), rows = views.shape[:2], views.reshape(-1, *views.shape[2:])
-        # XLA would take seconds to fold large constants.
-        order = jax.lax.optimization_barrier(jnp.arange(m * n, dtype=jnp.int32))
-        return Views(rows, None, order, order[::n], jnp.full(m, n, jnp.int32), jnp.int32(m))
+        return Views(
+            views.reshape(-1, *views.shape[2:]), jnp.int32(len(views)), None, views.shape[1]
+        )
     subjects = as_subjects(groups, num_groups, len(views))
     repeated = subjects.counts > 1
     front = jnp.argsort(~repeated)
-    return Views(
-        rows=views,
+    index = Index(
+        of_row=subjects.of_row,
         used=repeated[subjects.of_row],
         order=jnp.argsort(subjects.of_row).astype(jnp.int32),
         starts=(jnp.cumsum(subjects.counts, dtype=jnp.int32) - subjects.counts)[front],
         counts=subjects.counts[front],
-        num_subjects=jnp.where(subjects.valid, repeated.sum(dtype=jnp.int32), 0),
     )
+    return Views(views, jnp.where(subjects.valid, repeated.sum(dtype=jnp.int32), 0), index, None)
 
 
 def drop_single_rows(given: dict[str, Any]) -> None:

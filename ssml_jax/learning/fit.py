@@ -1,6 +1,7 @@
 """Minimise a metric-learning loss with optax (Wang, Section 3.1)."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +13,11 @@ from ssml_jax._boundary.checks import check_choice, check_count, check_shape
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Ids, Rows
 from ssml_jax._boundary.shifts import Shift
+from ssml_jax._kernels import draws
 from ssml_jax._kernels.guards import all_finite, only_if
 from ssml_jax._kernels.products import matmul
 from ssml_jax.learning.batches import Views, as_views
-from ssml_jax.learning.frame import Frame
+from ssml_jax.learning.frame import Frame, Sample, in_units
 from ssml_jax.learning.objectives import (
     Loss,
     Objective,
@@ -141,7 +143,27 @@ def fit_metric(
     check_options(loss, margin, num_negatives, raw_sums)
     usual_batch = max(len(table.rows) // 16, 1024)
     objective = Objective.of(loss, table, batch_size, usual_batch, num_negatives, raw_sums)
-    frame = Frame.of(objective, str(weighting), margin, rank)
+    batches = objective.width, objective.count, raw_sums, objective.lists_negatives
+    choices = loss, batches, rank, weighting, optimizer, num_steps
+    return _fit(key, in_units(table), margin, learning_rate, target, *choices)
+
+
+@compiled("loss", "batches", "rank", "weighting", "optimizer", "num_steps")
+def _fit(
+    key: Array,
+    sample: Sample,
+    margin: ArrayLike | None,
+    learning_rate: ArrayLike | None,
+    target: Metric | None,
+    loss: Loss,
+    batches: tuple[int, int, bool, bool],
+    rank: int,
+    weighting: Any,
+    optimizer: optax.GradientTransformation | None,
+    num_steps: int,
+) -> MetricFit:
+    objective = Objective(loss, sample.views, *batches)
+    frame = Frame.of(objective, sample, weighting, margin, rank)
 
     def batch_loss(parameters: Array, batch: Array) -> Array:
         anchors, positives = matmul(frame.rows[batch], frame.factor(parameters))
@@ -150,7 +172,7 @@ def fit_metric(
     def error(parameters: Array) -> Array | None:
         return None if target is None else metric_error(frame.metric(parameters), target)
 
-    start_key, batch_key, check_key = jax.random.split(key, 3)
+    start_key, batch_key, check_key = draws.split(key, 3)
     start = frame.start(start_key)
     # A weak column's gradient can be far below Adam's usual epsilon.
     solver = as_optimizer(optimizer, learning_rate, frame.rate, num_steps, start.dtype, 1e-18)

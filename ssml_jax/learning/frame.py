@@ -1,7 +1,7 @@
 """The units and axes in which a linear fit is well conditioned. They change no minimum."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -10,6 +10,7 @@ from jax import Array
 
 from ssml_jax._boundary.casts import ArrayLike
 from ssml_jax._boundary.checks import check_shape
+from ssml_jax._boundary.jit import compiled
 from ssml_jax._kernels.eigen import top_eigenpairs
 from ssml_jax._kernels.guards import safe_divide
 from ssml_jax._kernels.origins import centre
@@ -18,7 +19,9 @@ from ssml_jax.learning.batches import Views
 from ssml_jax.learning.charts import Chart, chart_for
 from ssml_jax.learning.objectives import DEFAULT_TEMPERATURE, Objective, takes_margin
 from ssml_jax.metric.mahalanobis import Metric, normalised_metric
-from ssml_jax.metric.moments import group_moments, signal_covariance
+from ssml_jax.metric.moments import group_moments, signal_covariance, view_moments
+
+_SMALL = 2**17  # Entries of a sample.
 
 
 @dataclass(frozen=True)
@@ -51,10 +54,15 @@ class Frame:
 
     @classmethod
     def of(
-        cls, objective: Objective, weighting: str, margin: ArrayLike | None, rank: int
+        cls,
+        objective: Objective,
+        sample: "Sample",
+        weighting: str,
+        margin: ArrayLike | None,
+        rank: int,
     ) -> "Frame":
         """A margin of None is the loss's default."""
-        rows, signal, covariance, unit = _in_units(objective.views)
+        signal, covariance, unit = sample.signal, sample.covariance, sample.unit
         if margin is None:
             m = objective.views.num_subjects.astype(unit.dtype)
             usual: Any = {"n_pair": unit * jnp.sqrt(m), "info_nce": DEFAULT_TEMPERATURE}
@@ -65,7 +73,7 @@ class Frame:
         reach = safe_divide(margin if objective.scale_free or own_margin else 1, unit)
         reach = jnp.where(reach > 0, reach, 1)
         chart = chart_for(weighting, signal, covariance, reach, rank)
-        rows = matmul(rows, chart.basis)
+        rows = matmul(sample.views.rows, chart.basis)
         return cls(objective, weighting, rank, unit, margin, signal, covariance, reach, chart, rows)
 
     def factor(self, parameters: Array) -> Array:
@@ -127,12 +135,33 @@ class Frame:
         return 1.0 if self.weighting == "isotropic" else 5.0
 
 
-def _in_units(table: Views) -> tuple[Array, Array, Array, Array]:
-    """The centred rows, R-hat and their covariance C, in the `unit` 2 ||C||_F, and that unit."""
-    rows = centre(table.rows, table.used)[0]
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Sample:
+    """Centred `views`, their R-hat and their covariance C, all in the `unit` 2 ||C||_F."""
+
+    views: Views
+    signal: Array
+    covariance: Array
+    unit: Array
+
+
+@compiled()
+def in_units(views: Views) -> Sample:
+    """The sample, with spare rows that give all small ones of d features the same shape.
+
+    So a sweep over the number of subjects traces and compiles their fit only once.
+    """
+    index, dim = views.index, views.rows.shape[1]
+    rows = centre(views.rows, index.used if index else None)[0]
     rows = safe_divide(rows, peak := jnp.abs(rows).max())
-    moments = group_moments(rows, table.of_row, num_groups=len(table.counts), where=table.used)
+    if index:
+        moments = group_moments(rows, index.of_row, num_groups=len(index.counts), where=index.used)
+    else:
+        moments = view_moments(rows.reshape(views.most_subjects, -1, dim))
     covariance = (moments.between + moments.within) / moments.total_views
     size = 2 * jnp.linalg.norm(covariance)
     signal, covariance = (safe_divide(x, size) for x in (signal_covariance(moments), covariance))
-    return safe_divide(rows, size**0.5), signal, covariance, size * peak**2
+    spare = 0 if index else max(_SMALL // dim - len(rows), 0)
+    rows = jnp.pad(safe_divide(rows, size**0.5), [(0, spare), (0, 0)])
+    return Sample(replace(views, rows=rows), signal, covariance, size * peak**2)

@@ -102,7 +102,7 @@ class Objective:
             width = 1 + (num_negatives or (NUM_NEGATIVES if loss == "n_pair" else 1))
             count = -(-(batch_size or usual) // width)
         else:
-            width = max(min(batch_size or _BATCH, len(views.counts)), 2)
+            width = max(min(batch_size or _BATCH, views.most_subjects), 2)
             count = usual // _BATCH if callable(loss) and not batch_size and usual > 1024 else 1
         objective = cls(loss, views, width, count, raw_sums, num_negatives is not None)
         views.check(objective.name, width)

@@ -14,6 +14,7 @@ from jax import Array
 from ssml_jax._boundary.arguments import is_optimizer
 from ssml_jax._boundary.casts import ArrayLike
 from ssml_jax._boundary.checks import check_count, check_shape
+from ssml_jax._kernels import draws
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ def train(
 
     def step(state: tuple[Any, ...], index: Array) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         held, memory, earlier = state
-        batch, params = draw(jax.random.fold_in(key, index)), params_of(held)
+        batch, params = draw(draws.fold_in(key, index)), params_of(held)
 
         # A line search refuses any extra argument that its function does not name.
         def loss(params: Any, obj_fn: Any = None, grad_fn: Any = None) -> Array:

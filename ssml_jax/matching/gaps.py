@@ -12,6 +12,7 @@ from ssml_jax._boundary.checks import check_shape
 from ssml_jax._boundary.ids import as_subjects
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Ids, PerRow, Rows
+from ssml_jax._kernels import draws
 from ssml_jax._kernels.guards import all_finite, epsilon, only_if, safe_divide, safe_sqrt
 from ssml_jax._kernels.permutations import turns
 from ssml_jax._kernels.subjects import Subjects
@@ -176,7 +177,7 @@ def complete_rows(
     gains = safe_divide(1, safe_sqrt(jnp.square(centred).mean(axis=0, where=seen)))
     z = centred * gains[None]
 
-    fold_key, draw_key = jax.random.split(key)
+    fold_key, draw_key = draws.split(key)
     folds = turns(fold_key, jnp.minimum(subjects.counts, 2))[subjects.of_row] % NUM_FOLDS
     crossed = (subjects.counts > 1).sum() >= NUM_FOLDS
 
@@ -189,7 +190,7 @@ def complete_rows(
     def turn(index: Array, tables: tuple[Array, Array]) -> tuple[Array, Array]:
         (rows, expected), held = tables, folds == index % NUM_FOLDS
         model = fitted(rows, ~(held & crossed), jnp.zeros_like(gains), jnp.sign(gains))
-        here, key = gaps & held[:, None], jax.random.fold_in(draw_key, index)
+        here, key = gaps & held[:, None], draws.fold_in(draw_key, index)
         rows = _filled(model, rows, here, subjects, key, 1e-3)
         alone = as_subjects(jnp.arange(len(x)), len(x), len(x), subjects.used)
         last = here & (index >= count - NUM_FOLDS)

@@ -177,8 +177,8 @@ def normalised_metric(factor: Array, eigenvalues: Array) -> Metric:
 def unit_norm(factor: Array) -> Array:
     """The multiple of L with ||LL'||_F = 1, or zero if L is."""
     factor = safe_divide(factor, jnp.abs(factor).max())
-    norm = safe_sqrt(jnp.square(scatter(factor)).sum())
-    return safe_divide(factor, safe_sqrt(norm))
+    squares = jnp.square(scatter(factor)).sum()
+    return factor * jnp.where(squares == 0, 1, squares) ** -0.25
 
 
 def equalised(metric: Metric) -> Metric:

@@ -17,7 +17,7 @@ from ssml_jax._boundary.roles import Ids, PerRow, Rows
 from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels.guards import all_finite, only_if, safe_divide
 from ssml_jax._kernels.origins import centre
-from ssml_jax._kernels.products import matmul, scatter, scatter_within
+from ssml_jax._kernels.products import diagonal, matmul, scatter, scatter_within
 from ssml_jax._kernels.subjects import Subjects
 from ssml_jax._kernels.tiles import TILE_ENTRIES
 
@@ -180,7 +180,7 @@ def noise_covariance(moments: Moments) -> Array:
 
 def total_variances(moments: Moments) -> Array:
     """The variance of each feature over all views."""
-    return (jnp.diag(moments.between) + jnp.diag(moments.within)) / moments.total_views
+    return (diagonal(moments.between) + diagonal(moments.within)) / moments.total_views
 
 
 @compiled()
@@ -205,7 +205,7 @@ def signal_covariance(moments: Moments) -> Array:
     m, total = moments.num_samples, moments.total_views
     typical_views = (total - moments.sum_squared_views / total) / (m - 1)
     r_hat = (moments.between / (m - 1) - noise_covariance(moments)) / typical_views
-    return only_if((m > 1) & (total > m) & all_finite(jnp.diag(r_hat)), r_hat)
+    return only_if((m > 1) & (total > m) & all_finite(diagonal(r_hat)), r_hat)
 
 
 def moments_of(rows: Array, subjects: Subjects, among: Array | bool = True) -> Moments:

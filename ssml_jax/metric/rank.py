@@ -12,12 +12,13 @@ from ssml_jax._boundary.ids import as_subjects
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Ids, PerRow, Rows
 from ssml_jax._boundary.shifts import Shift
+from ssml_jax._kernels import draws
 from ssml_jax._kernels.factorisations import eigenpairs
 from ssml_jax._kernels.guards import all_finite, only_if, safe_divide
 from ssml_jax._kernels.origins import centre
 from ssml_jax._kernels.products import matmul, scatter
 from ssml_jax._kernels.subjects import Subjects
-from ssml_jax._kernels.whitening import shrunk, whitener
+from ssml_jax._kernels.whitening import floored_whitener, shrunk
 from ssml_jax.metric.wide import row_coordinates
 
 
@@ -85,7 +86,7 @@ def choose_rank(
     valid = subjects.valid & (num_samples > 1) & (total_views > num_samples)
     x, _ = centre(jax.lax.stop_gradient(x), subjects.used)
     x = row_coordinates(safe_divide(x, jnp.abs(x).max()))
-    heads = jax.random.bernoulli(key, jnp.float32(0.5), (num_flips, len(x)))
+    heads = draws.uniform(key, (num_flips, len(x)), jnp.float32) < 0.5
     if shrinkage is not None:
         return only_if(valid, _test(x, subjects, heads, jnp.asarray(shrinkage, x.dtype), dim))
     # With no shrinkage and as many features as rows within subjects, every share is 1.
@@ -100,7 +101,7 @@ def _test(x: Array, subjects: Subjects, heads: Array, shrinkage: Array, dim: int
     """The choice at one shrinkage, for centred rows and the (flips, rows) views to turn."""
     counts, num_flips = subjects.counts.astype(x.dtype), len(heads)
     total = scatter(x)  # No flip changes it, so the views are whitened once.
-    white = matmul(x, whitener(shrunk(total, shrinkage, dim), total))
+    white = matmul(x, floored_whitener(shrunk(total, shrinkage, dim), total)[0])
 
     def shares(turn: tuple[Array, Array]) -> Array:
         """The spectrum once each side of a split is centred, with one side flipped or not."""

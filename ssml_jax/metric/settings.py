@@ -17,7 +17,7 @@ from ssml_jax._kernels.origins import centre
 from ssml_jax._kernels.products import matmul
 from ssml_jax._kernels.subjects import Subjects
 from ssml_jax._kernels.whitening import within_range
-from ssml_jax.metric.mahalanobis import Metric, unit_norm
+from ssml_jax.metric.mahalanobis import Metric
 from ssml_jax.metric.moments import Moments, affine_moments
 from ssml_jax.metric.wide import metric_in_span, wide_spectral_metric
 
@@ -71,7 +71,7 @@ def gains(spreads: Array, standardize: Array) -> Array:
 def narrow_metric_at(
     moments: Moments, spreads: Array, settings: Settings, weighting: str
 ) -> Metric:
-    """The metric for standardised columns, from their moments. It has all d eigenvalues."""
+    """The metric of standardised columns, from their moments, at any scale, with d eigenvalues."""
     scaled = affine_moments(moments, 0.0, gains(spreads, settings.standardize))
     metric = metric_in_span(scaled, len(spreads), weighting, settings.shrinkage, len(spreads))
     metric = _for_standardised(metric, spreads, settings, weighting)
@@ -87,7 +87,7 @@ def narrow_metric_at(
     change = (within_range(original, raw.between + raw.within, due) - original) * units[:, None]
     harmless = due & (squared_length(change) < 1e-4 * squared_length(metric.factor))
     factor = jnp.where(harmless, metric.factor + change, metric.factor)
-    return Metric(unit_norm(factor), metric.eigenvalues)
+    return Metric(factor, metric.eigenvalues)
 
 
 def wide_metric_at(

@@ -9,7 +9,7 @@ from ssml_jax._boundary.casts import ArrayLike
 from ssml_jax._boundary.checks import check_choice, check_count, check_unused
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._kernels.eigen import top_eigenpairs, weighted_eigenvectors
-from ssml_jax._kernels.products import matmul
+from ssml_jax._kernels.products import diagonal, matmul
 from ssml_jax._kernels.whitening import shrunk, whitener
 from ssml_jax.metric.mahalanobis import Metric, normalised_metric
 from ssml_jax.metric.moments import Moments, noise_covariance, signal_covariance, total_variances
@@ -68,7 +68,7 @@ def whitened_metric(
     basis = whitener(shrunk(noise, jnp.asarray(shrinkage, noise.dtype), dim), signal + noise)
     white = matmul(matmul(basis.T, signal), basis)
     values, vectors = top_eigenpairs(white, rank)
-    variances = matmul(jnp.diag(signal + noise), jnp.square(matmul(basis, vectors)))
+    variances = matmul(diagonal(signal + noise), jnp.square(matmul(basis, vectors)))
     factor = weighted_eigenvectors(white, values, vectors, WEIGHTS["whitened"], variances)
     return normalised_metric(matmul(basis, factor), values)
 

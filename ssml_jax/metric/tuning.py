@@ -12,6 +12,7 @@ from jax import Array
 
 from ssml_jax._boundary.casts import ArrayLike
 from ssml_jax._boundary.checks import check_count, check_shape
+from ssml_jax._kernels import draws
 from ssml_jax._kernels.guards import only_if
 from ssml_jax._kernels.permutations import turns
 from ssml_jax._kernels.subjects import Subjects
@@ -74,7 +75,7 @@ class Tuner:
 
         With `PLENTY` of subjects in drawn folds, one fit to those that none scores serves them all.
         """
-        subjects, (fold_key, row_key) = self.subjects, jax.random.split(key)
+        subjects, (fold_key, row_key) = self.subjects, draws.split(key)
         shared = ((subjects.counts > 1).sum() >= PLENTY) & (folds is None)
         folds = draw_folds(fold_key, subjects) if folds is None else folds
         scored = draw_scored(row_key, subjects, folds)
@@ -140,7 +141,7 @@ def draw_scored(key: Array, subjects: Subjects, folds: Array) -> Array:
     The subjects share the places equally. If there are too many for two places each, some get none.
     """
     size = min(max(len(subjects.of_row) // 3, 8), SCORED_ROWS)
-    subject_key, row_key = jax.random.split(key)
+    subject_key, row_key = draws.split(key)
     folds = jnp.where(subjects.counts > 1, folds, -1)
     subject_turns = turns(subject_key, folds)
     row_turns = turns(row_key, jnp.where(subjects.used, subjects.of_row, -1))

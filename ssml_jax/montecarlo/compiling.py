@@ -14,7 +14,7 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ssml_jax._boundary.programs import PROGRAMS, compiler_options
-from ssml_jax._pieces import KEY, Piece, Sources
+from ssml_jax._pieces import KEY, Piece, Sources, longest_sum
 from ssml_jax.montecarlo.plan import Batch, cpu_cores
 
 _AXIS = "replicates"
@@ -35,13 +35,14 @@ def compile_pieces(
     pieces: Sequence[Piece], lanes: Sequence[int], batch: Batch, devices: Sequence[Any]
 ) -> list[Any]:
     """For each piece, a program that takes a count of replicates and then the piece's inputs."""
-    options, found, started = compiler_options(devices[0].platform), [], {}
+    found, started = [], {}
     # Tracing and lowering hold the GIL and need the caller's settings. Compiling does neither.
     with ThreadPoolExecutor(cpu_cores()) as pool:
         for piece, width in zip(pieces, lanes, strict=True):
             name = _name(piece, width, batch, devices)
             found.append((piece, name, PROGRAMS.get(name)))
             if found[-1][2] is None and name not in started:
+                options = compiler_options(devices[0].platform, longest_sum(piece.jaxpr))
                 started[name] = pool.submit(lower(piece, width, batch, devices).compile, options)
     for piece, name, known in found:
         if known is None and not piece.fingerprint.opaque:

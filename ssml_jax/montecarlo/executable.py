@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.experimental import multihost_utils
 
+from ssml_jax._kernels import draws
 from ssml_jax._pieces import KEY, Recording, Sources, Value
 from ssml_jax.montecarlo.compiling import compile_pieces, mapped_axes, sharding
 from ssml_jax.montecarlo.plan import Batch
@@ -49,7 +50,7 @@ class Executable:
         self._constants = {v: self._place(x, v.dtype) for v, x in graph.constants.items()}
         widths = zip(batch.lanes, graph.pieces, strict=True)
         self.step = min((n for n, piece in widths if KEY in piece.sources), default=1)
-        fold_in = Recording(jax.random.fold_in, key, np.uint32(0))
+        fold_in = Recording(draws.fold_in, key, np.uint32(0))
         pieces = [fold_in.uncut([frozenset(), frozenset([KEY])])[0], *graph.pieces]
         lanes = [batch.replicates, *batch.lanes]
         self._make_keys, *self._pieces = compile_pieces(pieces, lanes, batch, devices)

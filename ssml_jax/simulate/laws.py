@@ -26,7 +26,7 @@ def draw(name: str, law: Law | None, key: Array, shape: Shape, dtype: Any, strea
             f"{name} is {law!r}, but needs to be a function (key, shape) -> draws, such as "
             "ssml_jax.laws.student_t(5)"
         )
-    values = jnp.asarray(law(jax.random.fold_in(key, stream), shape), dtype)
+    values = jnp.asarray(law(draws.fold_in(key, stream), shape), dtype)
     check_shape(f"the result of {name}", values, *shape)
     return values
 

@@ -170,7 +170,7 @@ def sample_raw_moments(
     dim, source = len(model.loadings), _Source(model, noise_law, factor_law, view_correlation)
 
     def chunk(start: Array | int, size: int) -> Moments:
-        return view_moments(source.views(jax.random.fold_in(key, start), size, num_views)[0])
+        return view_moments(source.views(draws.fold_in(key, start), size, num_views)[0])
 
     return in_chunks(chunk, num_samples, max(_CHUNK_ENTRIES // dim, dim, num_views) // num_views)
 

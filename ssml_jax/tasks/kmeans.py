@@ -73,25 +73,27 @@ def lloyd(z: Rows, centroids: ArrayLike, *, max_iterations: ArrayLike = 300) -> 
     return only_if(all_finite(centroids), _best_of(z, centroids[None], runs, inertias))
 
 
-def lloyd_runs(z: Array, starts: Array, max_iterations: ArrayLike) -> tuple[Run, Array]:
-    """Lloyd's algorithm from (runs, K, d) starts: average and assign, until no label changes.
+def alternate(z: Array, start: Array, limit: Array, quick: bool, refill: bool) -> Run:
+    """Lloyd's algorithm from (K, d) centroids: average and assign, until no label changes.
 
-    It also gives each run's inertia, less a constant. `quick` picks the kernels' faster form.
+    `quick` picks the kernels' faster form. Without `refill`, a cluster that empties is lost.
     """
 
-    def iterate(z: Array, start: Array, limit: Array, quick: bool) -> Run:
-        def step(run: Run) -> Run:
-            members = run.labels if quick else with_none_empty(z, run.labels, run.centroids)
-            centroids = cluster_means(z, members, len(start), quick)
-            labels = nearest(z, centroids, quick)
-            changed = (labels != run.labels).sum(dtype=jnp.int32)
-            return Run(members, centroids, labels, changed, run.iteration + 1)
+    def step(run: Run) -> Run:
+        members = with_none_empty(z, run.labels, run.centroids) if refill else run.labels
+        centroids = cluster_means(z, members, len(start), quick)
+        labels = nearest(z, centroids, quick)
+        changed = (labels != run.labels).sum(dtype=jnp.int32)
+        return Run(members, centroids, labels, changed, run.iteration + 1)
 
-        labels = first_labels(z, start) if quick else nearest(z, start)
-        first = Run(labels, start, labels, jnp.int32(len(z)), jnp.int32(0))
-        return repeat_while(lambda run: (run.changed > 0) & (run.iteration < limit), step, first, 8)
+    labels = nearest(z, start, quick) if refill else first_labels(z, start)
+    first = Run(labels, start, labels, jnp.int32(len(z)), jnp.int32(0))
+    return repeat_while(lambda run: (run.changed > 0) & (run.iteration < limit), step, first, 8)
 
-    return from_each_start(iterate, z, starts, jnp.asarray(max_iterations, jnp.int32))
+
+def lloyd_runs(z: Array, starts: Array, max_iterations: ArrayLike) -> tuple[Run, Array]:
+    """The runs from (runs, K, d) starts, and each one's inertia less a constant."""
+    return from_each_start(alternate, z, starts, jnp.asarray(max_iterations, jnp.int32))
 
 
 def best_run(z: Array, starts: Array, max_iterations: ArrayLike) -> Clustering:
