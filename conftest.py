@@ -7,6 +7,7 @@ import jax
 import matplotlib
 import pytest
 from hypothesis import settings
+from jax.experimental.compilation_cache import compilation_cache
 
 _IMPORTS = "import jax, jax.numpy as jnp, numpy as np, pandas as pd, ssml_jax as sj; "
 
@@ -20,19 +21,6 @@ settings.register_profile("quick", max_examples=12, deadline=None, derandomize=T
 settings.load_profile("quick")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
-
-
-def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--uncut", action="store_true", help="Run every sweep as one program.")
-
-
-@pytest.fixture(autouse=True, scope="session")
-def cutter_setting(pytestconfig: pytest.Config) -> Iterator[None]:
-    """The cutter is only an optimisation, so the tests also pass without it."""
-    from tests.platforms import cutting
-
-    with cutting(not pytestconfig.getoption("--uncut")):
-        yield
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -73,6 +61,8 @@ def doctest_setting(request: pytest.FixtureRequest) -> None:
         return
     request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
     test = request.node.dtest
+    if test.name.endswith("cache_compilations"):
+        request.getfixturevalue("own_cache")
     test.globs.clear()
     part = test.name.removeprefix("ssml_jax.").removeprefix("simulate.").split(".")[0]
     if test.name.startswith(("ssml_jax.montecarlo.estimates", "ssml_jax.montecarlo.verdicts")):
@@ -80,6 +70,17 @@ def doctest_setting(request: pytest.FixtureRequest) -> None:
     public = ("laws", "studies", "theory", "verdicts", "estimators", "plot")
     part = f".{part}" if part in public else ""
     exec(_IMPORTS + f"from ssml_jax import *; from ssml_jax{part} import *", test.globs)
+
+
+@pytest.fixture
+def own_cache() -> Iterator[None]:
+    """Put the settings of JAX's persistent cache back after a test that changes them."""
+    before = {name: x for name, x in jax.config.values.items() if "cache" in name}
+    yield
+    for name, value in before.items():
+        if jax.config.values[name] != value:
+            jax.config.update(name, value)
+    compilation_cache.reset_cache()
 
 
 @pytest.fixture

@@ -9,11 +9,11 @@ from typing import Annotated
 try:
     import jax
     import matplotlib
-    import pooch
     import typer
 except ModuleNotFoundError as error:
     raise SystemExit(f'The experiments need {error.name}: run pip install ".[full]"') from error
 
+import ssml_jax as sj
 from experiments import benchmarks, checks, embeddings, phases
 from experiments.benchmarks import accelerator, deviceless
 from experiments.benchmarks.replicates import SWEEPS
@@ -121,9 +121,13 @@ def benchmark_command(
         bool, typer.Option("--accelerator", help=accelerator.main.__doc__)
     ] = False,
     replicates: Replicates = None,
+    against: Annotated[
+        Path | None,
+        typer.Option(help="A checkout of another version, to time its first calls beside ours."),
+    ] = None,
 ) -> None:
     if not on_accelerator:
-        benchmarks.main(Run(out=out), only or ())
+        benchmarks.main(Run(out=out), only or (), against)
         return
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs room too.
     jax.config.update("jax_enable_compilation_cache", False)
@@ -174,9 +178,7 @@ def embeddings_command(
 def configure_jax() -> None:
     """Keep compiled programs in the user's own cache, and make `@` exact on accelerators too."""
     jax.config.update("jax_default_matmul_precision", "highest")
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(pooch.os_cache("ssml_jax") / "jax"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    sj.cache_compilations()
 
 
 if __name__ == "__main__":

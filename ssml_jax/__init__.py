@@ -7,6 +7,7 @@ import importlib
 from typing import Any
 
 from ssml_jax import laws, studies, theory, verdicts
+from ssml_jax._boundary.cache import cache_compilations
 from ssml_jax.hilbert.certificate import Certificate, certify
 from ssml_jax.hilbert.curve_gaps import CurveModel, curve_model
 from ssml_jax.hilbert.curves import l2_gram, l2_points, sobolev_gram, sobolev_points
@@ -80,7 +81,7 @@ from ssml_jax.tasks.permanova import Permanova, permanova
 from ssml_jax.tasks.permutations import holm_adjusted
 from ssml_jax.tasks.verification import Verification, verification_scores
 
-__version__ = "0.3.0"
+__version__ = "0.4.0.dev0"
 
 
 def __getattr__(name: str) -> Any:
@@ -122,6 +123,7 @@ __all__ = [
     "ValidationScores",
     "Verification",
     "as_metric",
+    "cache_compilations",
     "certified_gap",
     "certified_kmeans",
     "certify",

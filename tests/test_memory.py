@@ -16,7 +16,6 @@ CASES = {
 }
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("name", CASES)
 def test_working_memory_is_a_few_matrices(name):
     assert working_bytes(CASES[name], (ROWS, FEATURES), (ROWS,)) < 10 * 4 * ROWS**2

@@ -238,31 +238,47 @@ def test_every_public_routine_has_a_case():
         for name in module.__all__
         if inspect.isfunction(getattr(module, name))
     }
-    assert public - set(EXPORTED) == {"sweep", "plan_sweep", "load_sweep", "run_replicate"}
+    assert public - set(EXPORTED) == {
+        "sweep",
+        "plan_sweep",
+        "load_sweep",
+        "run_replicate",
+        "cache_compilations",
+    }
 
 
 BATCH = np.stack([blobs(seed, 24, clusters=2, dim=6, separation=12)[0] for seed in (0, 1)])
 CORE = "spectral_metric", "energy_statistic", "lloyd", "knn_predict", "triplet_loss", "pure_sweep"
+COSTLY_CORE = "energy_test", "fit_metric", "sdp_kmeans"
 
 
+def check(routine, variant):
+    loop = [routine(jnp.asarray(x)) for x in BATCH]
+    assert not any(np.isnan(leaf).any() for leaf in jax.tree.leaves(loop))
+    stacked = jax.tree.map(lambda *x: np.stack(x), *loop)
+    assert_trees_close(variant(jax.vmap(routine))(jnp.asarray(BATCH)), stacked, 2e-3)
+
+
+@pytest.mark.quick
 class TestVariants(chex.TestCase):
     """The loop is eager. An eager `vmap` is one more compilation, so only a few routines get it."""
-
-    def check(self, routine):
-        loop = [routine(jnp.asarray(x)) for x in BATCH]
-        assert not any(np.isnan(leaf).any() for leaf in jax.tree.leaves(loop))
-        stacked = jax.tree.map(lambda *x: np.stack(x), *loop)
-        assert_trees_close(self.variant(jax.vmap(routine))(jnp.asarray(BATCH)), stacked, 2e-3)
 
     @chex.variants(with_jit=True, without_jit=True)
     @parameterized.named_parameters((name, CASES[name]) for name in CORE)
     def test_vmap_agrees_with_a_loop(self, routine):
-        self.check(routine)
+        check(routine, self.variant)
 
-    @chex.variants(with_jit=True)
-    @parameterized.named_parameters(x for x in CASES.items() if x[0] not in CORE)
-    def test_a_compiled_vmap_agrees_with_an_eager_loop(self, routine):
-        self.check(routine)
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.quick] * (name in COSTLY_CORE))
+        for name in CASES
+        if name not in CORE
+    ],
+)
+def test_a_compiled_vmap_agrees_with_an_eager_loop(name):
+    check(CASES[name], jax.jit)
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ import multiprocessing
 import platform
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -56,6 +57,7 @@ COLUMNS = [
     "ratio",
     "naive_ratio",
     "compile_s",
+    "fusions",
     "peak_mb",
     "time_at_10x",
     "work_at_10x",
@@ -80,9 +82,9 @@ def build(name: str) -> Workload:
     return getattr(importlib.import_module(f"{__name__}.{module}"), function)(*arguments)
 
 
-def _measure(name: str) -> list[dict[str, Any]]:
+def _measure(name: str, against: Path | None) -> list[dict[str, Any]]:
     if name in cold.ROUNDS:
-        return cold.measure(name)
+        return cold.measure(name, against)
     try:
         return measure(functools.partial(build, name))
     finally:
@@ -90,27 +92,30 @@ def _measure(name: str) -> list[dict[str, Any]]:
             worker.terminate()
 
 
-def setting() -> str:
-    """The hardware and the versions."""
+def setting(packages: Sequence[str] = PACKAGES) -> str:
+    """The hardware, and the versions of these packages."""
     installed = {d.name.replace("_", "-"): d.version for d in importlib.metadata.distributions()}
-    if missing := [name for name in PACKAGES if name not in installed]:
+    if missing := [name for name in packages if name not in installed]:
         raise InputError(f'The benchmark needs {missing}: run pip install ".[benchmark]" torch')
-    versions = ", ".join(f"{name} {installed[name]}" for name in PACKAGES)
+    versions = ", ".join(f"{name} {installed[name]}" for name in packages)
     machine = f"{platform.machine()}, {cpu_cores()} cores, JAX on {jax.devices()[0].device_kind}"
     return f"{machine}\nPython {platform.python_version()}, {versions}"
 
 
-def main(run: Run, names: Sequence[str] = ()) -> pd.DataFrame:
-    """Time each workload beside its peers, and first calls alone."""
+def main(run: Run, names: Sequence[str] = (), against: Path | None = None) -> pd.DataFrame:
+    """Time each workload beside its peers, and first calls beside another version's."""
     if unknown := set(names) - set(NAMES):
         raise InputError(f"There are no workloads {sorted(unknown)}. Choose from {[*NAMES]}.")
+    if against is not None and not (against / "ssml_jax" / "__init__.py").is_file():
+        raise InputError(f"{against} is no checkout of the library: it has no ssml_jax folder.")
     rows = []
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
-        machine = pool.submit(setting).result()  # This process leaves the accelerator free.
+        packages = PACKAGES[:3] if names and set(names) <= set(cold.ROUNDS) else PACKAGES
+        machine = pool.submit(setting, packages).result()  # This process leaves a GPU free.
         print(machine)
         for name in names or NAMES:
-            found = pool.submit(_measure, name).result()
+            found = pool.submit(_measure, name, against).result()
             ratios = "".join(f", {r['ratio']:.3g}x {r['peer']}" for r in found if "peer" in r)
             print(f"{name}: {found[0]['ours_ms']:.4g} ms{ratios}", flush=True)
             rows += found

@@ -120,7 +120,7 @@ def _run(fn: Callable[..., T], nested: Any, static: tuple[str, ...], given: dict
         key: Any = (fn, tree, _setting(), *kinds, *types)
         if (program := PROGRAMS.get(key)) is None:
             traced = jax.jit(body := fresh()).trace(data)
-            program = _jit(body, traced.jaxpr)
+            program = _jit(body, traced)
             PROGRAMS.keep(key, program, count_steps(traced))
         return program(data)
 
@@ -130,8 +130,10 @@ def _setting() -> tuple[Any, ...]:
     return jax.default_backend(), jax.config.read("jax_disable_most_optimizations")
 
 
-def _jit(fn: Callable[..., T], jaxpr: Any) -> Callable[..., T]:
-    return jax.jit(fn, compiler_options=compiler_options(jax.default_backend(), longest_sum(jaxpr)))
+def _jit(fn: Callable[..., T], traced: Any) -> Callable[..., T]:
+    return jax.jit(
+        fn, compiler_options=compiler_options(jax.default_backend(), longest_sum(traced))
+    )
 
 
 def _is_code(value: Any) -> bool:
@@ -144,7 +146,7 @@ def _run_by_content(fn: Callable[..., T], data: dict[str, Any]) -> T:
     piece, closed_over = recording.uncut()
     key = piece.fingerprint, _setting()
     if piece.fingerprint.opaque or (program := PROGRAMS.get(key)) is None:
-        program = _jit(piece, piece.jaxpr)
+        program = _jit(piece, piece)
         PROGRAMS.keep(key, program, piece.num_steps)
     results = program(*jax.tree.leaves(data), *closed_over)
     return jax.tree.unflatten(jax.tree.structure(recording.result), results)

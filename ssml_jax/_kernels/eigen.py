@@ -60,16 +60,10 @@ def _is_small(matrix: Array, count: int) -> bool:
 
 
 def _decomposed(matrix: Array, count: int) -> tuple[Array, Array]:
-    # Unless a huge column comes first, `eigh` loses the others' digits in its rounding. The
-    # columns are ranked by counting, which is fewer kernels than a sort and a scatter.
-    sizes = jnp.abs(diagonal(matrix))
-    sizes, rows = jnp.where(jnp.isnan(sizes), jnp.inf, sizes), jnp.arange(len(matrix))
-    tied = (sizes[None] == sizes[:, None]) & (rows[None] < rows[:, None])
-    places = ((sizes[None] > sizes[:, None]) | tied).sum(axis=1, dtype=jnp.uint32)
-    own = places[None] == rows[:, None].astype(jnp.uint32)
-    order = jnp.where(own, rows[None], 0).sum(axis=1, dtype=jnp.uint32)
+    # Unless a huge column comes first, `eigh` loses the others' digits in its rounding.
+    order = jnp.argsort(-jnp.abs(diagonal(matrix))).astype(jnp.uint32)
     values, vectors = eigenpairs(matrix[order][:, order])
-    return values[:count], vectors[places, :count]
+    return values[:count], vectors[jnp.argsort(order).astype(jnp.uint32), :count]
 
 
 @top_eigenpairs.defjvp

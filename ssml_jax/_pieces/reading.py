@@ -38,9 +38,10 @@ def count_steps(traced: jax.stages.Traced) -> int:
     return sum(1 for _ in equations(traced.jaxpr.eqns))
 
 
-def longest_sum(jaxpr: Any) -> int:
-    """The most terms in any sum of floats that a CPU would run."""
-    sums = (x for x in equations(jaxpr.eqns, "cpu") if x.primitive is primitives.reduce_sum_p)
+def longest_sum(program: Any) -> int:
+    """The most terms in any sum of floats that a CPU runs, in a traced function or a piece."""
+    steps = equations(program.jaxpr.eqns, "cpu")
+    sums = (x for x in steps if x.primitive is primitives.reduce_sum_p)
     sizes = ((x.invars[0].aval, x.outvars[0].aval) for x in sums)
     floats = (a.size // max(b.size, 1) for a, b in sizes if jnp.issubdtype(a.dtype, jnp.inexact))
     return max(floats, default=0)

@@ -42,7 +42,7 @@ def compile_pieces(
             name = _name(piece, width, batch, devices)
             found.append((piece, name, PROGRAMS.get(name)))
             if found[-1][2] is None and name not in started:
-                options = compiler_options(devices[0].platform, longest_sum(piece.jaxpr))
+                options = compiler_options(devices[0].platform, longest_sum(piece))
                 started[name] = pool.submit(lower(piece, width, batch, devices).compile, options)
     for piece, name, known in found:
         if known is None and not piece.fingerprint.opaque:

@@ -34,7 +34,6 @@ SHIFT_FREE = {
 }
 
 
-@pytest.mark.heavy
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", SHIFT_FREE)
 def test_an_offset_of_epoch_seconds_costs_nothing(name):
@@ -154,7 +153,6 @@ BY_SUBJECT = {
 }
 
 
-@pytest.mark.heavy
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", BY_SUBJECT)
 def test_concrete_ids_of_any_kind_give_the_same_result(name):

@@ -19,6 +19,18 @@ def test_uniform_draws_are_those_of_jax(shape, partitionable):
         np.testing.assert_array_equal(ours, jax.random.uniform(KEY, shape))
 
 
+@pytest.mark.parametrize("partitionable", [True, False])
+def test_keys_and_bits_are_those_of_jax(partitionable):
+    def derived(random, bits, key):
+        keys = random.split(random.fold_in(key, 2**31 + 7), 3)
+        return jax.random.key_data(keys), bits(keys[2], (3, 7))
+
+    with jax.threefry_partitionable(partitionable):
+        ours = jax.vmap(lambda key: derived(draws, draws.bits, key))(keys(2))
+        theirs = jax.vmap(lambda key: derived(jax.random, jax.random.bits, key))(keys(2))
+    jax.tree.map(np.testing.assert_array_equal, ours, theirs)
+
+
 def test_moments_and_the_independence_of_words_streams_and_keys():
     # The two rows of a draw are the two halves of Box and Muller's pairs.
     a, b = np.asarray(normal(KEY, (2, 10**6), np.float32), float)

@@ -65,7 +65,6 @@ def test_a_nan_among_many_lanes_fails_the_test_of_cholesky_qr():
     np.testing.assert_allclose(q.mT @ q, np.tile(np.eye(6), (200, 1, 1)), atol=1e-5)
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("lam", [1.0, 2.0, 4.0])
 def test_the_papers_spectra_need_no_householder_qr_on_a_gpu(lam, monkeypatch):
     def spectrum(key):
@@ -82,7 +81,6 @@ def test_the_papers_spectra_need_no_householder_qr_on_a_gpu(lam, monkeypatch):
     np.testing.assert_allclose(values, exact, atol=4e-6 * lam**2)
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("limit", [1, 3, 11, 300])
 @pytest.mark.parametrize("far", [0, 1e15])
 def test_lloyds_counted_steps_end_where_single_steps_do(limit, far):

@@ -18,7 +18,6 @@ X, GRID = blobs(0, 60, separation=3)[0].astype(float), choices.GRID
 CURVES, TRUTH = choices.curves_with_gaps(np.random.default_rng(0), "scattered")
 
 
-@pytest.mark.heavy
 def test_cuts_narrow_the_gap_and_stop_at_the_time_limit():
     plain, tight = (SDPKMeans(3, cuts=cuts).fit(X) for cuts in (False, True))
     assert tight.gap_ < 1e-3 < 0.01 < plain.gap_ and tight.inertia_ <= plain.inertia_
@@ -31,7 +30,6 @@ def test_cuts_narrow_the_gap_and_stop_at_the_time_limit():
     assert early.n_iter_ <= 100 and not early.converged_ and early.lower_bound_ < tight.inertia_
 
 
-@pytest.mark.heavy
 def test_transform_and_score_are_distances_to_the_centroids():
     model, new = SDPKMeans(3).fit(X + 1e6), X[:7] + 1e6 + 0.5
     np.testing.assert_allclose(model.transform(new), cdist(new, model.cluster_centers_))
@@ -50,7 +48,6 @@ def test_a_grid_search_runs_on_points_and_on_a_gram_matrix():
         assert search.best_params_ == {"n_clusters": 3}
 
 
-@pytest.mark.heavy
 def test_auto_finds_the_clusters_or_says_that_there_are_none():
     x = blobs(0, 60, separation=12)[0] * 5.0
     model = SDPKMeans("auto").fit(x)
@@ -71,7 +68,6 @@ def test_auto_is_right_on_separated_mixtures_and_on_one_cloud():
     assert np.mean([choices.by_path(choices.mixture(rng, k, 10)) == k for k in counts]) >= 0.95
 
 
-@pytest.mark.heavy
 def test_with_gaps_the_bound_is_for_the_completed_curves():
     model = SDPKMeans(3, kernel="l2", grid=GRID, missing="use").fit(CURVES)
     completed, seen = model.complete(CURVES), ~np.isnan(CURVES)
@@ -91,6 +87,7 @@ def test_the_diagonal_gains_the_noise_that_the_filled_points_lack():
     np.testing.assert_allclose(added, np.diag(expected), rtol=1e-5)
 
 
+@pytest.mark.usefixtures("optimised")
 def test_a_gap_takes_the_gaussian_conditional_mean_and_the_noise_is_found(x64):
     rng = np.random.default_rng(0)
     many = np.vstack([choices.curves_with_gaps(rng, "scattered")[0] for _ in range(20)])
@@ -116,6 +113,7 @@ def test_curves_on_their_own_grids_go_on_the_union():
     assert sj.misclustering_rate(labels, TRUTH, num_clusters=3) == 0
 
 
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.slow
 @pytest.mark.parametrize("pattern", ["scattered", "one stretch"])
 def test_gaps_cost_no_more_than_under_linear_interpolation(pattern):
@@ -124,7 +122,6 @@ def test_gaps_cost_no_more_than_under_linear_interpolation(pattern):
     assert errors["missing='use'"] <= errors["interpolation"]
 
 
-@pytest.mark.heavy
 def test_a_far_cell_and_an_unobserved_end_are_named():
     curves = CURVES.copy()
     curves[5, 10], curves[:, -2:] = 99999, np.nan
@@ -134,7 +131,6 @@ def test_a_far_cell_and_an_unobserved_end_are_named():
     assert "99999 at row 5, column 10" in messages and "observed outside 0 to 0.959" in messages
 
 
-@pytest.mark.heavy
 def test_auto_weights_do_not_depend_on_the_unit_of_time():
     curves = np.nan_to_num(CURVES)
     options = {"kernel": "sobolev", "derivative_weights": "auto"}

@@ -40,7 +40,6 @@ def test_the_pseudo_f_and_r2_are_scikit_bios(distance):
     np.testing.assert_allclose(ordered.adjusted_pvalue, holm)
 
 
-@pytest.mark.heavy
 def test_covariates_agree_with_least_squares():
     age, site = RNG.normal(size=60) + LABELS, RNG.choice(["a", "b", "c"], 60)
     frame = pd.DataFrame({"age": 1e9 + age, "site": site})
@@ -52,7 +51,6 @@ def test_covariates_agree_with_least_squares():
     assert result.statistic == pytest.approx((before - after) / 2 / (after / 54), rel=1e-5)
 
 
-@pytest.mark.heavy
 def test_small_designs_have_the_exact_p_value_and_say_how_they_permuted():
     a, b = X[:8, 0], X[:8, 0] + X[8:16, 1] - 1.2
     x, labels = np.concatenate([a, b])[:, None], np.arange(16) // 8
@@ -68,7 +66,6 @@ def test_small_designs_have_the_exact_p_value_and_say_how_they_permuted():
         assert t_test(a, b).statistic ** 2 == pytest.approx(result.statistic)
 
 
-@pytest.mark.heavy
 @given(st.integers(0, 99), st.sampled_from([1e-9, 1.0, 1e9]))
 def test_units_offsets_and_names_change_nothing(seed, scale):
     x = np.random.default_rng(seed).normal(size=(60, 5))
@@ -77,7 +74,6 @@ def test_units_offsets_and_names_change_nothing(seed, scale):
     assert (a.pvalue, a.r2, *a.interval) == pytest.approx((b.pvalue, b.r2, *b.interval))
 
 
-@pytest.mark.heavy
 def test_a_learnt_distance_is_the_euclidean_one_of_its_points():
     metric = SpectralMetric(2).fit(X + X[SUBJECTS], SUBJECTS)
     expected = compare_groups(metric.transform(X), LABELS).r2
@@ -91,7 +87,6 @@ def test_the_intervals_quantile_is_students(freedom):
     assert found == pytest.approx(t.ppf(0.975, freedom), rel=1e-3)
 
 
-@pytest.mark.heavy
 def test_an_effect_is_taken_within_the_strata():
     site = np.arange(60) % 6 <= 2 * LABELS
     x, options = (
@@ -103,7 +98,6 @@ def test_an_effect_is_taken_within_the_strata():
     assert a.interval[0] == 0 and a.r2 < 0.03 < 0.1 < compare_groups(x, LABELS, **options).r2
 
 
-@pytest.mark.heavy
 def test_the_test_of_spreads_is_levenes_in_one_dimension_and_ignores_a_shift():
     x = np.random.default_rng(1).normal(size=(60, 1)) * np.array([1.0, 1.0, 1.7])[LABELS, None]
     expected = levene(*np.split(x[:, 0], [12, 30])).pvalue
@@ -114,7 +108,6 @@ def test_the_test_of_spreads_is_levenes_in_one_dimension_and_ignores_a_shift():
     assert compare_groups(moved, LABELS, **options).spread_pvalue == pytest.approx(found, abs=1e-3)
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("count", [11, 7])
 def test_many_arms_that_are_far_apart_all_differ(count):
     labels = np.repeat(np.arange(count), 10)
@@ -123,7 +116,6 @@ def test_many_arms_that_are_far_apart_all_differ(count):
     assert (compare_groups(x, labels, level=level).pairwise.adjusted_pvalue <= level).all()
 
 
-@pytest.mark.heavy
 def test_distances_as_people_hold_them():
     noise, arm = np.random.default_rng(0).normal(size=(20, 30)), np.repeat(["a", "b"], 10)
     full, unit = squareform(pdist(noise)), noise / np.linalg.norm(noise, axis=1, keepdims=True)
@@ -145,7 +137,6 @@ def test_distances_as_people_hold_them():
     assert yule[0] == yule[1]
 
 
-@pytest.mark.heavy
 def test_a_pure_function_refuses_look_alike_ids_and_an_arm_of_one():
     with pytest.raises(ValueError, match="differ only in case"):
         sj.verification_scores(X[:4], ["a", "A", "b", "b"])
@@ -157,7 +148,6 @@ def test_identical_rows_give_a_p_value_of_one():
     assert compare_groups(X[SUBJECTS], np.arange(60) % 3, SUBJECTS).pvalue == 1
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -190,7 +180,6 @@ def test_what_cannot_be_tested_is_refused(options, message):
         compare_groups(**{"X": X, "labels": LABELS} | options)
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("options", "message"),
     [

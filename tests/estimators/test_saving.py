@@ -15,7 +15,6 @@ def metric():
     return sj.spectral_metric(sj.view_moments(make_views()), rank=2)
 
 
-@pytest.mark.heavy
 def test_an_estimator_comes_back_whole_and_can_go_on(study, fitted, tmp_path):
     save_metric(tmp_path / "m.npz", fitted)
     loaded = load_metric(str(tmp_path / "m.npz"))
@@ -30,7 +29,6 @@ def test_an_estimator_comes_back_whole_and_can_go_on(study, fitted, tmp_path):
         np.testing.assert_array_equal(plain["factor"].T, fitted.components_)
 
 
-@pytest.mark.heavy
 def test_any_damage_is_refused_or_harmless(metric, tmp_path):
     path = tmp_path / "m.npz"
     save_metric(path, metric)

@@ -40,7 +40,6 @@ def test_iris_at_any_scale_and_offset(scale, offset):
     np.testing.assert_allclose(model.cluster_centers_[0], x[model.labels_ == 0].mean(axis=0))
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("max_points", [2000, 30])
 @pytest.mark.parametrize("kernel", ["rbf", "precomputed"])
 def test_a_kernel_parts_two_circles_on_both_routes(kernel, max_points):
@@ -69,7 +68,6 @@ def test_the_polynomial_kernel_is_scikit_learns_and_stays_finite():
         model.set_params(bandwidth=1.0).fit(curves)
 
 
-@pytest.mark.heavy
 def test_curves_on_an_uneven_grid_of_timestamps():
     grid, curves = 1.7e9 + np.array([0, 0.1, 0.2, 4]), np.outer([0, 3, 100, 103], np.ones(4))
     for kernel in ("l2", "sobolev"):
@@ -111,7 +109,6 @@ def test_an_early_stop_warns_and_keeps_a_valid_bound():
     assert model.lower_bound_ < 75.537106
 
 
-@pytest.mark.heavy
 def test_more_clusters_than_distinct_points():
     model = SDPKMeans(5).fit(np.repeat(np.eye(3), 6, axis=0))
     assert np.isfinite(model.cluster_centers_).all()
@@ -138,7 +135,6 @@ def test_bad_input_is_refused(options, data, message):
         SDPKMeans(**{"n_clusters": 2, **options}).fit(data)
 
 
-@pytest.mark.heavy
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     ("values", "k", "best"),

@@ -34,7 +34,6 @@ def test_scikit_learns_checks():
     check_estimator(SpectralMetric())
 
 
-@pytest.mark.heavy
 def test_the_defaults_find_the_factors_and_show_their_choice(study, fitted):
     x, ids = study
     held = ids.isin(ids.unique()[::2])
@@ -47,7 +46,6 @@ def test_the_defaults_find_the_factors_and_show_their_choice(study, fitted):
     assert chosen.n_components == fitted.n_components_ == 2
 
 
-@pytest.mark.heavy
 def test_the_score_is_the_auc(study, fitted):
     x, ids = study
     same = pdist(pd.factorize(ids)[0][:, None]) == 0
@@ -74,7 +72,6 @@ def test_fixed_settings_match_scipy(dim):
     assert model.validation_ is None
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("weighting", ["isotropic", "anisotropic"])
 def test_the_papers_weightings_are_the_cores(weighting):
     views = make_views(d=6)
@@ -85,7 +82,6 @@ def test_the_papers_weightings_are_the_cores(weighting):
     np.testing.assert_allclose(model.eigenvalues_[:2], core.eigenvalues, rtol=1e-4)
 
 
-@pytest.mark.heavy
 def test_wide_data_tune_themselves():
     views = make_views(m=40, n=3, d=2000, rank=3)
     ids = np.repeat(np.arange(20), 3)
@@ -96,7 +92,6 @@ def test_wide_data_tune_themselves():
         model.partial_fit(views[20:].reshape(60, -1), groups=ids + 20)
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize(
     "rename",
     [
@@ -136,7 +131,6 @@ def test_indexes_are_aligned_or_refused(study, fitted):
             SpectralMetric().fit(table, groups=groups)
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])
 def test_a_trait_of_the_subject_is_pointed_out(study, method):
     x, ids = study
@@ -145,7 +139,6 @@ def test_a_trait_of_the_subject_is_pointed_out(study, method):
         getattr(SpectralMetric(**FIXED), method)(table, groups=ids)
 
 
-@pytest.mark.heavy
 def test_swapped_columns_are_refused(study, fitted):
     x, ids = study
     with pytest.raises(ValueError, match="same order"):
@@ -196,7 +189,6 @@ def test_bad_parameters_are_named(study, options, message):
         SpectralMetric(**options).fit(*study)
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("standardize", [True, False])
 def test_dependent_and_constant_columns_get_no_weight(study, standardize):
     x, ids = study
@@ -206,7 +198,6 @@ def test_dependent_and_constant_columns_get_no_weight(study, standardize):
     np.testing.assert_allclose(null @ model.components_.T, 0, atol=1e-3)
 
 
-@pytest.mark.heavy
 def test_few_subjects_get_the_stated_defaults():
     x = make_views(m=4, n=2, d=30, rank=10).reshape(8, 30)
     model = SpectralMetric().fit(x, groups=[0, 0, 1, 1, 2, 2, 3, 3])
@@ -220,7 +211,6 @@ def test_few_subjects_get_the_stated_defaults():
         assert not model.fit(np.tile(x[:2], (4, 1)), [0, 0, 1, 1, 2, 2, 3, 3]).transform(x).any()
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("chunks", [3, 60])
 def test_partial_fit_equals_one_fit(study, chunks):
     x, ids = study[0] + 1e6, study[1]
@@ -231,7 +221,6 @@ def test_partial_fit_equals_one_fit(study, chunks):
     np.testing.assert_allclose(model.transform(x), whole.transform(x), rtol=1e-3, atol=1e-6)
 
 
-@pytest.mark.heavy
 def test_partial_fit_refuses_a_split_subject_and_waits_for_two(study):
     x, ids = study
     model = SpectralMetric().partial_fit(x[1:3], groups=ids[1:3])
@@ -256,7 +245,6 @@ def test_a_stream_keeps_its_first_choice_and_flat_memory():
     assert model.shrinkage_ == model.validation_.query("chosen").shrinkage.item()
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("routing", [True, False])
 def test_grid_search_over_subjects(study, routing):
     x, ids = study

@@ -57,7 +57,6 @@ def test_similarity_is_a_likelihood_ratio_in_the_users_units():
     np.testing.assert_allclose(found[0], one - two, rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.heavy
 def test_enrolling_naming_and_none_of_these(matcher):
     assert (matcher.predict(X) == IDS).mean() > 0.8
     names, known = np.array([f"p{i}" for i in IDS]), (np.arange(96) % 4 < 3) & (IDS < 4)
@@ -77,7 +76,6 @@ def test_enrolling_naming_and_none_of_these(matcher):
         matcher.enroll(NEW[:2], ["a", None])
 
 
-@pytest.mark.heavy
 def test_the_score_the_picture_and_a_threshold_from_given_subjects(matcher):
     scores, pairs = matcher.similarity(NEW), np.triu_indices(96, 1)
     same = (IDS[:, None] == IDS)[pairs]
@@ -111,7 +109,6 @@ def test_it_beats_the_euclidean_distance_with_few_subjects_and_thousands_of_colu
     assert SubjectMatcher().fit(x, ids).score(new, ids) > euclidean + 0.1
 
 
-@pytest.mark.heavy
 def test_the_fit_with_gaps_is_the_same_in_any_row_order():
     x, order = with_gaps(X), np.random.default_rng(0).permutation(96)
     a, b = (SpectralMetric(missing="use").fit(x[o], IDS[o] * 7) for o in (order, order[::-1]))
@@ -171,7 +168,6 @@ def test_a_matcher_comes_back_whole(matcher, tmp_path, names):
         load_metric(tmp_path / "m.npz")
 
 
-@pytest.mark.heavy
 def test_top1_scoring_picks_by_the_top1_rate():
     metric = SpectralMetric(scoring="top1", shrinkage=0.1).fit(X, IDS)
     table = metric.validation_
@@ -180,7 +176,6 @@ def test_top1_scoring_picks_by_the_top1_rate():
     assert metric.score(NEW, IDS) == pytest.approx((IDS[distances.argmin(axis=1)] == IDS).mean())
 
 
-@pytest.mark.heavy
 def test_importances_are_what_shuffling_a_column_does_in_any_units():
     frame = pd.DataFrame(X, columns=list("abcdef"))
     a, b = (SpectralMetric(standardize=True).fit(frame * u, IDS) for u in (1, 10.0 ** np.arange(6)))
@@ -197,7 +192,6 @@ def test_importances_are_what_shuffling_a_column_does_in_any_units():
     np.testing.assert_allclose(a.feature_importances_, pd.Series(moves) / sum(moves.values()))
 
 
-@pytest.mark.heavy
 def test_the_reliability_of_each_direction_is_the_models():
     metric, found = SpectralMetric(2).fit(X, IDS), []
     for seed in range(10, 50):
@@ -232,7 +226,6 @@ def test_the_rate_holds_on_a_shifted_a_halved_or_a_gappy_batch():
     assert usual.refused.sum() <= 1 and usual.known.mean() > 0.8
 
 
-@pytest.mark.heavy
 def test_a_threshold_from_many_rows_takes_little_memory(matcher):
     x, ids = repeated_rows(5, 6000, noise=0.3)
     tracemalloc.start()

@@ -38,7 +38,6 @@ def test_reliable_skewed_and_sparse_columns_pass():
         assert fit(TABLE.assign(extra=column), GROUPS, None).rank_ == 2
 
 
-@pytest.mark.heavy
 def test_classes_that_stand_in_for_subjects_are_pointed_out():
     with pytest.warns(UserWarning, match="y was taken for the subjects.*groups="):
         fit(TABLE, GROUPS % 2, None)

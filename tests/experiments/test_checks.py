@@ -4,7 +4,7 @@ import pytest
 from experiments import checks
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.usefixtures("optimised")
 @pytest.mark.parametrize("name", checks.CHECKS)
 def test_at_full_size_the_claims_hold_and_the_controls_fail(name, make_run):

@@ -11,6 +11,7 @@ import pytest
 import ssml_jax as sj
 from ssml_jax.estimators import SpectralMetric, load_matcher, load_metric
 
+pytestmark = pytest.mark.quick
 HERE = Path(__file__).parent
 GRID = {"scale": [1.0, 2.5], "kind": ["up", "down"]}
 

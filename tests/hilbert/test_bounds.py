@@ -37,7 +37,6 @@ def all_inertias(x):
     return (together / together.sum(axis=2, keepdims=True) * squared).sum(axis=(1, 2)) / 2
 
 
-@pytest.mark.heavy
 def test_no_bound_is_above_the_optimum(dtype):
     tight = []
     for x in problems(dtype, 2):
@@ -51,7 +50,7 @@ def test_no_bound_is_above_the_optimum(dtype):
     assert sum(tight) > 40
 
 
-@pytest.mark.heavy
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.parametrize("dim", [2, 5], ids=["scatter", "rows"])
 def test_only_optimal_partitions_are_certified(dtype, dim):
     certify = jax.jit(jax.vmap(functools.partial(sj.certify, num_clusters=3), (None, 0)))
@@ -109,7 +108,6 @@ def test_subsets_bound_the_whole_relaxation(kernel):
     )
 
 
-@pytest.mark.heavy
 def test_subsets_form_no_square_matrix():
     kernel = functools.partial(sj.rbf_gram, bandwidth=1.0)
     bound = jax.jit(

@@ -32,7 +32,6 @@ def hostile(seed):
     return x.astype(np.float32).astype(float), 2 + seed % 2
 
 
-@pytest.mark.heavy
 @pytest.mark.filterwarnings("ignore:x.*so far")
 @pytest.mark.parametrize("cases", [30, pytest.param(1000, marks=pytest.mark.slow)])
 def test_no_bound_is_above_the_optimum_or_below_the_plain_one(cases):

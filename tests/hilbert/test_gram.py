@@ -84,7 +84,6 @@ def test_bad_curves(points):
         points(curves, np.arange(4))
 
 
-@pytest.mark.heavy
 def test_an_overflowing_kernel_never_starts_the_solver():
     curves = 300 + np.random.default_rng(0).normal(size=(6, 2000)).astype(np.float32)
     result = sj.sdp_kmeans(KEY, sj.polynomial_gram(curves, degree=8), num_clusters=2)

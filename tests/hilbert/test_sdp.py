@@ -33,6 +33,7 @@ def test_reference_values(x, k, value, best, x64):
     assert result.inertia == pytest.approx(best, rel=1e-7)
 
 
+@pytest.mark.quick
 def test_iris_in_float32():
     result = sj.sdp_kmeans(KEY, sj.linear_gram(IRIS), num_clusters=3)
     assert result.converged
@@ -40,7 +41,7 @@ def test_iris_in_float32():
     assert result.inertia == pytest.approx(inertia_of(IRIS, result.labels), rel=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.quick
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("debias", [False, True])
 def test_matches_cvxpy(seed, debias, x64):

@@ -21,7 +21,6 @@ def views_of(eigenvalues, dim=10, m=5000, n=4):
     return model, np.asarray(sj.sample_views(jax.random.key(1), model, num_samples=m, num_views=n))
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize(("top", "gain"), [(100, 1), (1000, 1), (4, 30), (1e4, 1e-3)])
 def test_a_wide_spectrum_or_a_loud_column_hides_no_factor(top, gain):
     views = views_of([top, 1.0])[1] * np.float32([gain] + [1] * 9)
@@ -40,7 +39,6 @@ def test_hostile_fits_are_near_the_minimiser_if_they_say_so(weighting):
     assert found.converged.mean() > 0.95 - 2 * np.sqrt(0.05 * 0.95 / 40)
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("rate", [1e-4, 0.1, 1.0])
 def test_plain_descent_that_neglects_the_weak_factor_has_not_converged(rate):
     views = views_of([1000.0, 1.0])[1]
@@ -53,7 +51,7 @@ def test_a_direction_that_the_data_do_not_fix_has_not_converged():
     assert not sj.fit_metric(KEY, views_of([4.0])[1], rank=2, weighting="isotropic").converged
 
 
-@pytest.mark.heavy
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.parametrize(
     ("views", "converges"),
     [(V, True), (100 + 10 * V, False), (30 + V, False), (V * [1, 1e-3, 1e-3], False)],
@@ -66,7 +64,6 @@ def test_a_linear_encoder_has_converged_only_at_the_least_loss(views, converges)
     assert (bool(fit.converged), bool(excess < 0.03)) == (converges, converges)
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("offset", [100, -300])
 def test_a_collapsed_encoder_has_not_converged(offset, standard_promotion):
     def network(p, x):
@@ -77,7 +74,6 @@ def test_a_collapsed_encoder_has_not_converged(offset, standard_promotion):
     assert fit.losses[-1] == pytest.approx(1) and not fit.converged
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("name", ["triplet", "n_pair"])
 def test_the_librarys_loss_functions_mean_their_names(name):
     options, loss = {"rank": 2, "weighting": "anisotropic"}, getattr(sj, f"{name}_loss")

@@ -38,6 +38,7 @@ def definition(loss, factor, margin):
     return np.mean([term(s, d) for s, d in pairs])
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("loss", ["linear", "contrastive", "triplet", "n_pair"])
 def test_values_and_gradients_match_the_definitions(loss, x64):
     def ours(factor):
@@ -55,6 +56,7 @@ def test_values_and_gradients_match_the_definitions(loss, x64):
     np.testing.assert_allclose(gradient[:, 0], numeric, atol=1e-5)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("loss", ["contrastive", "triplet", "n_pair"])
 def test_the_fit_minimises_the_named_loss_at_a_small_margin(loss):
     options = {"num_negatives": 2} if loss == "n_pair" else {}
@@ -98,7 +100,6 @@ def test_defaults_match_the_spectral_error_at_any_scale_and_offset(loss, weighti
         assert fit.converged
 
 
-@pytest.mark.heavy
 def test_raw_sums_give_principal_components():
     views = make_views(m=500) * np.float32([1, 1, 1, 1, 3])
     total = np.cov(views.reshape(-1, 5).T)
@@ -108,7 +109,6 @@ def test_raw_sums_give_principal_components():
     assert np.linalg.norm(fit.metric.matrix - total / np.linalg.norm(total)) < 0.02
 
 
-@pytest.mark.heavy
 def test_any_optimiser_plugs_in_and_a_stalled_one_is_reported():
     views = make_views(m=200)
     spectral = sj.spectral_metric(sj.view_moments(views), rank=2).matrix
@@ -121,7 +121,6 @@ def test_any_optimiser_plugs_in_and_a_stalled_one_is_reported():
     assert not stalled.converged
 
 
-@pytest.mark.heavy
 def test_bad_input():
     with pytest.raises(ValueError, match="3 samples.*n_pair loss needs at least 4"):
         isotropic(KEY, make_views(m=3), rank=1, loss="n_pair")
@@ -133,6 +132,7 @@ def test_bad_input():
     assert np.isnan(isotropic(KEY, views, rank=1).metric.matrix).all()
 
 
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.slow
 @pytest.mark.parametrize("loss", ["contrastive", "triplet", "n_pair"])
 def test_every_key_finds_the_same_minimum_inside_the_ball(loss):

@@ -13,7 +13,6 @@ def triplet(similar, dissimilar, margin):
     return jnp.maximum(similar - dissimilar + margin, 0).mean()
 
 
-@pytest.mark.heavy
 def test_a_copy_of_the_triplet_loss_gets_its_margin_and_its_fit():
     options = {"rank": 2, "weighting": "anisotropic"}
     own, ours = (sj.fit_metric(KEY, make_views(), loss=x, **options) for x in (triplet, "triplet"))

@@ -71,7 +71,6 @@ def test_subjects_with_unequal_rows_are_drawn_equally_often():
     assert scipy.stats.chisquare(counts[ids != 1], chances[ids != 1]).pvalue > 1e-3
 
 
-@pytest.mark.heavy
 def test_a_table_with_names_gives_the_fit_of_its_views():
     fit = sj.fit_metric(KEY, VIEWS, **FREE)
     table = pd.DataFrame(np.concatenate([VIEWS.reshape(600, 5), np.full((1, 5), np.float32(9))]))
@@ -94,7 +93,6 @@ def test_with_no_constraint_the_fit_is_free_of_the_units():
     assert np.linalg.norm(matrix - fit.metric.matrix) < 0.03
 
 
-@pytest.mark.heavy
 def test_a_given_loss_sees_the_datas_units_and_is_never_stale(caplog):
     weight = [1.0]
 
@@ -133,7 +131,6 @@ def test_optimisers_with_special_needs_work(optimizer):
     assert sj.metric_error(fit.metric, sj.fit_metric(KEY, VIEWS, **FREE).metric) < 0.2
 
 
-@pytest.mark.heavy
 def test_converged_is_false_for_fits_that_stall_or_crawl():
     best = sj.fit_metric(KEY, VIEWS, **FREE).metric
     for rate in (0.0, 1e-4, np.nan):
@@ -141,7 +138,7 @@ def test_converged_is_false_for_fits_that_stall_or_crawl():
         assert not fit.converged and not sj.metric_error(fit.metric, best) < 0.2
 
 
-@pytest.mark.heavy
+@pytest.mark.usefixtures("optimised")
 def test_a_fit_that_bounces_has_converged_only_if_it_ends_near_the_minimum():
     """At this rate, rounding decides where one fit ends, and about half end too far away."""
     root = np.linalg.cholesky(np.cov(VIEWS.reshape(-1, VIEWS.shape[-1]).T))
@@ -212,6 +209,7 @@ def equinox_encoder():
     return lambda network, x: jax.vmap(network)(x), network
 
 
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.slow
 @pytest.mark.parametrize("make", [lambda: (mlp, new_mlp(KEY, 3)), flax_encoder, equinox_encoder])
 def test_a_network_reaches_the_predicted_correlations(make, standard_promotion):
@@ -224,6 +222,7 @@ def test_a_network_reaches_the_predicted_correlations(make, standard_promotion):
     assert fit.converged
 
 
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.slow
 def test_a_network_that_stopped_early_has_not_converged(standard_promotion):
     """The higher rate saturates its units, which must not blind the check."""
@@ -256,7 +255,6 @@ def test_whole_trainings_run_under_vmap_and_in_a_sweep(standard_promotion):
         )
 
 
-@pytest.mark.heavy
 def test_an_encoders_bad_input():
     def fit(views=VIEWS, apply=lambda w, x: x @ w, start=A[:5], **options):
         return sj.fit_encoder(KEY, views, apply, start, num_steps=20, **options)

@@ -45,7 +45,6 @@ def test_a_huge_column_costs_the_others_no_digits(column, variance):
     assert np.linalg.norm(found - exact(r, noise, "isotropic")) < 1e-5
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("weighting", ["isotropic", "anisotropic", "whitened"])
 @pytest.mark.parametrize("gap", [0, 1e-6, 1e-3])
 def test_the_gradient_is_right_when_the_top_values_tie(gap, weighting):

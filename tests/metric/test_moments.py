@@ -10,6 +10,7 @@ import ssml_jax as sj
 from tests.helpers import assert_mean, assert_trees_close, make_views, working_bytes
 
 
+@pytest.mark.quick
 def test_r_hat_is_half_the_pairwise_difference_of_distances():
     views = make_views(m=6, n=3, d=3).astype(float)
     similar, dissimilar = [], []
@@ -20,6 +21,7 @@ def test_r_hat_is_half_the_pairwise_difference_of_distances():
     np.testing.assert_allclose(sj.signal_covariance(sj.view_moments(views)), expected, atol=1e-4)
 
 
+@pytest.mark.quick
 @given(st.integers(0, 1000))
 def test_any_row_order_and_any_split_give_the_same_moments(seed):
     views, rng = make_views(seed), np.random.default_rng(seed)

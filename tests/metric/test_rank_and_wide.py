@@ -11,7 +11,6 @@ def rows_of(views):
     return views.reshape(-1, views.shape[-1]), np.repeat(np.arange(len(views)), views.shape[1])
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("weighting", ["isotropic", "anisotropic", "whitened"])
 def test_the_wide_path_gives_the_same_metric(weighting):
     x, groups = rows_of(make_views(m=6, n=3, d=40))
@@ -45,6 +44,7 @@ def test_the_eigenvalues_are_scipys_in_any_units():
     assert choice.rank == 2
 
 
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.slow
 @pytest.mark.parametrize("counts", [[4] * 40, [1, 2, 3, 10] * 10])
 def test_pure_noise_has_a_factor_one_time_in_twenty_when_its_level_varies(counts):
@@ -88,6 +88,7 @@ def test_planted_ranks_are_found_in_wide_data_and_bad_values_are_flagged():
     assert sj.wide_spectral_metric(x, groups, num_groups=30, rank=3).rank == -1
 
 
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("counts", "dim", "df", "loudest"),

@@ -86,6 +86,7 @@ def test_a_wide_table_forms_no_square_matrix():
     assert "7777x7777" not in fit.lower(jax.ShapeDtypeStruct((72, 7777), np.float32)).as_text()
 
 
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.slow
 def test_a_sweep_studies_what_the_estimator_fits():
     noise = (0.9 ** np.abs(np.subtract.outer(range(20), range(20)))).astype(np.float32)

@@ -17,6 +17,7 @@ def fit(views, rank=2, **options):
     return sj.spectral_metric(sj.view_moments(views), rank=rank, **options)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("weighting", WEIGHTINGS)
 def test_matches_scipy(weighting, x64):
     views = make_views().astype(float) * [1, 2, 3, 1, 0.5]
@@ -34,7 +35,6 @@ def test_matches_scipy(weighting, x64):
     assert metric.distance(views[0, 0], views[1, 0]) == pytest.approx(gap @ metric.matrix @ gap)
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("weighting", WEIGHTINGS)
 @given(seed=st.integers(0, 1000))
 def test_rotations_carry_over(weighting, seed):
@@ -43,6 +43,7 @@ def test_rotations_carry_over(weighting, seed):
     np.testing.assert_allclose(fit(views @ q, weighting=weighting).matrix, expected, atol=1e-3)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("weighting", WEIGHTINGS)
 @pytest.mark.parametrize(("scale", "offset"), [(1, 1e4), (1e-6, 0), (1e6, 0)])
 def test_offset_and_scale_change_nothing(weighting, scale, offset):
@@ -102,7 +103,6 @@ def test_bad_static_arguments_are_named():
         fit(make_views()).transform(np.ones(4))
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("weighting", WEIGHTINGS)
 def test_gradient_matches_differences_when_unused_eigenvalues_repeat(weighting, x64):
     views = np.pad(make_views(d=3).astype(float), [(0, 0), (0, 0), (0, 3)])

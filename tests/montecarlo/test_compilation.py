@@ -42,7 +42,6 @@ def study(level=0.05, views=3, line=False, count=6, shifts=(0.0, 0.4)):
     return sj.sweep(replicate, KEY, num_replicates=count, grid={"r": shifts}).values["excess"]
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("edit", "most"),
     [
@@ -77,7 +76,6 @@ def test_a_changed_constant_is_used_though_nothing_is_compiled():
     assert (study(views=7) != study()).all()
 
 
-@pytest.mark.heavy
 def test_another_number_of_clusters_compiles_nothing(caplog):
     x = blobs(0, 24, dim=6)[0]
     SDPKMeans(2).fit(x)

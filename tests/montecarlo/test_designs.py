@@ -20,7 +20,6 @@ def estimate(key, size, mean, scale=1.0):
     return {"b": x.mean(), "se": x.std(ddof=1) / size**0.5}
 
 
-@pytest.mark.heavy
 def test_points_match_their_replicates_and_share_programs():
     traces = []
 

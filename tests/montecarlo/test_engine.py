@@ -68,7 +68,6 @@ def test_the_definition_is_a_loop(definition):
         assert_trees_close(cell, sj.run_replicate(replicate, KEY, n, point))
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("cut", [True, False])
 @pytest.mark.parametrize(
     ("platform", "memory"), [("cpu", None), ("cuda", 16e9), ("cuda", 1.5e6), ("tpu", 2e5)]
@@ -146,7 +145,6 @@ def test_an_integer_axis_shares_its_draws_too(cut):
     assert sorts_needed(lambda key, m: jnp.sort(jax.random.normal(key, (9,)) * m)) == ["4x3x9"]
 
 
-@pytest.mark.heavy
 def test_traces_are_joined_only_where_they_have_one_form():
     def fn(key, a, b, seed):
         other = jax.random.normal(KEYS[seed])

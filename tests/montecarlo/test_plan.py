@@ -22,7 +22,6 @@ def sorted_draws(key, size=2**20):
     return jnp.sort(jax.random.normal(key, (size,)))[size // 2]
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("name", SWEEPS)
 @pytest.mark.parametrize("device", [GPU, TPU])
 def test_the_real_sweeps_fill_an_accelerator(name, device, standard_promotion):
@@ -83,7 +82,6 @@ def test_integers_that_change_no_shape_share_a_program():
     assert (plan.num_programs, plan.cells_per_call) == (2, 150)
 
 
-@pytest.mark.heavy
 def test_many_light_cells_run_as_one_program_on_a_cpu():
     def light(key, r):
         model = sj.factor_model(key, dim=100, eigenvalues=[1.0])

@@ -60,7 +60,6 @@ def test_a_killed_sweep_resumes_to_the_clean_result(tmp_path, clean, engine, mom
     assert not list(tmp_path.glob(".*"))
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("engine", ENGINES)
 def test_four_devices_extend_the_store_of_one(tmp_path, clean, engine):
     store, out = tmp_path / "store", tmp_path / "out.npz"

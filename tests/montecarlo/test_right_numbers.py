@@ -13,11 +13,19 @@ import scipy.stats
 import ssml_jax as sj
 from ssml_jax.montecarlo import stopping
 from tests.helpers import KEY, assert_mean, assert_rate
+from tests.platforms import cutting
 
 pytestmark = [
     pytest.mark.usefixtures("standard_promotion"),
     pytest.mark.filterwarnings("ignore:fn ignores its key"),
 ]
+
+
+@pytest.fixture(autouse=True, params=[True, False], ids=["cut", "uncut"])
+def cutter(request):
+    """The cutter is only an optimisation, so every number is right without it too."""
+    with cutting(request.param):
+        yield
 
 
 def swept(fn, values):
@@ -93,7 +101,6 @@ def stationary(key):
     }
 
 
-@pytest.mark.heavy
 def test_a_global_that_a_cached_helper_reads_is_never_stale(monkeypatch):
     for rho in (0.5, 0.9):
         monkeypatch.setitem(globals(), "RHO", rho)
@@ -128,7 +135,6 @@ LAWS = {
 }
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("name", LAWS)
 def test_the_interval_after_stopping_covers_near_its_level(name):
     (draw, truth, target), rng, covered = LAWS[name], np.random.default_rng(0), []
@@ -185,7 +191,6 @@ def test_some_failures_are_only_counted():
     assert 0 < np.isnan(result.values["value"]).sum() < 20
 
 
-@pytest.mark.heavy
 def test_a_dataclass_names_its_outputs(tmp_path):
     def fn(key):
         return sj.energy_test(key, jax.random.normal(key, (24, 6)), np.arange(24) % 2)

@@ -22,6 +22,7 @@ def loop(count):
     return np.array([[s * noise + o for o in GRID["offset"]] for s in GRID["scale"]])
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("options", [{}, {"batch_size": 3}, {"static": ["scale"]}])
 def test_matches_a_loop(options):
     result = sj.sweep(draw, KEY, num_replicates=7, grid=GRID, **options)
@@ -29,6 +30,7 @@ def test_matches_a_loop(options):
     assert result.values["positive"].dtype == bool
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("batch_size", [None, 3])
 def test_pure_form_matches_a_loop_under_jit(batch_size):
     run = jax.jit(
@@ -37,6 +39,7 @@ def test_pure_form_matches_a_loop_under_jit(batch_size):
     np.testing.assert_allclose(run(KEY)["x"], loop(7), rtol=1e-5)
 
 
+@pytest.mark.quick
 def test_floats_are_traced_once_and_integers_are_passed_as_they_are():
     traces = []
 
@@ -48,6 +51,7 @@ def test_floats_are_traced_once_and_integers_are_passed_as_they_are():
     assert traces == [5, 50]
 
 
+@pytest.mark.quick
 @pytest.mark.filterwarnings("ignore:fn ignores its key")
 def test_a_changed_closure_is_never_stale():
     settings = {"shift": 0.0, "table": jnp.zeros(2)}
@@ -60,6 +64,7 @@ def test_a_changed_closure_is_never_stale():
         assert (sj.sweep(fn, KEY, num_replicates=2).values["x"] == shift + table).all()
 
 
+@pytest.mark.quick
 def test_sizes_strings_and_vectors_can_be_swept():
     seen = set()
 
@@ -80,6 +85,7 @@ def test_sizes_strings_and_vectors_can_be_swept():
     assert (values[1, 1, 1, 1, 0], values[0, 0, 0, 0, 0]) == (-106, 2)
 
 
+@pytest.mark.quick
 def test_frame_has_means_and_standard_errors():
     frame = sj.sweep(draw, KEY, num_replicates=7, grid=GRID).to_frame()
     row = frame.query("scale == 2 and offset == 10 and output == 'x' and `index` == 1").squeeze()

@@ -20,7 +20,6 @@ def falling(rng, count=50):
     return sj.SweepResult({"error": np.abs(z) / SIZES[:, None] ** 0.5}, {"m": SIZES.tolist()})
 
 
-@pytest.mark.heavy
 def test_a_slopes_interval_covers_where_a_regressions_does_not():
     rng = np.random.default_rng(0)
     results = [falling(rng) for _ in range(400)]
@@ -36,7 +35,6 @@ def test_a_slopes_interval_covers_where_a_regressions_does_not():
     assert np.mean([abs(x.slope + 1) < 4.303 * x.stderr for x in ordinary]) < 0.9
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("count", [100, 1000])
 @pytest.mark.parametrize("paired", [True, False])
 def test_a_crossings_interval_covers(paired, count):
@@ -63,7 +61,8 @@ def test_a_coarse_grid_widens_the_interval_even_with_little_noise(curve, level, 
     assert covers([result.crossing("y", along="x", level=level)], truth) == [True]
 
 
-@pytest.mark.slow
+@pytest.mark.full
+@pytest.mark.usefixtures("optimised")
 def test_both_cover_over_400_sweeps_of_the_estimator():
     model, grid = sj.factor_model(KEY, dim=6, eigenvalues=[2.0]), {"m": (100.0 * SIZES).tolist()}
 

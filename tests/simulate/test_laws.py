@@ -60,7 +60,6 @@ def test_correlated_views_in_equal_and_unequal_numbers(c):
     assert_mean(x[:, 1, :, None] * x[:, 2, None], 0)
 
 
-@pytest.mark.heavy
 def test_no_correlation_and_the_normal_law_are_the_defaults():
     sizes = {"num_samples": 5000, "num_views": 3}
     usual = sj.sample_views(KEY, make(), **sizes)

@@ -32,7 +32,8 @@ def test_raw_views_and_the_exact_sampler_give_the_same_power():
     assert exact["isotropic_m12"].mean() < exact["isotropic_true"].mean()
 
 
-@pytest.mark.slow
+@pytest.mark.full
+@pytest.mark.usefixtures("optimised")
 def test_two_sample_has_its_size_and_the_asymptotic_power():
     fn = functools.partial(studies.two_sample, design=SMALL)
     values = sj.sweep(fn, KEY, num_replicates=600, grid={"r": [0.0, 0.3]}).values
@@ -49,7 +50,6 @@ def test_an_unknown_sampler_is_refused():
         studies.Design(unlabelled_sizes=(50.5,))
 
 
-@pytest.mark.heavy
 def test_a_traced_number_of_samples_gives_the_static_ones_errors():
     design = studies.Design(dim=12, unlabelled_sizes=(50,))
     study = functools.partial(studies.classification, r=0.9, num_queries=50, design=design)
@@ -64,7 +64,6 @@ def test_a_traced_number_of_samples_gives_the_static_ones_errors():
         assert abs(np.mean(padded[name] - errors)) < 4 * se < np.mean(errors - full[name])
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("m", [3, 50])
 def test_r_hat_in_the_basis_of_b_has_the_law_of_raw_views(m):
     eigenvalues, u, v = np.float32([4, 1]), np.array([1.0, 0.5, -1, 2]), np.array([0.3, 1, 1, 0])
@@ -90,7 +89,6 @@ def test_r_hat_in_the_basis_of_b_has_the_law_of_raw_views(m):
         )
 
 
-@pytest.mark.heavy
 def test_the_joint_runs_of_table_4_are_those_of_kmeans_and_lloyd():
     z, y = blobs(0, 60, clusters=2, separation=1)
     runs = sj.kmeans(KEY, z, num_clusters=2, init="random"), sj.lloyd(z, z[:2])

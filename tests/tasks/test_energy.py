@@ -20,6 +20,7 @@ def definition(z, y, exponent):
     return 2 * d[a][:, b].mean() - within
 
 
+@pytest.mark.quick
 @both
 @pytest.mark.filterwarnings("ignore:The energy distance is not guaranteed")
 def test_matches_dcor(exponent, x64):
@@ -29,6 +30,7 @@ def test_matches_dcor(exponent, x64):
     assert sj.energy_statistic(z, y, exponent=exponent) == pytest.approx(expected, rel=1e-9)
 
 
+@pytest.mark.quick
 def test_known_values():
     pixels = np.array([[0, 0], [10, 0], [200, 0], [250, 0]], np.uint8)
     assert sj.energy_statistic(pixels, [0, 0, 1, 1], exponent=1) == pytest.approx(380)
@@ -37,6 +39,7 @@ def test_known_values():
     )
 
 
+@pytest.mark.quick
 @both
 @given(seed=st.integers(0, 1000))
 def test_order_offset_and_swapped_labels_change_nothing(exponent, seed):
@@ -46,6 +49,7 @@ def test_order_offset_and_swapped_labels_change_nothing(exponent, seed):
     assert moved == pytest.approx(definition(z, y, exponent), rel=1e-4)
 
 
+@pytest.mark.quick
 @both
 def test_pvalue_matches_full_enumeration_with_many_ties(exponent):
     z = np.array([0, 0, 1, 0, 1, 1, 2, 1, 2])[:, None] * 0.1
@@ -58,7 +62,6 @@ def test_pvalue_matches_full_enumeration_with_many_ties(exponent):
     assert abs(pvalue - exact) < 4 * np.sqrt(exact * (1 - exact) / 19_999)
 
 
-@pytest.mark.heavy
 @both
 def test_ties_and_the_smallest_pvalue(exponent):
     y = np.arange(10) // 5
@@ -78,6 +81,7 @@ def test_permutations_in_several_chunks():
     assert abs(sj.energy_test(KEY, z, y).pvalue - exact) < 4 * np.sqrt(0.25 / 999)
 
 
+@pytest.mark.quick
 @both
 def test_size_under_the_null(exponent):
     def pvalue(key):
@@ -88,7 +92,6 @@ def test_size_under_the_null(exponent):
     assert_rate(np.asarray(jax.vmap(pvalue)(keys(4000))) < 0.051, 0.05)
 
 
-@pytest.mark.heavy
 @both
 @pytest.mark.parametrize(
     ("value", "y"),
@@ -116,6 +119,7 @@ def test_gradient_at_a_repeated_row_is_finite(exponent):
     assert gradient.any()
 
 
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.slow
 def test_permuting_whole_subjects_keeps_the_size_and_permuting_rows_does_not():
     groups = np.repeat(np.arange(20), [3, 9] * 10)
@@ -166,6 +170,7 @@ def by_subject(z, groups, y, exponent):
     return energy, energy / sum(mean / size for mean, size in within)
 
 
+@pytest.mark.quick
 @both
 def test_subjects_are_the_units_of_the_statistic_and_of_the_pvalue(exponent):
     groups, y = np.repeat(np.arange(9), [1, 2, 1, 5, 4, 6, 3, 2, 4]), np.arange(9) < 3
@@ -179,6 +184,7 @@ def test_subjects_are_the_units_of_the_statistic_and_of_the_pvalue(exponent):
     assert abs(test.pvalue - exact) < 4 * np.sqrt(exact * (1 - exact) / 19_999)
 
 
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.slow
 @both
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from ssml_jax._kernels.clusters import first_labels
 from tests.helpers import KEY, assert_rate, blobs, inertia_of, keys, working_bytes
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(("clusters", "far"), [(1, 0), (2, 0), (7, 0), (3, 100)])
 def test_lloyd_matches_scikit_learn(clusters, far, x64):
     z = blobs(clusters, 200, dim=4)[0].astype(float)
@@ -27,6 +28,7 @@ def test_lloyd_matches_scikit_learn(clusters, far, x64):
     assert result.inertia == pytest.approx(expected.inertia_)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("init", ["k-means++", "random"])
 def test_restarts_reach_scikit_learns_inertia(init):
     z, _ = blobs(0, 200, 5, 5, separation=8)
@@ -36,7 +38,6 @@ def test_restarts_reach_scikit_learns_inertia(init):
     )
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("init", "chance"), [("random", 1 / 3), ("k-means++", (1 / 10 + 1 / 5) / 3)]
 )
@@ -48,6 +49,7 @@ def test_starts_are_drawn_with_the_stated_chances(init, chance):
     assert_rate(np.isclose(jax.vmap(start)(keys(5000)), 1), chance)
 
 
+@pytest.mark.quick
 @given(st.integers(0, 1000), st.sampled_from([(1, 1e4), (1e-6, 0), (1e6, 0)]))
 def test_offset_and_scale_change_no_label(seed, change):
     z = np.round(blobs(seed, 60)[0] * 256) / 256
@@ -65,7 +67,6 @@ def test_stopping_early_returns_a_consistent_result():
     assert result.inertia == pytest.approx(distances.min(axis=1).sum(), rel=1e-5)
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("init", ["k-means++", "random"])
 def test_more_clusters_than_distinct_points(init):
     result = sj.kmeans(
@@ -76,7 +77,6 @@ def test_more_clusters_than_distinct_points(init):
     assert result.converged
 
 
-@pytest.mark.heavy
 def test_bad_input():
     z, _ = blobs(0, 4)
     with pytest.raises(ValueError, match="num_clusters is 5.*4"):
@@ -89,6 +89,7 @@ def test_bad_input():
     assert np.isnan(sj.misclustering_rate([0, 1, -1], [0, 1, 1], num_clusters=2))
 
 
+@pytest.mark.quick
 @given(st.integers(0, 1000), st.sampled_from([1, 2, 4]))
 def test_misclustering_rate_is_the_best_over_all_relabellings(seed, count):
     labels, truth = np.random.default_rng(seed).integers(count, size=(2, 30))
@@ -96,7 +97,6 @@ def test_misclustering_rate_is_the_best_over_all_relabellings(seed, count):
     assert sj.misclustering_rate(labels, truth, num_clusters=count) == pytest.approx(best)
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("far", [9999999, 1e15])
 @pytest.mark.parametrize("count", [1, 45])
 def test_far_rows_scramble_nothing(far, count):
@@ -107,7 +107,6 @@ def test_far_rows_scramble_nothing(far, count):
     assert result.inertia == pytest.approx(inertia_of(z, truth), rel=1e-5)
 
 
-@pytest.mark.heavy
 def test_the_gradient_is_that_at_fixed_labels():
     z, _ = blobs(0, 60)
     result = sj.lloyd(z, z[:3])
@@ -115,7 +114,6 @@ def test_the_gradient_is_that_at_fixed_labels():
     np.testing.assert_allclose(gradient, 2 * (z - result.centroids[result.labels]), atol=1e-4)
 
 
-@pytest.mark.heavy
 def test_many_clusters_take_little_memory():
     assert working_bytes(lambda z: sj.kmeans(KEY, z, num_clusters=500), (200_000, 10)) < 7e8
 
@@ -133,7 +131,6 @@ def test_a_start_with_nan_gives_no_labels(place):
     assert (sj.lloyd([0, 1, 9, 10], start).labels == -1).all()
 
 
-@pytest.mark.heavy
 def test_a_lane_of_nan_beside_one_that_needs_the_exact_steps():
     far = blobs(0, 60)[0]
     far[0] = 1e15

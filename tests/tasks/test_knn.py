@@ -18,6 +18,7 @@ def brute_force(z, y, queries, k):
     return [np.bincount(votes).argmax() for votes in y[nearest]]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(("rows", "k"), [(3001, 1), (3001, 30), (50, 4), (7, 7)])
 def test_matches_scikit_learn(rows, k):
     z, y = blobs(0, rows, 4, 5, separation=2)
@@ -28,6 +29,7 @@ def test_matches_scikit_learn(rows, k):
     )
 
 
+@pytest.mark.quick
 @given(st.integers(0, 1000))
 def test_ties_go_to_the_earlier_row_alone_or_in_a_batch(seed):
     rng = np.random.default_rng(seed)
@@ -64,7 +66,6 @@ def test_memory_does_not_grow_with_queries_times_rows():
     assert working_bytes(predict, (50_000, 4), (50_000,), (50_000, 4)) < 1e8
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize(("rows", "k"), [(2, 1), (33, 32), (100, 70), (1025, 3)])
 def test_sorted_rows_and_any_number_of_neighbours(rows, k):
     rng = np.random.default_rng(0)
@@ -77,7 +78,6 @@ def test_sorted_rows_and_any_number_of_neighbours(rows, k):
     np.testing.assert_array_equal(labels, brute_force(z, y, queries, k))
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_vote_by_radius_on_ties_far_rows_and_crowded_piles(dtype):
     rng = np.random.default_rng(0)

@@ -92,6 +92,7 @@ def test_ids_that_float32_has_merged_are_refused():
     assert np.isnan(jax.jit(sj.verification_scores)(np.arange(6), ids).auc)
 
 
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.slow
 def test_many_rows_need_no_max_views():
     groups = np.arange(11_586) // 3

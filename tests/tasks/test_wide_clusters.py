@@ -13,7 +13,6 @@ def mixture(size, dim, count, multiple):
     return blobs(0, size, count, dim, multiple * float(gap))
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize(("size", "dim", "count"), [(400, 2000, 4), (150, 3000, 3)])
 @pytest.mark.usefixtures("optimised")
 def test_kmeans_recovers_what_random_starts_do_not(size, dim, count):

@@ -80,6 +80,7 @@ def test_closed_forms(loss, diagonal):
     np.testing.assert_allclose(matrix, np.diag([*diagonal, 0, 0]), atol=1e-4)
 
 
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.slow
 @pytest.mark.parametrize("weighting", ["anisotropic", "unconstrained"])
 @pytest.mark.parametrize("loss", LOSSES)
@@ -121,6 +122,7 @@ def test_the_minimiser_is_found_at_any_scale_and_tends_to_the_papers_target(loss
     assert errors[1] > errors[2] > 0.1 > 2e-3 > errors[3]
 
 
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.slow
 @pytest.mark.parametrize("noise", NOISES)
 @pytest.mark.parametrize("loss", LOSSES)

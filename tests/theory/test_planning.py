@@ -18,6 +18,7 @@ def simulated_power(model, metric, size, level, count=2000):
     return float(jax.lax.map(rejects, keys(count), batch_size=20).mean())
 
 
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("eigenvalues", "shift", "learnt", "power", "level"),
@@ -39,7 +40,6 @@ def test_the_planned_size_has_the_power(eigenvalues, shift, learnt, power, level
     assert simulated_power(model, metric, size * 2 // 3, level) < least
 
 
-@pytest.mark.heavy
 def test_sizes_are_integers_outside_jit():
     model = sj.factor_model(KEY, dim=20, eigenvalues=[4.0, 1.0], shift=[0, 0.5])
     given = {"dim": 20, "noise": 1.0, "error": 0.05}

@@ -16,7 +16,7 @@ def test_a_peer_with_another_answer_is_refused(monkeypatch):
         harness.measure(lambda: work)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_accelerator_command_agrees_with_pytorch_on_the_cpu(tmp_path, monkeypatch):
     pytest.importorskip("torch")
     small = {k: (axis, values[-3::2], 24) for k, (axis, values, _) in accelerator.STUDIES.items()}

@@ -5,7 +5,7 @@ import pytest
 from experiments.benchmarks import deviceless
 
 pytest.importorskip("jax_cuda12_plugin")
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("standard_promotion")]
+pytestmark = [pytest.mark.full, pytest.mark.usefixtures("standard_promotion")]
 
 
 @pytest.mark.parametrize(

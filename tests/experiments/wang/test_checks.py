@@ -28,7 +28,6 @@ def test_an_estimator_without_the_within_sample_correction_fails(make_run, monke
     assert estimation.theorem6(make_run())[0].verdict == "fails"
 
 
-@pytest.mark.heavy
 def test_a_wrong_constant_fails_the_command(tmp_path, monkeypatch, small_grid, standard_promotion):
     right = theory.estimation_error
     monkeypatch.setattr(theory, "estimation_error", lambda *a, **k: 1.2 * right(*a, **k))

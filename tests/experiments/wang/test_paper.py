@@ -25,6 +25,7 @@ def test_table4_is_the_published_one(make_run):
     assert ((frame["mean"] - frame.published).abs() < 0.04 + 3 * frame.standard_error).all()
 
 
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.slow
 def test_figure2_follows_the_asymptotic_power(make_run):
     known = figure2.main(make_run(60)).dropna()
@@ -42,7 +43,6 @@ def test_figure3_falls_with_r_and_stays_above_the_bayes_error(make_run, monkeypa
     assert (np.diff(errors[::3]) < 0).all()
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("name", "smaller", "larger"),
     [("figure1", "anisotropic", "euclidean"), ("figure4", "original", "left")],
