@@ -19,7 +19,7 @@ from ssml_jax._boundary.programs import PROGRAMS, compiler_options
 from ssml_jax._boundary.roles import roles_of
 from ssml_jax._boundary.screening import check_alignment, complaints
 from ssml_jax._boundary.shifts import Shift
-from ssml_jax._pieces import Recording, count_steps, longest_sum
+from ssml_jax._pieces import Recording, count_steps, needs_tree_reductions
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -132,7 +132,7 @@ def _setting() -> tuple[Any, ...]:
 
 def _jit(fn: Callable[..., T], traced: Any) -> Callable[..., T]:
     return jax.jit(
-        fn, compiler_options=compiler_options(jax.default_backend(), longest_sum(traced))
+        fn, compiler_options=compiler_options(jax.default_backend(), needs_tree_reductions(traced))
     )
 
 

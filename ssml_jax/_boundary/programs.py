@@ -11,7 +11,6 @@ from typing import Any
 import jax
 
 _MAX_EQUATIONS = 60_000
-_SHORT_SUM = 2**14
 
 
 class Programs:
@@ -42,19 +41,20 @@ class Programs:
 PROGRAMS = Programs()
 
 
-def compiler_options(platform: str, longest_sum: int) -> dict[str, Any]:
-    """The options for a program on this platform, whose sums of floats have at most so many terms.
+def compiler_options(platform: str, tree_reductions: bool) -> dict[str, Any]:
+    """The options with which to compile for this platform.
 
-    XLA splits any reduction of over 32 entries into a tree, with a kernel for each level. Only a
-    long sum of floats needs that for its accuracy.
+    With `tree_reductions`, XLA splits any reduction of over 32 entries into stages, and each stage
+    is one more kernel to compile.
     """
     if platform != "cpu":
         return {}
     plain = jax.config.read("jax_disable_most_optimizations")
-    options = {
+    options: dict[str, Any] = {
         "xla_backend_optimization_level": 0 if plain else 1,
         "xla_cpu_parallel_codegen_split_count": 1,
         "xla_cpu_prefer_vector_width": 512,
     }
-    short = longest_sum <= _SHORT_SUM
-    return options | ({"xla_disable_hlo_passes": "tree_reduction_rewriter"} if short else {})
+    if not tree_reductions:
+        options["xla_disable_hlo_passes"] = "tree_reduction_rewriter"
+    return options

@@ -8,7 +8,7 @@ from ssml_jax._pieces.costs import calls_lapack, diverges, largest_bytes, work
 from ssml_jax._pieces.fingerprint import Fingerprint, digest
 from ssml_jax._pieces.graph import KEY, Graph, Piece, Sources, Value
 from ssml_jax._pieces.memory import Footprint
-from ssml_jax._pieces.reading import count_steps, longest_sum
+from ssml_jax._pieces.reading import count_steps, needs_tree_reductions
 from ssml_jax._pieces.recording import Recording
 
 __all__ = [
@@ -25,6 +25,6 @@ __all__ = [
     "digest",
     "diverges",
     "largest_bytes",
-    "longest_sum",
+    "needs_tree_reductions",
     "work",
 ]

@@ -9,6 +9,11 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive, jaxprs_in_params, primitives
 
 FACTORISATIONS = {x for x in vars(jax.lax.linalg).values() if isinstance(x, Primitive)}
+_REDUCTIONS = {
+    primitives.reduce_sum_p, primitives.reduce_max_p, primitives.reduce_min_p,
+    primitives.reduce_and_p, primitives.reduce_or_p,
+}  # fmt: skip
+_LONG_SUM, _LARGE_MATRIX = 2**14, 2**12
 
 _walked: weakref.WeakKeyDictionary[Any, dict[str | None, list[Any]]] = weakref.WeakKeyDictionary()
 
@@ -38,13 +43,20 @@ def count_steps(traced: jax.stages.Traced) -> int:
     return sum(1 for _ in equations(traced.jaxpr.eqns))
 
 
-def longest_sum(program: Any) -> int:
-    """The most terms in any sum of floats that a CPU runs, in a traced function or a piece."""
-    steps = equations(program.jaxpr.eqns, "cpu")
-    sums = (x for x in steps if x.primitive is primitives.reduce_sum_p)
-    sizes = ((x.invars[0].aval, x.outvars[0].aval) for x in sums)
-    floats = (a.size // max(b.size, 1) for a, b in sizes if jnp.issubdtype(a.dtype, jnp.inexact))
-    return max(floats, default=0)
+def needs_tree_reductions(program: Any) -> bool:
+    """Whether a traced function or a piece gains if a CPU runs its reductions in stages.
+
+    A long sum of floats is then more accurate, and a large reduction of integers down the columns
+    of a matrix is several times faster.
+    """
+
+    def gains(step: Any) -> bool:
+        given, made = step.invars[0].aval, step.outvars[0].aval
+        if jnp.issubdtype(given.dtype, jnp.inexact):
+            return step.primitive is primitives.reduce_sum_p and given.size > _LONG_SUM * made.size
+        return given.size >= _LARGE_MATRIX and given.ndim - 1 not in step.params["axes"]
+
+    return any(gains(x) for x in equations(program.jaxpr.eqns, "cpu") if x.primitive in _REDUCTIONS)
 
 
 def size_in_bytes(variable: Any) -> int:

@@ -14,7 +14,7 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ssml_jax._boundary.programs import PROGRAMS, compiler_options
-from ssml_jax._pieces import KEY, Piece, Sources, longest_sum
+from ssml_jax._pieces import KEY, Piece, Sources, needs_tree_reductions
 from ssml_jax.montecarlo.plan import Batch, cpu_cores
 
 _AXIS = "replicates"
@@ -42,7 +42,7 @@ def compile_pieces(
             name = _name(piece, width, batch, devices)
             found.append((piece, name, PROGRAMS.get(name)))
             if found[-1][2] is None and name not in started:
-                options = compiler_options(devices[0].platform, longest_sum(piece))
+                options = compiler_options(devices[0].platform, needs_tree_reductions(piece))
                 started[name] = pool.submit(lower(piece, width, batch, devices).compile, options)
     for piece, name, known in found:
         if known is None and not piece.fingerprint.opaque:

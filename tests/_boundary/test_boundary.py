@@ -16,6 +16,7 @@ from ssml_jax._boundary import programs
 from ssml_jax._boundary.ids import numbered
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Rows
+from ssml_jax._pieces import needs_tree_reductions
 from tests.helpers import KEY, assert_trees_close, blobs
 
 X, Y = blobs(0, 24, clusters=2, dim=6, separation=12)
@@ -184,3 +185,17 @@ def test_ids_that_cannot_or_need_not_be_numbered_stay_as_they_are():
     assert numbered([np.inf, 7, 7.5], 3).tolist() == [-1, 0, 1]
     with pytest.warns(UserWarning, match="groups.*0 to 7"):
         assert sj.select_metric(KEY, X, GROUPS + 1, num_groups=8, folds=np.arange(8) % 4).rank == -1
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "axis", "needed"),
+    [
+        ((10**5,), np.float32, 0, True),
+        ((10**5, 8), np.float32, 1, False),
+        ((160, 128), np.int32, 0, True),
+        ((160, 128), np.int32, 1, False),
+    ],
+)
+def test_long_sums_and_columns_of_integers_keep_their_tree(shape, dtype, axis, needed):
+    traced = jax.jit(lambda x: x.sum(axis)).trace(jax.ShapeDtypeStruct(shape, dtype))
+    assert needs_tree_reductions(traced) == needed

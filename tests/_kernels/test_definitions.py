@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist, pdist
 
+from ssml_jax._kernels import permutations
 from ssml_jax._kernels.clusters import (
     cluster_means,
     inertias_of,
@@ -114,3 +115,10 @@ def test_random_choices_are_uniform():
     places = np.asarray(jax.jit(jax.vmap(turns, (0, None)))(keys(4000), labels))[:, labels == 0]
     for order in itertools.permutations(range(3)):
         assert_rate((places == order).all(axis=1), 1 / 6)
+
+
+def test_turns_by_counting_are_those_by_sorting(monkeypatch):
+    owners = np.random.default_rng(0).integers(-1, 4, 50, np.int32)
+    counted = turns(KEY, owners)
+    monkeypatch.setattr(permutations, "_FEW", 0)
+    np.testing.assert_array_equal(counted, turns(KEY, owners))
