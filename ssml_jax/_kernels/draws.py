@@ -1,4 +1,4 @@
-"""Keys and random draws, each in one pass over the array.
+"""Random draws, each in one pass over the array.
 
 On a CPU, JAX runs the rounds of its Threefry generator as a loop, with a pass for each turn, and
 makes one draw from the two words that it gets. Random numbers are much of a replicate's time, and
@@ -18,20 +18,16 @@ from jax.extend.random import threefry2x32_p
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))  # Of Threefry-2x32 (Salmon et al., 2011).
 _PARITY = np.uint32(0x1BD11BDA)
+_LEAST = 128  # Places that a CPU draws at a time.
 
 Law = Callable[[Array, Array], Array]  # From Threefry's two words to a draw.
 
 
-def split(key: Array, count: int = 2) -> Array:
-    """`jax.random.split(key, count)`."""
-    if not (_is_usual(key, count) and jax.config.jax_threefry_partitionable):
-        return jax.random.split(key, count)
-    return _keys(key, lax.iota(np.uint32, count))
-
-
 def fold_in(key: Array, number: int | Array) -> Array:
     """`jax.random.fold_in(key, number)`."""
-    return _keys(key, jnp.uint32(number)) if _is_usual(key, 1) else jax.random.fold_in(key, number)
+    return (
+        _folded(key, jnp.uint32(number)) if _is_usual(key, 1) else jax.random.fold_in(key, number)
+    )
 
 
 def bits(key: Array, shape: tuple[int, ...]) -> Array:
@@ -68,11 +64,10 @@ def _is_usual(key: Array, size: int, dtype: Any = np.float32) -> bool:
 
 
 @jax.jit
-def _keys(key: Array, places: Array) -> Array:
-    """A new key for each place, from its two words in stream 0."""
-    pairs = jnp.broadcast_to(places[..., None], (*places.shape, 2))
-    first = lax.broadcasted_iota(np.uint32, pairs.shape, places.ndim) == 0
-    words = jnp.where(first, *_threefry(jax.random.key_data(key), np.uint32(0), pairs))
+def _folded(key: Array, place: Array) -> Array:
+    """The key whose two words are those at this place of stream 0."""
+    both = _threefry(jax.random.key_data(key), np.uint32(0), jnp.broadcast_to(place, 2))
+    words = jnp.where(np.array([True, False]), *both)
     return jax.random.wrap_key_data(words, impl=jax.random.key_impl(key))
 
 
@@ -82,24 +77,25 @@ def _draw(key: Array, size: int, law: Law, stream: Any) -> Array:
     words = jax.random.key_data(key)
 
     def in_one_pass() -> Array:
-        whole_vectors = -(-size // 16) * 16
-        return law(*_threefry(words, stream, lax.iota(np.uint32, whole_vectors)))
+        """XLA would draw again in each use of the result, unless it comes out of a branch.
+
+        With the stream hidden from XLA too, all the small draws of a program share one kernel.
+        """
+        count = max(-(-size // 16) * 16, _LEAST)
+        always, hidden = lax.optimization_barrier(np.int32(1)), lax.optimization_barrier(stream)
+        blank = jax.eval_shape(law, *[np.zeros(1, np.uint32)] * 2).dtype
+        branches = [
+            lambda: jnp.zeros(count, blank),
+            lambda: law(*_threefry(words, hidden, lax.iota(np.uint32, count))),
+        ]
+        return lax.switch(always, branches)[:size]
 
     def by_primitive() -> Array:
         # JAX's rule for the primitive fails if `vmap` maps the stream and not the places.
         places = lax.iota(np.uint32, size) + 0 * stream
         return law(*threefry2x32_p.bind(*jnp.broadcast_arrays(words[0], words[1], stream, places)))
 
-    return lax.platform_dependent(cpu=lambda: _once(in_one_pass)[:size], default=by_primitive)
-
-
-def _once(compute: Callable[[], Array]) -> Array:
-    """compute(), in a branch that is always taken. XLA would otherwise repeat it in each use."""
-    compute = jax.jit(compute)
-    like = jax.eval_shape(compute)
-    return lax.switch(
-        lax.optimization_barrier(np.int32(1)), [lambda: jnp.zeros_like(like), compute]
-    )
+    return lax.platform_dependent(cpu=in_one_pass, default=by_primitive)
 
 
 def _threefry(words: Array, stream: Array, places: Array) -> tuple[Array, Array]:

@@ -79,7 +79,11 @@ def _read_curve(own: Array, bins: Array) -> tuple[Array, Array]:
     hits = jnp.minimum(
         jnp.stack([first, after]).astype(own.dtype) / real.sum().astype(own.dtype), 1
     )
-    auc = 1 - false_accepts.mean(axis=0).mean(where=real)
+    # The share of own pairs that a bin's pairs beat, with a half for each tie.
+    places = jnp.arange(len(own), dtype=own.dtype)
+    nearer = jnp.stack([places, (places + after.astype(own.dtype)) / 2], axis=1).ravel()
+    beaten = 1 - nearer / real.sum().astype(own.dtype)
+    auc = 1 - (bins.astype(own.dtype) * beaten).sum() / bins.sum().astype(own.dtype)
 
     rates = jnp.pad(false_accepts.ravel(), (1, 0))
     excess = rates - (1 - jnp.pad(hits.ravel(), (1, 0)))

@@ -1,10 +1,15 @@
 """Wishart, chi-square and binomial draws, at any traced degrees of freedom."""
 
+import math
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ssml_jax._kernels import draws
+from ssml_jax._kernels.products import matmul
 
 # Above this count the rounded normal is within 1e-6 of the binomial in total variation. Below it,
 # the table reaches over six standard deviations.
@@ -67,11 +72,21 @@ def fair_binomial(normal: Array, count: Array) -> Array:
     """
     values = jnp.ceil(count / 2) + jnp.arange(_TABLE, dtype=count.dtype)
     ratios = jnp.maximum(count - values + 1, 0) / values
-    chances = jnp.cumprod(jnp.where(jnp.arange(_TABLE) > 0, ratios, 1))
-    cumulative = jnp.cumsum(jnp.where(2 * values == count, chances / 2, chances))
+    logs = jnp.where(jnp.arange(_TABLE) > 0, jnp.maximum(jnp.log(ratios), -1e3), 0)
+    chances = jnp.exp(_running_sums(logs))
+    cumulative = _running_sums(jnp.where(2 * values == count, chances / 2, chances))
     level = jax.scipy.special.erf(jnp.abs(normal) / 2**0.5) * cumulative[-1]
     upper = values[(cumulative < level).sum()]
     exact = jnp.where(normal > 0, upper, count - upper)
     return jnp.where(
         count > _NORMAL_LIMIT, jnp.round((count + jnp.sqrt(count) * normal) / 2), exact
     )
+
+
+def _running_sums(table: Array) -> Array:
+    """`jnp.cumsum`, along the rows of a square and then down it. XLA's own takes eight kernels."""
+    side = math.isqrt(len(table))
+    up_to: Any = np.triu(np.ones((side, side), table.dtype))
+    before: Any = np.triu(up_to, 1)
+    along = matmul(table.reshape(side, side), up_to)
+    return (along + matmul(along[:, -1], before)[:, None]).ravel()

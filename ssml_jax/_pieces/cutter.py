@@ -160,7 +160,8 @@ class _Cutter:
 
 def _name(equation: Any, arguments: list[Any]) -> Hashable:
     """What a repeat of a step has in common with it: two calls of one routine may share steps."""
-    return id(equation), *(id(x) for x in arguments)
+    kind = (equation.primitive, str(equation.params)) if _picks(equation) else id(equation)
+    return kind, *(id(x) for x in arguments)
 
 
 def _makes_keys(equation: Any) -> bool:

@@ -13,7 +13,7 @@ _REDUCTIONS = {
     primitives.reduce_sum_p, primitives.reduce_max_p, primitives.reduce_min_p,
     primitives.reduce_and_p, primitives.reduce_or_p,
 }  # fmt: skip
-_LONG_SUM, _LARGE_MATRIX = 2**14, 2**12
+_ONE_STAGE, _LONG_SUM, _LARGE_MATRIX = 32, 2**14, 2**12
 
 _walked: weakref.WeakKeyDictionary[Any, dict[str | None, list[Any]]] = weakref.WeakKeyDictionary()
 
@@ -54,7 +54,8 @@ def needs_tree_reductions(program: Any) -> bool:
         given, made = step.invars[0].aval, step.outvars[0].aval
         if jnp.issubdtype(given.dtype, jnp.inexact):
             return step.primitive is primitives.reduce_sum_p and given.size > _LONG_SUM * made.size
-        return given.size >= _LARGE_MATRIX and given.ndim - 1 not in step.params["axes"]
+        large = given.size >= _LARGE_MATRIX and given.size > _ONE_STAGE * made.size
+        return large and given.ndim - 1 not in step.params["axes"]
 
     return any(gains(x) for x in equations(program.jaxpr.eqns, "cpu") if x.primitive in _REDUCTIONS)
 

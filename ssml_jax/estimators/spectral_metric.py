@@ -115,10 +115,9 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Repeated
             x, subjects, _ = self._read_training(X, y, groups)
             request, table = self._request(), Table(self._prepare(x, subjects), subjects)
             self._warn_of_doubts(table, x, X, self.weighting == "whitened", groups is None)
-            selection = table.select(key_of(self.random_state), **request)
+            selection, self._moments = table.select(key_of(self.random_state), **request)
             self.validation_ = self._validation(selection)
             self._last_ids: list[str] = []
-            self._moments: Moments | None = None if table.wide else table.moments()
             width = max(len(table.counts) - 1, self._columns_asked or 1) if table.wide else None
             spectrum = np.asarray(selection.eigenvalues)[:width]
             self._keep(selection.metric.factor, spectrum, table.scaling, selection)
@@ -159,8 +158,8 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Repeated
             )
             if first:
                 request["rank"] = self._columns_asked or "all"
-                selection = table.select(key_of(self.random_state), **request)
-                self.validation_, moments = self._validation(selection), table.moments()
+                selection, found = table.select(key_of(self.random_state), **request)
+                self.validation_, moments = self._validation(selection), found or table.moments()
             else:
                 moments = merged(self._earlier_moments(ids), table.moments())
             self._moments, self._last_ids = moments, [str(name) for name in ids]

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ssml_jax._boundary.jit import compiled
 from ssml_jax.estimators.units import (
     Scaling,
     bucket,
@@ -20,6 +21,7 @@ from ssml_jax.matching.selection import ModelSelection, select_among
 from ssml_jax.metric.description import Reliability, reliability
 from ssml_jax.metric.moments import Moments, group_moments
 from ssml_jax.metric.selection import MetricSelection, select_metric
+from ssml_jax.metric.settings import standardised
 from ssml_jax.metric.tuning import MIN_SUBJECTS
 from ssml_jax.metric.wide import is_wide
 
@@ -64,9 +66,11 @@ class Table:
         steps = np.diff(values[order])[changes]
         return len(steps) < len(self.counts) and 2 * np.count_nonzero(steps) > len(steps)
 
-    def select(self, key: jax.Array, **request: Any) -> MetricSelection:
-        """`select_metric` on the standardised columns."""
-        return select_metric(key, **self.arguments(), **request, units=self.scaling.units)
+    def select(self, key: jax.Array, **request: Any) -> tuple[MetricSelection, Moments | None]:
+        """`select_metric` on the standardised columns, and the `moments` unless it is wide."""
+        request |= {"units": self.scaling.units, "wide": self.wide}
+        selection, moments = _selected(key, **self.arguments(), **request)
+        return selection, None if self.wide else moments_from_core(moments, self.scaling)
 
     def complete(
         self, key: jax.Array, gaps: np.ndarray, field: str
@@ -99,6 +103,29 @@ class Table:
             "num_groups": MIN_SUBJECTS - 1 if count < MIN_SUBJECTS else bucket(count),
             "where": np.arange(size) < self.rows,
         }
+
+
+@compiled("num_groups", "rank", "weighting", "scoring", "wide")
+def _selected(
+    key: jax.Array,
+    x: jax.Array,
+    groups: jax.Array,
+    where: jax.Array,
+    units: jax.Array,
+    standardize: bool | None,
+    shrinkage: float | None,
+    num_groups: int,
+    rank: int | str,
+    weighting: str,
+    scoring: str,
+    wide: bool,
+) -> tuple[MetricSelection, Any]:
+    """These are the moments that the last fit takes too, so in one program they cost nothing."""
+    rows: dict[str, Any] = {"num_groups": num_groups, "where": where}
+    settings: dict[str, Any] = {"standardize": standardize, "shrinkage": shrinkage, "units": units}
+    choices: dict[str, Any] = {"rank": rank, "weighting": weighting, "scoring": scoring}
+    selection = select_metric(key, x, groups, **rows, **settings, **choices)
+    return selection, None if wide else group_moments(standardised(x, where)[0], groups, **rows)
 
 
 def select_model(key: jax.Array, tables: list[Table], **request: Any) -> tuple[int, ModelSelection]:

@@ -237,8 +237,10 @@ def solve(
     The result's `bound` is a `dual_bound` if an iteration was made.
     """
     ranks = rank_ladder(len(a), most_clusters)
-    fresh = draws.normal(key, (len(a), max(ranks[:-1], default=0)), a.dtype)
-    fresh = jnp.pad(fresh, [(0, 0), (0, ranks[-1] - fresh.shape[1])])
+    fresh = jnp.zeros_like(state.vectors)  # Where each rank's further vectors start.
+    for rank in reversed(ranks[:-1]):
+        drawn = jax.random.normal(draws.fold_in(key, rank), (len(a), rank), a.dtype)
+        fresh = jnp.concatenate([drawn, fresh[:, rank:]], axis=1)
 
     def climb(state: Iterate, level: Array) -> tuple[Iterate, None]:
         def running(state: Iterate) -> Array:

@@ -8,7 +8,6 @@ from jax import Array
 
 from ssml_jax._boundary.casts import ArrayLike, as_float
 from ssml_jax._boundary.jit import compiled
-from ssml_jax._kernels import draws
 from ssml_jax._kernels.guards import only_if, safe_divide
 from ssml_jax._kernels.permutations import turns
 from ssml_jax._kernels.products import matmul
@@ -54,7 +53,7 @@ def held_out_pairs(
     first, second = jnp.triu_indices(size, 1)
 
     def one_round(key: Array) -> HeldOutScores:
-        subject_key, row_key = draws.split(key)
+        subject_key, row_key = jax.random.split(key)
         held = (present & (turns(subject_key, present.astype(jnp.int32)) < count))[subjects.of_row]
         taken = turns(row_key, jnp.where(subjects.used, subjects.of_row, -1)) < size // count
         rows = jnp.flatnonzero(held & taken & subjects.used, size=size, fill_value=-1)
@@ -70,7 +69,7 @@ def held_out_pairs(
         sizes = only_if((rows >= 0) & (present.sum() >= FEWEST_SUBJECTS), sizes)
         return HeldOutScores(only_if(real & same, scores), *strangers, sizes)
 
-    return jax.tree.map(jnp.ravel, jax.lax.map(one_round, draws.split(key, _ROUNDS)))
+    return jax.tree.map(jnp.ravel, jax.lax.map(one_round, jax.random.split(key, _ROUNDS)))
 
 
 @compiled()

@@ -177,7 +177,7 @@ def complete_rows(
     gains = safe_divide(1, safe_sqrt(jnp.square(centred).mean(axis=0, where=seen)))
     z = centred * gains[None]
 
-    fold_key, draw_key = draws.split(key)
+    fold_key, draw_key = jax.random.split(key)
     folds = turns(fold_key, jnp.minimum(subjects.counts, 2))[subjects.of_row] % NUM_FOLDS
     crossed = (subjects.counts > 1).sum() >= NUM_FOLDS
 

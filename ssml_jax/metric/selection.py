@@ -14,7 +14,6 @@ from ssml_jax._boundary.ids import as_subjects
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Ids, PerRow, PerSubject, Rows
 from ssml_jax._boundary.shifts import Shift
-from ssml_jax._kernels import draws
 from ssml_jax._kernels.guards import all_finite, only_if, safe_divide
 from ssml_jax.metric.mahalanobis import Metric, unit_norm
 from ssml_jax.metric.moments import moments_of
@@ -113,13 +112,13 @@ def select_metric(
         check_count("rank", rank, high=x.shape[1], of="the dimension")
     tuner = Tuner.of(x, as_subjects(groups, num_groups, len(x), where), units)
     most = max(min(x.shape[1], num_groups - 1), 1)
-    width, (flip_key, fold_key) = most if isinstance(rank, str) else rank, draws.split(key)
+    width, (flip_key, fold_key) = most if isinstance(rank, str) else rank, jax.random.split(key)
 
     settings = untuned_settings(tuner.spreads, standardize, shrinkage, width)
     scalings = candidates(standardize, (False, True), settings.standardize)
     fixed = shrinkage if weighting == "whitened" else settings.shrinkage
     shrinkages = candidates(fixed, SHRINKAGES, settings.shrinkage)
-    tables = jax.lax.map(tuner.coordinates, scalings)
+    tables = tuner.tables(scalings)
     table = jnp.where(tuner.enough | settings.standardize, tables[-1], tables[0])
     ranks, scores = _ranks_to_try(flip_key, table, tuner, rank, width), None
     if rank == "sign_flip":

@@ -12,7 +12,6 @@ from jax import Array
 
 from ssml_jax._boundary.casts import ArrayLike
 from ssml_jax._boundary.checks import check_count, check_shape
-from ssml_jax._kernels import draws
 from ssml_jax._kernels.guards import only_if
 from ssml_jax._kernels.permutations import turns
 from ssml_jax._kernels.subjects import Subjects
@@ -63,10 +62,11 @@ class Tuner:
         """The rows in one of the two scalings."""
         return self.z * gains(self.spreads, standardize)[None]
 
-    def coordinates(self, standardize: Array) -> Array:
-        """Those rows, in their own span if the table is wide."""
-        rows = self.scaled(standardize)
-        return row_coordinates(rows) if is_wide(*rows.shape) else rows
+    def tables(self, scalings: Array) -> Array:
+        """The rows in each of these scalings, in their own span if the table is wide."""
+        if is_wide(*self.z.shape):
+            return jax.lax.map(lambda x: row_coordinates(self.scaled(x)), scalings)
+        return jax.vmap(self.scaled)(scalings)
 
     def validate(
         self, key: Array, tables: Array, shrinkages: Array, fit: Fit, folds: Array | None = None
@@ -75,8 +75,9 @@ class Tuner:
 
         With `PLENTY` of subjects in drawn folds, one fit to those that none scores serves them all.
         """
-        subjects, (fold_key, row_key) = self.subjects, draws.split(key)
-        shared = ((subjects.counts > 1).sum() >= PLENTY) & (folds is None)
+        subjects, (fold_key, row_key) = self.subjects, jax.random.split(key)
+        sharable = folds is None and len(subjects.counts) >= PLENTY
+        shared = sharable and (subjects.counts > 1).sum() >= PLENTY
         folds = draw_folds(fold_key, subjects) if folds is None else folds
         scored = draw_scored(row_key, subjects, folds)
         owners = jnp.where(scored >= 0, subjects.of_row[scored], -1)
@@ -90,6 +91,10 @@ class Tuner:
 
             def at(shrinkage: Array) -> Array:
                 score = fit(moments, shrinkage)
+                if not sharable:
+                    own = score(table[scored[fold]], owners[fold])
+                    places = jnp.arange(NUM_FOLDS, dtype=fold.dtype).reshape(-1, *[1] * own.ndim)
+                    return jnp.where(places == fold, own[None], 0)
                 last = jnp.where(shared, NUM_FOLDS, fold + 1)
                 return _between(fold, last, lambda i: score(table[scored[i]], owners[i]))
 
@@ -108,7 +113,11 @@ def _between(first: Array | int, last: Array, of_fold: Callable[[Array], Array])
     of_fold, first, last = jax.jit(of_fold), jnp.int32(first), jnp.int32(last)
     blank = jax.eval_shape(of_fold, first)
     results = jnp.zeros((NUM_FOLDS, *blank.shape), blank.dtype)
-    return jax.lax.fori_loop(first, last, lambda i, x: x.at[i].set(of_fold(i)), results)
+
+    def add(fold: Array, results: Array) -> Array:
+        return jax.lax.dynamic_update_index_in_dim(results, of_fold(fold), fold, 0)
+
+    return jax.lax.fori_loop(first, last, add, results)
 
 
 def check_order(x: Array | np.ndarray) -> None:
@@ -141,7 +150,7 @@ def draw_scored(key: Array, subjects: Subjects, folds: Array) -> Array:
     The subjects share the places equally. If there are too many for two places each, some get none.
     """
     size = min(max(len(subjects.of_row) // 3, 8), SCORED_ROWS)
-    subject_key, row_key = draws.split(key)
+    subject_key, row_key = jax.random.split(key)
     folds = jnp.where(subjects.counts > 1, folds, -1)
     subject_turns = turns(subject_key, folds)
     row_turns = turns(row_key, jnp.where(subjects.used, subjects.of_row, -1))
@@ -152,6 +161,8 @@ def draw_scored(key: Array, subjects: Subjects, folds: Array) -> Array:
         )
         taken = (folds == fold) & (subject_turns < size // views)
         scored = subjects.used & taken[subjects.of_row] & (row_turns < views)
-        return jnp.flatnonzero(scored, size=size, fill_value=-1).astype(jnp.int32)
+        rows = jnp.where(scored, jnp.arange(len(scored), dtype=jnp.int32), len(scored))
+        rows = jnp.sort(rows)[:size]
+        return jnp.where(rows < len(scored), rows, -1)
 
     return jax.vmap(rows_of)(jnp.arange(NUM_FOLDS, dtype=jnp.int32))

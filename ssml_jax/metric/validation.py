@@ -87,7 +87,7 @@ def leading_scores(z: Array, subjects: Array, counts: Array, measures: list[int]
     squares, blank = jnp.zeros((len(z), len(z)), z.dtype), jnp.zeros(len(measures), z.dtype)
     start: tuple[Array, ...] = squares, jnp.full_like(counts[0], -1), blank
     scores = jax.lax.scan(widen, start, counts[ascending])[1]
-    return jnp.zeros_like(scores).at[ascending].set(scores)
+    return scores[jnp.argsort(ascending)]
 
 
 def judge(scores: Array, scalings: Array, shrinkages: Array, ranks: Array) -> ValidationScores:

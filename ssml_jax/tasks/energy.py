@@ -14,7 +14,6 @@ from ssml_jax._boundary.ids import as_subjects
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Ids, Rows, TwoArms
 from ssml_jax._boundary.shifts import Shift
-from ssml_jax._kernels import draws
 from ssml_jax._kernels.energies import energies, mean_shifted_distances, typical_length
 from ssml_jax._kernels.guards import all_finite, epsilon, only_if, safe_divide
 from ssml_jax._kernels.origins import typical_row
@@ -150,7 +149,7 @@ def energy_test(
     if count == 1:  # With no loop, a sweep draws the permutations once for its whole grid.
         observed, slack, excess = permuted(key)
     else:
-        statistics, slacks, excesses = jax.lax.map(permuted, draws.split(key, count))
+        statistics, slacks, excesses = jax.lax.map(permuted, jax.random.split(key, count))
         observed, slack, excess = statistics[0], slacks[0], untile(excesses, num_permutations)
     extreme, tied = (excess >= -slack).sum(), (jnp.abs(excess) <= slack).sum()
     coarse = slack > typical_length(z) ** exponent / (100 * len(z))

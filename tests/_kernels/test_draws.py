@@ -22,7 +22,7 @@ def test_uniform_draws_are_those_of_jax(shape, partitionable):
 @pytest.mark.parametrize("partitionable", [True, False])
 def test_keys_and_bits_are_those_of_jax(partitionable):
     def derived(random, bits, key):
-        keys = random.split(random.fold_in(key, 2**31 + 7), 3)
+        keys = jax.random.split(random.fold_in(key, 2**31 + 7), 3)
         return jax.random.key_data(keys), bits(keys[2], (3, 7))
 
     with jax.threefry_partitionable(partitionable):
