@@ -42,7 +42,9 @@ def programs():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("blocks", list(programs()))
-def test_examples_run(blocks, tmp_path, monkeypatch, standard_promotion):
+def test_examples_run(blocks, tmp_path, monkeypatch, standard_promotion, request):
+    if re.search("fit_metric|fit_encoder|loss_convergence", "".join(blocks)):
+        request.getfixturevalue("optimised")  # Training runs for longer than it compiles.
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(jax.distributed, "initialize", lambda: None)
     namespace = {}

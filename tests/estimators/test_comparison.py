@@ -197,7 +197,7 @@ def test_a_weak_design_gives_a_warning(options, message):
     assert any(re.search(message, str(warning.message)) for warning in caught)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.parametrize("name", arms.DESIGNS)
 @pytest.mark.usefixtures("optimised")
 def test_the_level_is_kept_and_an_effect_is_found(name):
@@ -207,7 +207,7 @@ def test_the_level_is_kept_and_an_effect_is_found(name):
     assert run(batches[0], 1.5).mean() > 0.3
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.parametrize("name", arms.SPREADS)
 @pytest.mark.usefixtures("optimised")
 def test_a_small_wide_or_skewed_arm_keeps_the_level(name):

@@ -210,7 +210,7 @@ def equinox_encoder():
 
 
 @pytest.mark.usefixtures("optimised")
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.parametrize("make", [lambda: (mlp, new_mlp(KEY, 3)), flax_encoder, equinox_encoder])
 def test_a_network_reaches_the_predicted_correlations(make, standard_promotion):
     apply, start = make()

@@ -89,7 +89,7 @@ def test_planted_ranks_are_found_in_wide_data_and_bad_values_are_flagged():
 
 
 @pytest.mark.usefixtures("optimised")
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("counts", "dim", "df", "loudest"),
     [

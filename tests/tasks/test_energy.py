@@ -185,7 +185,7 @@ def test_subjects_are_the_units_of_the_statistic_and_of_the_pvalue(exponent):
 
 
 @pytest.mark.usefixtures("optimised")
-@pytest.mark.slow
+@pytest.mark.full
 @both
 @pytest.mark.parametrize(
     ("rows", "first_arm", "df"),

@@ -123,7 +123,7 @@ def test_the_minimiser_is_found_at_any_scale_and_tends_to_the_papers_target(loss
 
 
 @pytest.mark.usefixtures("optimised")
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.parametrize("noise", NOISES)
 @pytest.mark.parametrize("loss", LOSSES)
 def test_the_fit_reaches_the_exact_minimiser_and_not_the_papers_target(loss, noise):

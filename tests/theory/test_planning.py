@@ -19,7 +19,7 @@ def simulated_power(model, metric, size, level, count=2000):
 
 
 @pytest.mark.usefixtures("optimised")
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("eigenvalues", "shift", "learnt", "power", "level"),
     [
