@@ -98,7 +98,7 @@ def _draw(key: Array, size: int, law: Law, stream: Any) -> Array:
     return lax.platform_dependent(cpu=in_one_pass, default=by_primitive)
 
 
-def _threefry(words: Array, stream: Array, places: Array) -> tuple[Array, Array]:
+def _threefry(words: Array, stream: Any, places: Array) -> tuple[Array, Array]:
     """Each place, encrypted with the key's two words."""
     keys = words[0], words[1], words[0] ^ words[1] ^ _PARITY
     a, b = keys[0] + stream, places + keys[1]
