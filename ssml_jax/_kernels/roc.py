@@ -72,21 +72,20 @@ def matrix_scores(distances: Array, subjects: Array, max_views: int) -> Scores:
 
 def _read_curve(own: Array, bins: Array) -> tuple[Array, Array]:
     """The AUC and the equal error rate, from the corners of the ROC curve."""
-    real = jnp.isfinite(own)
+    count = jnp.isfinite(own).sum().astype(own.dtype)
     first, after = (places_in(own, own, side) for side in ("left", "right"))
     accepted = jnp.cumsum(bins).astype(own.dtype) / bins.sum().astype(own.dtype)
     false_accepts = jnp.stack([accepted[2 * first], accepted[2 * first + 1]])
-    hits = jnp.minimum(
-        jnp.stack([first, after]).astype(own.dtype) / real.sum().astype(own.dtype), 1
-    )
+    # Counts are subtracted before they are divided, so that a perfect score is exact.
+    misses = jnp.maximum(count - jnp.stack([first, after]).astype(own.dtype), 0) / count
     # The share of own pairs that a bin's pairs beat, with a half for each tie.
     places = jnp.arange(len(own), dtype=own.dtype)
     nearer = jnp.stack([places, (places + after.astype(own.dtype)) / 2], axis=1).ravel()
-    beaten = 1 - nearer / real.sum().astype(own.dtype)
+    beaten = (count - nearer) / count
     auc = 1 - (bins.astype(own.dtype) * beaten).sum() / bins.sum().astype(own.dtype)
 
     rates = jnp.pad(false_accepts.ravel(), (1, 0))
-    excess = rates - (1 - jnp.pad(hits.ravel(), (1, 0)))
+    excess = rates - jnp.pad(misses.ravel(), (1, 0), constant_values=1)
     low = jnp.argmax(jnp.where(excess <= 0, excess, -jnp.inf))
     high = jnp.argmin(jnp.where(excess > 0, excess, jnp.inf))
     share = safe_divide(excess[low], excess[low] - excess[high])

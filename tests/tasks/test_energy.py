@@ -73,7 +73,7 @@ def test_ties_and_the_smallest_pvalue(exponent):
     assert far.pvalue == pytest.approx(0.001)
 
 
-@pytest.mark.slow
+@pytest.mark.usefixtures("optimised")
 def test_permutations_in_several_chunks():
     z, y = blobs(0, 20_000, 2, separation=0)
     gap = z[y == 1].mean(axis=0) - z[y == 0].mean(axis=0)
