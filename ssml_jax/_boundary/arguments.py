@@ -1,10 +1,11 @@
 """From what a caller passes, such as a list, a table or a model, to what `jax.jit` takes."""
 
 import datetime
+import functools
 import sys
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from jax.tree_util import Partial
 
 from ssml_jax._boundary.checks import check_rows
 
+F = TypeVar("F", bound=Callable[..., Any])
 TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 
 
@@ -71,6 +73,22 @@ def is_traced(value: Any) -> bool:
 def is_optimizer(value: Any) -> bool:
     """Whether an argument is an optax optimiser."""
     return hasattr(value, "init") and hasattr(value, "update")
+
+
+def is_users_code(value: Any) -> bool:
+    """Whether an argument is an optimiser, or a function that is not wholly the library's own."""
+    if isinstance(value, functools.partial):
+        return any(map(is_users_code, [value.func, *value.args, *value.keywords.values()]))
+    if isinstance(value, _Rebuilt):
+        return not jax.tree_util.treedef_is_leaf(value.tree) or is_users_code(value.others[0])
+    ours = callable(value) and getattr(value, "reads_no_global", None) is value
+    return (callable(value) and not ours) or is_optimizer(value)
+
+
+def reads_no_global(fn: F) -> F:
+    """Mark a function of the library's, whose trace can be used again when it is an argument."""
+    fn.reads_no_global = fn  # type: ignore[attr-defined]  # A user's wrapper copies a plain flag.
+    return fn
 
 
 def is_absent(cell: Any) -> bool:

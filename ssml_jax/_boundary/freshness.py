@@ -16,6 +16,11 @@ def traced_afresh() -> AbstractContextManager[None]:
     return _EDITION(object())
 
 
+def is_afresh() -> bool:
+    """Whether the caller is inside `traced_afresh`."""
+    return _EDITION.value is not None
+
+
 def traced_once() -> AbstractContextManager[None]:
     """Inside it, earlier traces are used again. The library's routines read no global."""
     return _EDITION(None)

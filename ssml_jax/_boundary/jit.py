@@ -1,6 +1,5 @@
 """The jit boundary of the public routines."""
 
-import contextlib
 import functools
 import inspect
 import warnings
@@ -11,19 +10,28 @@ import jax
 import numpy as np
 from jax import Array
 from jax.extend.core import get_opaque_trace_state
+from jax.sharding import NamedSharding, PartitionSpec, auto_axes
 
-from ssml_jax._boundary.arguments import as_data, as_static, check_key, is_optimizer, is_traced
-from ssml_jax._boundary.freshness import traced_once
+from ssml_jax._boundary.arguments import (
+    as_data,
+    as_static,
+    check_key,
+    is_traced,
+    is_users_code,
+    reads_no_global,
+)
+from ssml_jax._boundary.freshness import is_afresh, traced_afresh, traced_once
 from ssml_jax._boundary.ids import numbered
 from ssml_jax._boundary.programs import PROGRAMS, compiler_options
 from ssml_jax._boundary.roles import roles_of
-from ssml_jax._boundary.screening import check_alignment, complaints
+from ssml_jax._boundary.screening import check_alignment, check_precision, complaints
 from ssml_jax._boundary.shifts import Shift
-from ssml_jax._pieces import Recording, count_steps, needs_tree_reductions
+from ssml_jax._pieces import Recording, count_steps, needs_tree_reductions, refresh_casts
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_WHOLE = PartitionSpec()
 with jax.core.eval_context():
     _UNTRACED = get_opaque_trace_state()
 
@@ -71,6 +79,7 @@ def compiled(
             if "key" in given and (given["key"] is not None or "key" in required):
                 check_key(given["key"])
             origins = [shift.apply(given) for shift in shifts]
+            check_precision(given, roles)
             for message in complaints(given, roles, squared, gaps):
                 warnings.warn(message, stacklevel=2)
             result = _run(fn, nested, static, given)
@@ -78,7 +87,7 @@ def compiled(
                 result = shift.undo(result, origin)
             return result
 
-        return call
+        return reads_no_global(call)
 
     return decorate
 
@@ -98,31 +107,44 @@ def whole(routine: Callable[P, Array]) -> Callable[P, Any]:
 def _run(fn: Callable[..., T], nested: Any, static: tuple[str, ...], given: dict[str, Any]) -> T:
     """Call `fn` inside the caller's trace, or else as a program that can be dropped.
 
-    A function of the user's may read a global that has changed, so it is traced again: in any trace
-    such as a sweep's, and on every call if it is a static argument.
+    A function of the user's may read a global that has changed, so it is traced on every call.
     """
     choices = {k: given[k] for k in static if k in given}
     data = {k: x for k, x in given.items() if k not in static}
     leaves, tree = jax.tree.flatten(data)
+    mesh = _explicit_mesh(leaves)
 
     def fresh() -> Any:
-        return functools.wraps(fn, ("__name__",), ())(lambda data: fn(**data, **choices))
+        body = functools.wraps(fn, ("__name__",), ())(lambda data: fn(**data, **choices))
+        # The kernels state no shardings, so the compiler chooses them. Each device gets the result.
+        return body if mesh is None else auto_axes(body, out_sharding=NamedSharding(mesh, _WHOLE))
 
     tracing = get_opaque_trace_state() != _UNTRACED or is_traced(leaves)
-    has_code = any(map(_is_code, given.values()))
-    with contextlib.nullcontext() if has_code else traced_once():
-        if tracing:
-            return jax.jit(fresh())(data) if has_code else nested(**given)
-        if any(map(_is_code, choices.values())):
+    if any(map(is_users_code, given.values())):
+        if tracing and is_afresh():
+            return jax.jit(fresh())(data)
+        if not tracing:
             return _run_by_content(fresh(), data)
+        refresh_casts()
+        with traced_afresh():
+            return jax.jit(fresh())(data)
+    with traced_once():
+        if tracing:
+            return nested(**given) if mesh is None else jax.jit(fresh())(data)
         kinds = ((k, type(x), x) for k, x in choices.items())
         types = ((np.shape(x), getattr(x, "dtype", type(x))) for x in leaves)
-        key: Any = (fn, tree, _setting(), *kinds, *types)
+        key: Any = (fn, tree, mesh, _setting(), *kinds, *types)
         if (program := PROGRAMS.get(key)) is None:
             traced = jax.jit(body := fresh()).trace(data)
             program = _jit(body, traced)
             PROGRAMS.keep(key, program, count_steps(traced))
         return program(data)
+
+
+def _explicit_mesh(leaves: list[Any]) -> Any:
+    """The mesh over which an argument is sharded, if its axes are part of the argument's type."""
+    meshes = (jax.typeof(x).sharding.mesh for x in leaves if isinstance(x, Array))
+    return next((x for x in meshes if x.are_all_axes_explicit), None)
 
 
 def _setting() -> tuple[Any, ...]:
@@ -136,17 +158,15 @@ def _jit(fn: Callable[..., T], traced: Any) -> Callable[..., T]:
     )
 
 
-def _is_code(value: Any) -> bool:
-    return callable(value) or is_optimizer(value)
-
-
 def _run_by_content(fn: Callable[..., T], data: dict[str, Any]) -> T:
     """Trace `fn`, and compile it unless a program that computes the same is kept."""
-    recording = Recording(fn, data)
+    with traced_afresh():
+        recording = Recording(fn, data)
     piece, closed_over = recording.uncut()
     key = piece.fingerprint, _setting()
     if piece.fingerprint.opaque or (program := PROGRAMS.get(key)) is None:
         program = _jit(piece, piece)
         PROGRAMS.keep(key, program, piece.num_steps)
-    results = program(*jax.tree.leaves(data), *closed_over)
+    with traced_once():
+        results = program(*jax.tree.leaves(data), *closed_over)
     return jax.tree.unflatten(jax.tree.structure(recording.result), results)

@@ -26,6 +26,26 @@ def check_alignment(given: Mapping[str, Any], roles: Mapping[str, Role]) -> None
                 )
 
 
+def check_precision(given: Mapping[str, Any], roles: Mapping[str, Role]) -> None:
+    """Raise if the cast to float32 would move a column's values by over 1% of their spread."""
+    for name in (name for name, role in roles.items() if role.measured):
+        if is_cast(x := given.get(name)) and given.get("where") is None:
+            rows = np.sort(some_rows(np.asarray(x)).astype(float), axis=0)
+            spread = rows[-1 - len(rows) // 10] - rows[len(rows) // 10]
+            with np.errstate(all="ignore"):
+                cast = np.where(np.abs(rows) < 2.0**-126, 0, rows.astype(np.float32))
+                error = np.abs(cast - rows)[len(rows) // 4 : 1 + 3 * len(rows) // 4].max(axis=0)
+                real = spread > 1e-13 * np.abs(rows[len(rows) // 2])
+                lost = real & (error > spread / 100) & np.isfinite(error)
+            # A column that is lost beside others of far more spread adds nothing to a distance.
+            if (lost := lost & (spread > 1e-4 * spread.max(initial=0, where=real))).any():
+                raise ValueError(
+                    f"{name} has values near {rows[len(rows) // 2, lost.argmax()]:.9g} in column "
+                    f"{lost.argmax()}, which float32 can hardly tell apart. Subtract their offset, "
+                    "change their unit, or set JAX_ENABLE_X64=1."
+                )
+
+
 def complaints(
     given: Mapping[str, Any], roles: Mapping[str, Role], squared: str | None, gaps: str | None
 ) -> Iterator[str]:

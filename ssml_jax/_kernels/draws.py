@@ -23,6 +23,12 @@ _LEAST = 128  # Places that a CPU draws at a time.
 Law = Callable[[Array, Array], Array]  # From Threefry's two words to a draw.
 
 
+def typed(key: Array) -> Array:
+    """A key of the new style, from one of either. `jax.random.PRNGKey` makes the old."""
+    is_typed = jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
+    return key if is_typed else jax.random.wrap_key_data(key)
+
+
 def fold_in(key: Array, number: int | Array) -> Array:
     """`jax.random.fold_in(key, number)`."""
     return (
@@ -51,7 +57,7 @@ def normal(key: Array, shape: tuple[int, ...], dtype: Any, stream: int | Array =
 
     A key's streams are independent, and unlike `jax.random.split` they cost nothing to compile.
     """
-    size = math.prod(shape)
+    size, key = math.prod(shape), typed(key)
     if not _is_usual(key, size, dtype):
         return jax.random.normal(fold_in(key, stream), shape, dtype)
     pairs = _draw(key, -(-size // 2), _normal_pair, jnp.uint32(stream) + 1)

@@ -18,6 +18,7 @@ from ssml_jax._kernels.subspaces import iterated_eigenpairs, iterated_factors
 
 _SPARE = 6  # Columns that `principal_scores` iterates beyond those that are wanted.
 _POWER_STEPS = 12
+_GRADED = 4  # A margin on an eigenvalue's own rounding.
 _SMALLEST = 48  # A smaller matrix is decomposed whole.
 
 
@@ -87,12 +88,20 @@ def weighted_eigenvectors(
 ) -> Array:
     """L with LL' = sum weight(l_k) u_k u_k', over the matrix's top eigenpairs that are positive.
 
-    An eigenvalue has to be above the rounding of `sizes`, the terms that may have cancelled in it.
+    An eigenvalue has to be above its own rounding: that of the entries which its vector touches,
+    and of `sizes`, the terms that may have cancelled in them. A large column elsewhere adds little.
     """
-    rounding = resolution(matrix) * (jnp.abs(values[0]) + sizes)
-    return scaled_eigenvectors(
-        matrix, values, vectors, lambda x: safe_sqrt(weight(jnp.where(x > rounding, x, 0)))
-    )
+    entries, top = jnp.abs(diagonal(matrix)), jnp.abs(values[0])
+    touched = (jnp.sqrt(entries)[:, None] * jnp.abs(vectors)).sum(axis=0) ** 2
+    # A vector along a constant column touches nothing, but its eigenvalue is not exactly 0.
+    floor = jnp.where(entries > 0, jnp.minimum(entries, resolution(matrix) * top), top).min()
+    rounding = resolution(matrix) * (jnp.minimum(_GRADED * touched, top) + sizes + floor)
+    least = 100 * float(jnp.finfo(matrix.dtype).tiny) ** 0.5 * top  # Below it `eigh` underflows.
+
+    def scale(x: Array) -> Array:
+        return safe_sqrt(weight(jnp.where(x > rounding, jnp.where(x > least, x, jnp.nan), 0)))
+
+    return scaled_eigenvectors(matrix, values, vectors, scale)
 
 
 def scaled_eigenvectors(

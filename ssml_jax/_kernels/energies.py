@@ -25,12 +25,14 @@ _REACH = 3  # In typical lengths, beyond which a row is far.
 class Energies:
     """For each labelling: the `statistic` E, and the `magnitude` of the terms that cancel in it.
 
-    `spread` is D0 / s0 + D1 / s1, for an arm's number of units s and their mean distance D.
+    `spread` is D0 / s0 + D1 / s1, for an arm's number of units s and their mean distance D. Two
+    labellings that only swap equal units have the same `mark`, and others seldom do.
     """
 
     statistic: Array
     magnitude: Array
     spread: Array
+    mark: Array
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class _Forms:
 def mean_shifted_distances(z: Array, second: Array, exponent: int) -> tuple[Array, Array, Array]:
     """The means of K over distinct points: across the arms, within the first, within the second."""
     z, arms = z - typical_row(z)[None], jnp.stack([~second, second], axis=1).astype(z.dtype)
-    forms = _squared_forms(z, arms) if exponent == 2 else _distance_forms(z, arms, None)
+    forms = _squared_forms(z, arms, arms) if exponent == 2 else _distance_forms(z, arms, None)
     sizes = arms.sum(axis=0)
     within = forms.values / (sizes * (sizes - 1))
     across = (matmul(forms.row_sums, arms) - forms.values)[sizes.argmin()] / sizes.prod()
@@ -54,35 +56,41 @@ def mean_shifted_distances(z: Array, second: Array, exponent: int) -> tuple[Arra
 
 
 def energies(z: Array, members: Array, exponent: int, subjects: Subjects | None) -> Energies:
-    """E for each column of the (units, P) memberships of arm 1. `z` is centred at a typical point.
+    """E for each column of the (units, P) memberships of arm 1, which all have one size.
 
-    Taking from K the effects a that make its rows sum to zero leaves, for centred labels c:
+    `z` is centred at a typical point. Taking from K the effects a that make its rows sum to zero
+    leaves, for centred labels c:
 
         E = -(c'Kc + 2 sum a_i c_i^2) (2 / (s1 s0) + 1 / (s1 (s1 - 1)) + 1 / (s0 (s0 - 1)))
     """
     present = jnp.ones(len(z), bool) if subjects is None else subjects.counts > 0
-    s, s1 = present.sum().astype(z.dtype), members.astype(z.dtype).sum(axis=0)
-    s0 = s - s1
-    contrasts = jnp.where(members, s0[None] / s, jnp.where(present[:, None], -s1[None] / s, 0))
+    s, inside = present.sum().astype(z.dtype), members.astype(z.dtype)
+    s0 = s - (s1 := inside[:, 0].sum())
+    contrasts = jnp.where(members, s0 / s, jnp.where(present[:, None], -s1 / s, 0))
+    squares = jnp.square(contrasts)
     if exponent == 2:
-        forms = _squared_forms(z if subjects is None else subjects.means(z), contrasts)
+        forms = _squared_forms(z if subjects is None else subjects.means(z), contrasts, squares)
     else:
         forms = _distance_forms(z, contrasts, subjects)
-    total, squares = forms.row_sums.sum(), jnp.square(contrasts)
+    total = forms.row_sums.sum()
     effects = 2 * (forms.row_sums - total / (2 * (s - 1))) / (s - 2)
     diagonal, diagonal_size = matmul(jnp.stack([effects, jnp.abs(effects)]), squares)
     weight = 2 / (s1 * s0) + 1 / (s1 * (s1 - 1)) + 1 / (s0 * (s0 - 1))
 
-    def arm(size: Array, signed: Array, inside: Array) -> Array:
-        share = size / s
-        pairs = forms.values + 2 * share * matmul(forms.row_sums, signed) + share**2 * total
-        own = matmul(forms.diagonal, inside.astype(z.dtype))
+    bits = jax.lax.bitcast_convert_type(forms.diagonal, f"int{8 * z.dtype.itemsize}")
+    marks = jnp.where(forms.diagonal == 0, 0, 1 + bits % 1021).astype(z.dtype)
+    sums, own, mark = matmul(jnp.stack([forms.row_sums, forms.diagonal, marks]), inside)
+    signed = sums - s1 / s * total  # The row sums times the contrasts.
+
+    def arm(size: Array, signed: Array, own: Array) -> Array:
+        pairs = forms.values + 2 * size / s * signed + (size / s) ** 2 * total
         return jnp.maximum(pairs / (size - 1) - own, 0) / size**2
 
     return Energies(
         statistic=-weight * (forms.values + diagonal),
         magnitude=weight * (forms.sizes + diagonal_size),
-        spread=arm(s1, contrasts, members) + arm(s0, -contrasts, ~members),
+        spread=arm(s1, signed, own) + arm(s0, -signed, forms.diagonal.sum() - own),
+        mark=mark,
     )
 
 
@@ -92,14 +100,14 @@ def typical_length(z: Array) -> Array:
     return jnp.nan_to_num(jnp.exp(jnp.log(squares).mean(where=squares > 0) / 2))
 
 
-def _squared_forms(z: Array, contrasts: Array) -> _Forms:
+def _squared_forms(z: Array, contrasts: Array, squares: Array) -> _Forms:
     """K = -2ZZ'. The farthest row is kept apart, so that its square never has to cancel."""
     norms = jnp.square(z).sum(axis=1)
     row = jnp.argmax(norms)
     apart = jnp.arange(len(z), dtype=row.dtype) == row
     far, rest, rest_norms = z[row], jnp.where(apart[:, None], 0, z), jnp.where(apart, 0, norms)
     sums, total = einsum("sp,sd->pd", contrasts, rest), rest.sum(axis=0)
-    whole, own = jnp.square(sums).sum(axis=1), matmul(rest_norms, jnp.square(contrasts))
+    whole, own = jnp.square(sums).sum(axis=1), matmul(rest_norms, squares)
     across = 2 * contrasts[row] * matmul(sums, far)
     row_sums = jnp.where(apart, matmul(far, total), matmul(rest, total + far) - rest_norms)
     sizes = whole + own + jnp.abs(across)
@@ -125,7 +133,8 @@ def _distance_forms(z: Array, contrasts: Array, subjects: Subjects | None) -> _F
         k, same = safe_divide(-2 * products, paths), own_units[:, None] == units[None]
         between, within = jnp.where(same, 0, k), jnp.where(same, jnp.maximum(k, floor), 0)
         values = (own_contrasts * matmul(between, contrasts)).sum(axis=0)
-        return values, matmul(between, shares), matmul(within, shares)
+        own = jnp.maximum(-2 * own_lengths, floor) if subjects is None else matmul(within, shares)
+        return values, matmul(between, shares), own
 
     limit = max(TILE_ENTRIES // len(z), 32)
     values, *by_row = jax.lax.map(tile, [tiles(x, limit) for x in (z, lengths, units, contrasts)])

@@ -68,16 +68,24 @@ def measured_eigenvalues(matrix: Array) -> Array:
 @jax.custom_jvp
 def orthonormal(columns: Array) -> Array:
     """Q of a QR factorisation, up to the signs of its columns."""
-    return jax.lax.platform_dependent(columns, cpu=_in_turn(_householder), default=by_cholesky)
+    return jax.lax.platform_dependent(columns, cpu=_in_turn(householder), default=by_cholesky)
 
 
 @orthonormal.defjvp
 def _orthonormal_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    return jax.jvp(_householder, primals, tangents)
+    return jax.jvp(householder, primals, tangents)
 
 
-def _householder(columns: Array) -> Array:
+@jax.custom_jvp
+def householder(columns: Array) -> Array:
+    """Q of Householder's QR factorisation. Its gradient's products are at full precision."""
     return jnp.linalg.qr(columns)[0]
+
+
+@householder.defjvp
+def _householder_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    with jax.default_matmul_precision("highest"):
+        return jax.jvp(lambda x: jnp.linalg.qr(x)[0], primals, tangents)
 
 
 def by_cholesky(columns: Array) -> Array:
@@ -88,7 +96,7 @@ def by_cholesky(columns: Array) -> Array:
     q = _cholesky_step(_cholesky_step(_cholesky_step(columns, _SHIFT), 0), 0)
     errors = scatter(q) - jnp.eye(q.shape[1], dtype=q.dtype)
     sound = (jnp.abs(errors) <= 32 * epsilon(q)).all()
-    return if_needed(~sound, lambda _: _householder(columns), q)
+    return if_needed(~sound, lambda _: householder(columns), q)
 
 
 def orthonormal_rows(rows: Array, shift: Array) -> Array:

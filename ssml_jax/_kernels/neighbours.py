@@ -12,10 +12,10 @@ from ssml_jax._kernels.origins import centre
 from ssml_jax._kernels.products import einsum
 from ssml_jax._kernels.radius import counting_pays, votes_within_radius
 from ssml_jax._kernels.sorting import top_k_any_order
-from ssml_jax._kernels.tiles import TILE_ENTRIES, tiles, untile
+from ssml_jax._kernels.tiles import TILE_ENTRIES, map_rows, tiles, untile
 
 _REDONE = 8  # Queries that an accelerator does again in a turn, after which it waits for the host.
-
+_STRETCH = 1024
 
 Ranker = Callable[[Array], tuple[Array, Array]]
 
@@ -61,8 +61,8 @@ def majority(
 
     if k == len(z):
         return jnp.broadcast_to(vote(jnp.arange(k)[None]), len(queries))
-    rows, mean = centre(z)
-    probes = queries - mean[None]
+    mean = centre(z)[1][None]
+    rows, probes = z - mean, queries - mean  # Both have to lose the same rounded mean.
     norms, row_norms = jnp.square(probes).sum(axis=1), jnp.square(rows).sum(axis=1) + absent
 
     def by_ranking() -> tuple[Array, Array, Array]:
@@ -87,12 +87,15 @@ def majority(
     rounding = (4 + math.sqrt(z.shape[1])) * epsilon(z) * jnp.square(reach)
     doubtful = ~(following - last > 2 * rounding) & jnp.isfinite(queries).all(axis=1)
 
-    def redo(at_once: int) -> Array:
+    def redo(fewest: int) -> Array:
+        """Each turn takes a query from every stretch, so the turns do not grow with the queries."""
+        stretch = min(-(-len(queries) // fewest), _STRETCH)
+
         def turn(state: tuple[Array, Array]) -> tuple[Array, Array]:
             labels, doubtful = state
-            stretches = tiles(doubtful, -(-len(queries) // at_once))
+            stretches = tiles(doubtful, stretch)
             chosen = stretches.argmax(axis=1) + stretches.shape[1] * jnp.arange(len(stretches))
-            exact = by_definition(queries[chosen])
+            exact = map_rows(by_definition, queries[chosen], z.size, least=fewest)
             return labels.at[chosen].set(exact), doubtful.at[chosen].set(False)
 
         start = labels, doubtful & all_finite(z)

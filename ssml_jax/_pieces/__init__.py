@@ -4,6 +4,7 @@ It hashes a computation, cuts it into pieces, and estimates what they cost. The 
 uses only the names here, so a change in JAX's records is mended in this folder alone.
 """
 
+from ssml_jax._pieces.casts import refresh_casts
 from ssml_jax._pieces.costs import calls_lapack, diverges, largest_bytes, work
 from ssml_jax._pieces.fingerprint import Fingerprint, digest
 from ssml_jax._pieces.graph import KEY, Graph, Piece, Sources, Value
@@ -26,5 +27,6 @@ __all__ = [
     "diverges",
     "largest_bytes",
     "needs_tree_reductions",
+    "refresh_casts",
     "work",
 ]

@@ -20,6 +20,10 @@ from ssml_jax._pieces.graph import KEY, Graph, Piece, Sources, Value, value_of
 from ssml_jax._pieces.reading import equations
 
 _LARGE, _HUGE = 50, 1500  # Equations from which a call is a piece, and is cut into several.
+_ARITHMETIC = {
+    primitives.add_p, primitives.sub_p, primitives.mul_p, primitives.div_p, primitives.neg_p,
+    primitives.integer_pow_p, primitives.convert_element_type_p,
+}  # fmt: skip
 
 
 def cut(jaxpr: Any, sources: Sequence[Sources]) -> Graph:
@@ -185,6 +189,11 @@ def _repeatable(steps: list[_Step]) -> set[int]:
         if constant and len(list(itertools.islice(equations([equation]), _LARGE))) < _LARGE:
             free.update(equation.outvars)
             cheap.add(id(step))
-        elif equation.primitive is primitives.broadcast_in_dim_p:
+        elif equation.primitive is primitives.broadcast_in_dim_p or _is_scalar_arithmetic(equation):
             cheap.add(id(step))
     return cheap
+
+
+def _is_scalar_arithmetic(equation: Any) -> bool:
+    scalars = all(v.aval.shape == () for v in (*equation.invars, *equation.outvars))
+    return scalars and equation.primitive in _ARITHMETIC

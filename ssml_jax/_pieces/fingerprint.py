@@ -5,6 +5,7 @@ import hashlib
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -25,7 +26,8 @@ class Fingerprint:
     Attributes:
         code: A hash of everything but the floating constants.
         floats: A hash of each of those constants, in order.
-        opaque: Whether it calls Python, or holds another object that cannot be read.
+        opaque: Whether it calls Python, or holds a user's rule for `vmap` or another object that
+            cannot be read.
     """
 
     code: str
@@ -62,6 +64,14 @@ def fingerprint(jaxpr: Any) -> Fingerprint:
     return reader.result()
 
 
+def _has_users_rule(equation: Any) -> bool:
+    """Whether a step has a `custom_vmap` rule from outside the library, which a sweep may run."""
+    if equation.primitive.name != "custom_vmap_call":
+        return False
+    file = equation.params["call"].jaxpr.debug_info.func_filename
+    return not Path(file or "").is_relative_to(Path(__file__).parents[1])
+
+
 class _Reader:
     """Collects the words and the floats of a jaxpr."""
 
@@ -95,9 +105,9 @@ class _Reader:
                 with equation.ctx.manager:
                     self._words.append(str(jax.config.values["jax_threefry_partitionable"]))
             mention([*equation.invars, *equation.outvars])
-            self._opaque |= "callback" in equation.params
+            self._opaque |= "callback" in equation.params or _has_users_rule(equation)
             for key, value in sorted(equation.params.items()):
-                # A rule for `grad` or `vmap` changes no value, and neither does a function's name.
+                # A piece is never differentiated, and a function's name changes no value.
                 rule = name.startswith("custom_") and (
                     callable(value) or key.endswith(("rule", "fun", "thunk", "bwd"))
                 )

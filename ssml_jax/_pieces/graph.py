@@ -88,6 +88,13 @@ class Graph:
     outputs: list[Value]
     is_cut: bool
 
+    @property
+    def has_64_bits(self) -> bool:
+        """Whether any step makes 64-bit numbers, as inside `jax.enable_x64`."""
+        made = (v.aval for x in self.pieces for step in x.cpu_steps for v in step.outvars)
+        types = {getattr(x, "dtype", None) for x in (*made, *self.outputs, *self.constants)}
+        return any(str(x) in ("float64", "int64", "uint64", "complex128") for x in types)
+
     @functools.cached_property
     def spent(self) -> list[list[Value]]:
         """For each piece, the values that nothing needs once it has run."""

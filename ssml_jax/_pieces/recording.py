@@ -11,6 +11,7 @@ import numpy as np
 from jax.extend.core import Literal, Var
 
 from ssml_jax._pieces import cutter
+from ssml_jax._pieces.casts import holds_casts, refresh_casts
 from ssml_jax._pieces.fingerprint import Fingerprint, fingerprint
 from ssml_jax._pieces.graph import Graph, Piece, Sources, whole
 
@@ -25,6 +26,8 @@ class Recording:
 
     def __init__(self, fn: Callable[..., Any], *arguments: Any) -> None:
         self._closed, self.result = jax.make_jaxpr(fn, return_shape=True)(*arguments)
+        if holds_casts(self._closed):
+            refresh_casts()
         self._jaxpr = self._closed.jaxpr
         atoms = [*(v for step in self._jaxpr.eqns for v in step.invars), *self._jaxpr.outvars]
         numbers: list[Any] = [v for v in atoms if isinstance(v, Literal)]

@@ -1,5 +1,6 @@
 """The inner products that `SDPKMeans` offers, fitted to a table."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ import pandas as pd
 from jax import Array
 from jax.tree_util import Partial
 
+from ssml_jax._boundary.arguments import reads_no_global
 from ssml_jax._boundary.checks import check_choice
 from ssml_jax._boundary.shifts import median_row
 from ssml_jax.estimators.units import Scaling, chunks, in_float64, scaled
@@ -67,7 +69,7 @@ class Space:
             return z, self.kernel
         if self.kernel == "rbf":
             return z, Partial(rbf_gram, bandwidth=1.0)
-        return z, Partial(_Polynomial(self.degree)) if self.kernel == "polynomial" else None
+        return z, Partial(_polynomial(self.degree)) if self.kernel == "polynomial" else None
 
     def point_lengths(self) -> np.ndarray:
         """For each grid point, the squared length of the scaled curve that is 1 there alone."""
@@ -86,19 +88,16 @@ class Space:
             return np.asarray(_CURVES[str(self.kernel)](curves, self.grid, **options))
 
 
+@reads_no_global
 def _entries(gram: Array, rows: Array, columns: Array) -> Array:
     """A precomputed matrix as a kernel, on points that are row numbers."""
     return gram[rows.astype(int), columns.astype(int).T]
 
 
-@dataclass(frozen=True)
-class _Polynomial:
-    """Equal for equal degrees, so that a compilation is reused."""
-
-    degree: int
-
-    def __call__(self, a: Array, b: Array) -> Array:
-        return polynomial_gram(a, b, degree=self.degree)
+@functools.cache
+def _polynomial(degree: int) -> Callable[[Array, Array], Array]:
+    """One function for each degree, so that a compilation is reused."""
+    return reads_no_global(lambda a, b: polynomial_gram(a, b, degree=degree))
 
 
 def fit_space(

@@ -120,6 +120,8 @@ def moments_for_core(moments: Moments, scaling: Scaling) -> Moments:
 def moments_from_core(moments: Moments, scaling: Scaling) -> Moments:
     """The moments of the standardised columns, in float64 and the user's units."""
     exact = jax.tree.map(lambda x: np.asarray(x, float), moments)
+    squares = {name: exact.unit**2 * getattr(exact, name) for name in ("between", "within")}
+    exact = dataclasses.replace(exact, **squares, unit=1.0)
     return affine_moments(exact, scaling.mean, scaling.spread)
 
 

@@ -24,6 +24,7 @@ from ssml_jax.hilbert.gram import double_centre
 
 _RELAXATION = 1.6
 _PERIOD = 25  # Iterations between tests of convergence.
+_WORTH = 0.3  # Of a partition's gap: what more iterations have to promise.
 
 
 @jax.tree_util.register_dataclass
@@ -162,6 +163,7 @@ def _period(
     limit: Array,
     ranks: list[int],
     level: Array,
+    upper: Array | None,
 ) -> Iterate:
     """Iterate with `ranks[level]` eigenpairs, test for convergence, and balance the residuals."""
     stop = jnp.minimum(state.iteration + _PERIOD, limit)
@@ -190,7 +192,11 @@ def _period(
     guess = _bound(a, dual, einsum("ir,is->rs", vectors, matmul(a + dual, vectors)), num_clusters)
     exact = (value - guess + infeasibility <= tol * jnp.abs(guess) + floor) | (stop >= limit)
     exact &= (infeasibility <= tol * jnp.abs(guess) + floor) | (stop >= limit)
-    bound = if_needed(exact, lambda _: dual_bound(a, dual, num_clusters), guess)
+    stalled = jnp.asarray(False)
+    if upper is not None:
+        gain = jnp.abs(guess - state.bound) + jnp.abs(value - guess)
+        stalled = (stop > _PERIOD) & (gain <= _WORTH * (upper - guess))
+    bound = if_needed(exact | stalled, lambda _: dual_bound(a, dual, num_clusters), guess)
 
     primal_change = jnp.linalg.norm(primal - w - (primal_before - before)) / jnp.linalg.norm(z)
     dual_change = safe_divide(jnp.linalg.norm(primal - primal_before), jnp.linalg.norm(primal - w))
@@ -204,7 +210,7 @@ def _period(
         rho=state.rho * factor,
         bound=bound,
         residual=error(bound) / jnp.maximum(jnp.abs(bound), floor + epsilon(a) ** 2),
-        converged=exact & met(bound),
+        converged=stalled | (exact & met(bound)),
     )
 
 
@@ -231,10 +237,12 @@ def solve(
     tol: Array,
     limit: Array,
     state: Iterate,
+    upper: Array | None = None,
 ) -> Iterate:
     """Iterate on a centred matrix of unit norm until the gap is below `tol`, or up to `limit`.
 
-    The result's `bound` is a `dual_bound` if an iteration was made.
+    Given the inertia of a partition as `upper`, it also stops once the bound no longer narrows the
+    gap to that. The result's `bound` is a `dual_bound` if an iteration was made.
     """
     ranks = rank_ladder(len(a), most_clusters)
     fresh = jnp.zeros_like(state.vectors)  # Where each rank's further vectors start.
@@ -251,7 +259,7 @@ def solve(
         vectors = jnp.where(state.vectors.any(axis=0, keepdims=True), state.vectors, fresh)
         state = jax.lax.while_loop(
             running,
-            lambda x: _period(a, x, num_clusters, tol, limit, ranks, level),
+            lambda x: _period(a, x, num_clusters, tol, limit, ranks, level, upper),
             dataclasses.replace(state, vectors=vectors),
         )
         return state, None

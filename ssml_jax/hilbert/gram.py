@@ -17,6 +17,7 @@ from ssml_jax._kernels.factorisations import eigh, unstacked
 from ssml_jax._kernels.guards import all_finite, epsilon, only_if, safe_divide, safe_sqrt
 from ssml_jax._kernels.origins import centre
 from ssml_jax._kernels.products import einsum, matmul, squared_distances
+from ssml_jax._kernels.scales import can_square, unit_of
 from ssml_jax._kernels.tiles import map_rows
 
 Kernel = Callable[[Array, Array], Array]
@@ -55,7 +56,7 @@ def linear_gram(x: Rows, other: Measured | None = None, *, center: bool = True) 
     if center:
         mean = centre(x)[1][None]
         x, other = x - mean, other - mean
-    return einsum("np,qp->nq", x, other)
+    return only_if(can_square(jnp.abs(x).max()), einsum("np,qp->nq", x, other))
 
 
 @compiled(shifts=[Shift(("x", "other"))])
@@ -78,7 +79,8 @@ def rbf_gram(x: Rows, other: Measured | None = None, *, bandwidth: ArrayLike) ->
     x, other = _pair(x, other)
     bandwidth = jnp.asarray(bandwidth, x.dtype)
     check_shape("bandwidth", bandwidth)
-    gram = jnp.exp(-squared_distances(x, other) / (2 * bandwidth**2))
+    unit = unit_of(jnp.stack([0 * bandwidth, bandwidth])[:, None])
+    gram = jnp.exp(-squared_distances(x / unit, other / unit) / (2 * (bandwidth / unit) ** 2))
     return only_if((bandwidth > 0) & all_finite(x, other), gram)
 
 

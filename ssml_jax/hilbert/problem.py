@@ -44,14 +44,20 @@ class Problem:
         """A partition's inertia in the original units."""
         return self.scale * gram_inertia(self.matrix, labels, self.most_clusters)
 
-    def solve(self, key: Array, tol: ArrayLike, max_iterations: ArrayLike) -> admm.Iterate:
-        """Run the solver, for at least one iteration unless the matrix is invalid."""
+    def solve(
+        self, key: Array, tol: ArrayLike, max_iterations: ArrayLike, labels: Array | None = None
+    ) -> admm.Iterate:
+        """Run the solver, for at least one iteration unless the matrix is invalid.
+
+        Given `labels`, it also stops once the bound no longer narrows their gap.
+        """
         limit = jnp.maximum(jnp.asarray(max_iterations, jnp.int32), 1)
         tol = jnp.asarray(tol, self.matrix.dtype)
         fixed = jax.lax.stop_gradient(self.matrix)
         sizes = self.num_clusters, self.most_clusters
         start = admm.first_iterate(fixed)
-        state = admm.solve(key, fixed, *sizes, tol, jnp.where(self.valid, limit, 0), start)
+        upper = None if labels is None else gram_inertia(fixed, labels, self.most_clusters)
+        state = admm.solve(key, fixed, *sizes, tol, jnp.where(self.valid, limit, 0), start, upper)
         return dataclasses.replace(state, bound=state.bound + slope(self.matrix, state.membership))
 
 

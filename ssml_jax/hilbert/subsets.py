@@ -55,7 +55,7 @@ def certified_gap(
     num_clusters: int,
     kernel: Kernel | None = None,
     group_size: int | None = None,
-    max_iterations: ArrayLike = 50,
+    max_iterations: ArrayLike = 1000,
 ) -> CertifiedGap:
     """Bound how far a partition is from the K-means optimum, with no n x n matrix.
 
@@ -72,7 +72,8 @@ def certified_gap(
         kernel: `kernel(a, b)` gives the Gram matrix of two sets of rows, as a `functools.partial`
             of `rbf_gram` does. The default is linear. A kernel's inertia takes time quadratic in n.
         group_size: The most points in a subset. The default is 400, or 40 K if that is more.
-        max_iterations: Of the solver, on each subset. Larger subsets gain more than more of these.
+        max_iterations: The most that the solver makes on a subset. It stops sooner, once its bound
+            no longer narrows the gap.
 
     Returns:
         A `CertifiedGap`, whose property `gap` is (inertia - lower_bound) / inertia.
@@ -98,7 +99,7 @@ def certified_gap(
         rows = z[subset]
         gram, blur = blurred_gram(kernel, rows, num_clusters) if kernel else (linear_gram(rows), 0)
         problem = pose(gram, num_clusters, num_clusters + 2)
-        state = problem.solve(solver_key, 1e-4, max_iterations)
+        state = problem.solve(solver_key, 1e-4, max_iterations, labels[subset])
         lower = jnp.maximum(problem.lower_bound(state.bound, state.dual) - blur, 0)
         return only_if(problem.valid, (lower, problem.rounding(state.dual) + blur))
 

@@ -16,6 +16,7 @@ from ssml_jax._kernels.eigen import top_eigenpairs
 from ssml_jax._kernels.guards import all_finite, only_if, safe_divide, safe_sqrt
 from ssml_jax._kernels.origins import centre
 from ssml_jax._kernels.products import einsum, matmul
+from ssml_jax._kernels.scales import unit_if_extreme
 from ssml_jax._kernels.whitening import shrunk, whitener
 from ssml_jax.metric.moments import (
     Moments,
@@ -125,9 +126,9 @@ def subject_model(
     check_order(x)
     subjects, dim = as_subjects(groups, num_groups, len(x), where), x.shape[1]
     centred, mean = centre(x, subjects.used)
-    span, rows = span_of(centred)
+    span, rows = span_of(centred / (unit := unit_if_extreme(centred)))
     inner = model_of_moments(moments_of(rows, subjects), shrinkage, signal_floor, dim)
-    return in_columns(inner, mean, jnp.ones_like(mean), span)
+    return in_columns(inner, mean, jnp.ones_like(mean) / unit, span)
 
 
 def span_of(centred: Array) -> tuple[Array | None, Array]:

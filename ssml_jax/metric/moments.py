@@ -18,8 +18,11 @@ from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels.guards import all_finite, only_if, safe_divide
 from ssml_jax._kernels.origins import centre
 from ssml_jax._kernels.products import diagonal, matmul, scatter, scatter_within
+from ssml_jax._kernels.scales import unit_if_extreme
 from ssml_jax._kernels.subjects import Subjects
 from ssml_jax._kernels.tiles import TILE_ENTRIES
+
+_PROBED = 256  # Views from which the unit is taken.
 
 
 @jax.tree_util.register_dataclass
@@ -34,6 +37,8 @@ class Moments:
         mean: (d,) the mean of all views.
         between: (d, d) SSB = sum n_i (mean_i - mean)(mean_i - mean)'.
         within: (d, d) SSW = sum (x_ij - mean_i)(x_ij - mean_i)'.
+        unit: `between` and `within` are in units of its square. It is 1 unless the views' squares
+            might not fit their type: in float32, for distances above 1e12 or below 1e-12.
     """
 
     num_samples: Array
@@ -42,6 +47,7 @@ class Moments:
     mean: Array
     between: Array
     within: Array
+    unit: Array | float = 1.0
 
 
 def balanced_moments(
@@ -49,7 +55,7 @@ def balanced_moments(
 ) -> Moments:
     """The moments of m samples of n views each."""
     m, n = jnp.asarray(m, mean.dtype), jnp.asarray(n, mean.dtype)
-    return Moments(m, m * n, m * n * n, mean, between, within)
+    return Moments(m, m * n, m * n * n, mean, between, within, jnp.ones_like(m))
 
 
 @compiled(shifts=[Shift(("views",), restore="mean")], squared="views")
@@ -73,16 +79,17 @@ def view_moments(views: Rows) -> Moments:
             f"views has shape {views.shape}, but needs at least 2 views of each sample. "
             "group_moments takes samples of one view."
         )
-    origin = views[0, 0]
+    origin, unit = views[0, 0], unit_if_extreme(views.reshape(-1, d)[:: 1 + m * n // _PROBED])
 
     def of_some(start: Array | int, size: int) -> Moments:
         some = jax.lax.dynamic_slice_in_dim(views, start, size) - origin[None, None]
+        some /= unit
         means = some.mean(axis=1)
         centred, mean = centre(means)
         return balanced_moments(size, n, mean, n * scatter(centred), scatter_within(some, means))
 
     moments = in_chunks(of_some, m, max(4 * TILE_ENTRIES // (n * d), -(-d // 2)))
-    return dataclasses.replace(moments, mean=origin + moments.mean)
+    return dataclasses.replace(moments, mean=origin + unit * moments.mean, unit=unit)
 
 
 def in_chunks(chunk: Callable[[Array | int, int], Moments], num_samples: int, size: int) -> Moments:
@@ -115,20 +122,25 @@ def group_moments(x: Rows, groups: Ids, *, num_groups: int, where: PerRow | None
     """
     x = as_points("x", x)
     subjects = as_subjects(groups, num_groups, len(x), where)
+    return only_if(subjects.valid, _of_subjects(x, subjects, any_scale=True))
+
+
+def _of_subjects(x: Array, subjects: Subjects, any_scale: bool) -> Moments:
     used, counts = subjects.used, subjects.counts.astype(x.dtype)
-    origin = x[0] if where is None else jnp.where(used.any(), x[jnp.argmax(used)], 0)
+    origin = jnp.where(used.any(), x[jnp.argmax(used)], 0)
     shifted = jnp.where(used[:, None], x - origin[None], 0)
+    shifted /= (unit := unit_if_extreme(shifted) if any_scale else jnp.ones((), x.dtype))
     means = subjects.means(shifted)
     mean = safe_divide(matmul(counts, means), counts.sum())
-    moments = Moments(
+    return Moments(
         num_samples=(counts > 0).sum().astype(x.dtype),
         total_views=counts.sum(),
         sum_squared_views=jnp.square(counts).sum(),
-        mean=origin + mean,
+        mean=origin + unit * mean,
         between=scatter(jnp.sqrt(counts)[:, None] * (means - mean[None])),
         within=scatter(subjects.centred(shifted)),
+        unit=unit,
     )
-    return only_if(subjects.valid, moments)
 
 
 @compiled()
@@ -151,14 +163,19 @@ def merge_moments(a: Moments, b: Moments) -> Moments:
     check_shape("b.mean", b.mean, len(a.mean))
     total = a.total_views + b.total_views
     share = safe_divide(b.total_views, total)
+    unit = jnp.where(a.total_views < b.total_views, b.unit, a.unit).astype(a.between.dtype)
+    first, second = (jnp.square(safe_divide(x.unit, unit)) for x in (a, b))
     step = b.mean - a.mean
+    scaled = safe_divide(step, unit)
+    shift = a.total_views * share * jnp.outer(scaled, scaled)
     return Moments(
         num_samples=a.num_samples + b.num_samples,
         total_views=total,
         sum_squared_views=a.sum_squared_views + b.sum_squared_views,
         mean=a.mean + share * step,
-        between=a.between + b.between + a.total_views * share * jnp.outer(step, step),
-        within=a.within + b.within,
+        between=first * a.between + second * b.between + shift,
+        within=first * a.within + second * b.within,
+        unit=unit,
     )
 
 
@@ -205,10 +222,17 @@ def signal_covariance(moments: Moments) -> Array:
     m, total = moments.num_samples, moments.total_views
     typical_views = (total - moments.sum_squared_views / total) / (m - 1)
     r_hat = (moments.between / (m - 1) - noise_covariance(moments)) / typical_views
-    return only_if((m > 1) & (total > m) & all_finite(diagonal(r_hat)), r_hat)
+    return only_if(
+        (m > 1) & (total > m) & all_finite(diagonal(r_hat)), moments.unit * (moments.unit * r_hat)
+    )
 
 
 def moments_of(rows: Array, subjects: Subjects, among: Array | bool = True) -> Moments:
-    """The moments of the rows that count and are marked in `among`."""
-    where = subjects.used & among
-    return group_moments(rows, subjects.of_row, num_groups=len(subjects.counts), where=where)
+    """The moments of the rows that count and are marked in `among`, for rows of a usual scale."""
+    return _marked(rows, subjects.of_row, subjects.used & among, len(subjects.counts))
+
+
+@compiled("num_groups")
+def _marked(rows: Array, groups: Array, where: Array, num_groups: int) -> Moments:
+    subjects = as_subjects(groups, num_groups, len(rows), where)
+    return only_if(subjects.valid, _of_subjects(rows, subjects, any_scale=False))

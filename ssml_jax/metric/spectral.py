@@ -1,5 +1,6 @@
 """The spectral metrics: Wang's Algorithm 1, its isotropic form, and a whitened form."""
 
+import dataclasses
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -52,13 +53,14 @@ def spectral_metric(
     9.0
     """
     check_count("rank", rank, high=len(moments.mean), of="the dimension")
+    unit, moments = moments.unit, dataclasses.replace(moments, unit=1.0)
     shrinkage, r_hat = read_shrinkage(shrinkage, weighting), signal_covariance(moments)
     if weighting == "whitened":
         return whitened_metric(r_hat, noise_covariance(moments), rank, shrinkage, len(r_hat))
     values, vectors = top_eigenpairs(r_hat, rank)
     variances = matmul(total_variances(moments), jnp.square(vectors))
     factor = weighted_eigenvectors(r_hat, values, vectors, WEIGHTS[weighting], variances)
-    return normalised_metric(factor, values)
+    return normalised_metric(factor, unit * (unit * values))
 
 
 def whitened_metric(

@@ -3,16 +3,26 @@
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._boundary.casts import ArrayLike, as_mask, as_points
+from ssml_jax._boundary.casts import ArrayLike, as_points
 from ssml_jax._boundary.checks import check_count
+from ssml_jax._boundary.ids import as_subjects
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Ids, PerRow, Rows
 from ssml_jax._boundary.shifts import Shift
+from ssml_jax._kernels.eigen import resolution
 from ssml_jax._kernels.guards import only_if
 from ssml_jax._kernels.origins import centre
 from ssml_jax._kernels.products import matmul
+from ssml_jax._kernels.scales import unit_if_extreme
 from ssml_jax.metric.mahalanobis import Metric, normalised_metric
-from ssml_jax.metric.moments import Moments, group_moments, noise_covariance, signal_covariance
+from ssml_jax.metric.moments import (
+    Moments,
+    affine_moments,
+    moments_of,
+    noise_covariance,
+    signal_covariance,
+    total_variances,
+)
 from ssml_jax.metric.spectral import read_shrinkage, spectral_metric, whitened_metric
 
 _ALWAYS_NARROW = 256  # With so few features the d x d moments are cheap.
@@ -32,6 +42,10 @@ def metric_in_span(
     moments: Moments, rank: int, weighting: str, shrinkage: ArrayLike, dim: int
 ) -> Metric:
     """`spectral_metric`, for moments in the coordinates of a subspace of `dim` features."""
+    if dim > len(moments.mean):  # Some coordinates hold nothing but the rounding of the largest.
+        variances = total_variances(moments)
+        lost = variances < resolution(moments.within) ** 2 * variances.max()
+        moments = affine_moments(moments, 0, (~lost).astype(variances.dtype))
     if weighting != "whitened":
         return spectral_metric(moments, rank=rank, weighting=weighting)
     signal, noise = signal_covariance(moments), noise_covariance(moments)
@@ -73,9 +87,12 @@ def wide_spectral_metric(
     x = as_points("x", x)
     check_count("rank", rank, high=x.shape[1], of="the dimension")
     shrinkage = read_shrinkage(shrinkage, weighting)
-    basis, triangle = jnp.linalg.qr(centre(x, as_mask(where, len(x)))[0].T)
-    moments = group_moments(triangle.T, groups, num_groups=num_groups, where=where)
+    subjects = as_subjects(groups, num_groups, len(x), where)
+    rows = centre(x, subjects.used)[0]
+    basis, triangle = jnp.linalg.qr(rows.T / (unit := unit_if_extreme(rows)))
+    moments = only_if(subjects.valid, moments_of(triangle.T, subjects))
     inner = metric_in_span(moments, min(rank, len(x)), weighting, shrinkage, x.shape[1])
     spare = (0, rank - len(inner.eigenvalues))
     factor = matmul(basis, jnp.pad(inner.factor, [(0, 0), spare]))
-    return only_if(inner.rank >= 0, normalised_metric(factor, jnp.pad(inner.eigenvalues, spare)))
+    values = inner.eigenvalues if weighting == "whitened" else unit * (unit * inner.eigenvalues)
+    return only_if(inner.rank >= 0, normalised_metric(factor, jnp.pad(values, spare)))

@@ -10,10 +10,12 @@ from jax import Array
 
 from ssml_jax._boundary.casts import ArrayLike, as_floats
 from ssml_jax._boundary.checks import check_count, check_shape
+from ssml_jax._boundary.jit import compiled
 from ssml_jax._kernels.eigen import psd_root
 from ssml_jax._kernels.guards import only_if
 from ssml_jax._kernels.products import matmul
 from ssml_jax.simulate.laws import Law, draw
+from ssml_jax.simulate.views import read_sizes
 
 
 @jax.tree_util.register_dataclass
@@ -81,7 +83,7 @@ def curve_mixture(
         root = jnp.sqrt(2 * values / length)[:, None] * waves
     else:
         if callable(covariance):
-            covariance = jax.vmap(jax.vmap(covariance, (None, 0)), (0, None))(grid, grid)
+            covariance = _tabulated(covariance, grid)
         matrix = jnp.asarray(covariance, grid.dtype)
         check_shape("covariance", matrix, len(grid), len(grid))
         root = psd_root(matrix)
@@ -89,6 +91,12 @@ def curve_mixture(
     return CurveMixture(grid, means, root, scales, only_if(noise >= 0, noise))
 
 
+@compiled()
+def _tabulated(covariance: Callable[[Array, Array], Array], grid: Array) -> Array:
+    return jax.vmap(jax.vmap(covariance, (None, 0)), (0, None))(grid, grid)
+
+
+@compiled("cluster_sizes", "noise_law", "factor_law", read=read_sizes)
 def sample_curves(
     key: Array,
     mixture: CurveMixture,

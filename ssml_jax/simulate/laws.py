@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ssml_jax._boundary.arguments import reads_no_global
 from ssml_jax._boundary.casts import ArrayLike, as_float
 from ssml_jax._boundary.checks import check_shape
 from ssml_jax._kernels import draws
@@ -35,6 +37,7 @@ def _unit(key: Array, shape: Shape) -> Array:
     return draws.uniform(key, shape, jax.dtypes.canonicalize_dtype(float))
 
 
+@reads_no_global
 def uniform(key: Array, shape: Shape) -> Array:
     """The uniform law from -sqrt(3) to sqrt(3), whose excess kurtosis is -1.2.
 
@@ -51,6 +54,7 @@ def uniform(key: Array, shape: Shape) -> Array:
     return math.sqrt(3) * (2 * _unit(key, shape) - 1)
 
 
+@reads_no_global
 def rademacher(key: Array, shape: Shape) -> Array:
     """The values -1 and 1 with equal chances. The excess kurtosis is -2, the least there is.
 
@@ -67,6 +71,7 @@ def rademacher(key: Array, shape: Shape) -> Array:
     return 2 * jnp.floor(2 * _unit(key, shape)) - 1
 
 
+@reads_no_global
 def exponential(key: Array, shape: Shape) -> Array:
     """The exponential law less its mean, with skewness 2 and excess kurtosis 6.
 
@@ -83,6 +88,7 @@ def exponential(key: Array, shape: Shape) -> Array:
     return -jnp.log1p(-_unit(key, shape)) - 1
 
 
+@reads_no_global
 def laplace(key: Array, shape: Shape) -> Array:
     """Laplace's law, whose excess kurtosis is 3.
 
@@ -112,12 +118,19 @@ def student_t(df: ArrayLike) -> Law:
     >>> round(float(student_t(8.0)(jax.random.key(0), (100_000,)).var()), 1)
     1.0
     """
+    return _StudentT(df)
 
-    def law(key: Array, shape: Shape) -> Array:
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _StudentT:
+    df: ArrayLike
+
+    def __call__(self, key: Array, shape: Shape) -> Array:
         size, angle = _unit(key, (2, *shape))
-        freedom = as_float(df).astype(size.dtype)
+        freedom = as_float(self.df).astype(size.dtype)
         check_shape("df", freedom)
         radius = jnp.sqrt((freedom - 2) * jnp.expm1(-2 / freedom * jnp.log1p(-size)))
         return only_if(freedom > 2, radius * jnp.cos(2 * math.pi * angle))
 
-    return law
+    def __repr__(self) -> str:
+        return f"student_t({self.df})"

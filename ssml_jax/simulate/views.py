@@ -175,9 +175,9 @@ def sample_raw_moments(
     return in_chunks(chunk, num_samples, max(_CHUNK_ENTRIES // dim, dim, num_views) // num_views)
 
 
-def _read_sizes(given: dict[str, Any]) -> None:
+def read_sizes(given: dict[str, Any]) -> None:
     """Make a list of sizes a tuple, which can be static."""
-    for name in {"view_counts", "class_sizes"} & set(given):
+    for name in {"view_counts", "class_sizes", "cluster_sizes"} & set(given):
         if is_traced(given[name]):
             raise ValueError(f"{name} fixes a shape, so it needs Python values: declare it static")
         sizes = np.asarray(given[name])
@@ -186,7 +186,7 @@ def _read_sizes(given: dict[str, Any]) -> None:
         given[name] = tuple(sizes.tolist())
 
 
-@compiled("view_counts", *_LAWS, read=_read_sizes)
+@compiled("view_counts", *_LAWS, read=read_sizes)
 def sample_subjects(
     key: Array,
     model: FactorModel,
@@ -222,7 +222,7 @@ def sample_subjects(
     return signal[groups] + source.linked(noise, means, counts), groups
 
 
-@compiled("class_sizes", *_LAWS, read=_read_sizes)
+@compiled("class_sizes", *_LAWS, read=read_sizes)
 def sample_classes(
     key: Array,
     model: FactorModel,

@@ -12,6 +12,7 @@ from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Rows
 from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels.guards import all_finite, epsilon, only_if, safe_divide
+from ssml_jax._kernels.scales import unit_of
 from ssml_jax._kernels.seeds import draw_starts
 from ssml_jax.tasks.kmeans import best_run, with_spectral_start
 
@@ -70,7 +71,7 @@ def choose_num_clusters(
     z = as_points("z", z)
     check_count("max_clusters", max_clusters, 2, len(z) - 1, of="the number of points less 1")
     check_count("num_starts", num_starts)
-    size = max_clusters + 1
+    size, z = max_clusters + 1, z / (unit := unit_of(z))
 
     def inertia(count: Array) -> Array:
         starts = draw_starts(key, z, num_starts, size, count, "k-means++")
@@ -86,5 +87,6 @@ def choose_num_clusters(
     highest = slopes.min(axis=1, where=steps < 0, initial=jnp.inf)
     prominence = safe_divide(jnp.maximum(highest, 0), lowest).at[0].set(0)
     chosen = jnp.where(prominence >= jnp.asarray(threshold, z.dtype), counts[:-1], 1).max()
-    path = ClusterPath(chosen, inertias[:-1], lowest, highest, prominence)
+    squares, lowest, highest = (unit * (unit * x) for x in (inertias[:-1], lowest, highest))
+    path = ClusterPath(chosen, squares, lowest, highest, prominence)
     return only_if(all_finite(inertias), path)

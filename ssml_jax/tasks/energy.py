@@ -1,23 +1,26 @@
 """The energy statistic and its permutation test (Wang, Section 4.2)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from ssml_jax._boundary.arguments import is_traced
 from ssml_jax._boundary.casts import ArrayLike, as_float, as_labels, as_points
 from ssml_jax._boundary.checks import check_choice, check_count, check_unused
 from ssml_jax._boundary.ids import as_subjects
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Ids, Rows, TwoArms
 from ssml_jax._boundary.shifts import Shift
-from ssml_jax._kernels.energies import energies, mean_shifted_distances, typical_length
+from ssml_jax._kernels.energies import energies, mean_shifted_distances
 from ssml_jax._kernels.guards import all_finite, epsilon, only_if, safe_divide
 from ssml_jax._kernels.origins import typical_row
 from ssml_jax._kernels.permutations import pvalue_of, random_subsets
+from ssml_jax._kernels.scales import unit_of
 from ssml_jax._kernels.tiles import untile
 
 _LABEL_ENTRIES = 2**23  # Of the permuted labels, held at a time.
@@ -31,16 +34,19 @@ class EnergyTest:
     Attributes:
         statistic: The observed energy statistic.
         pvalue: Its permutation p-value.
+        num_permutations: How many were drawn, if that is known.
     """
 
     statistic: Array
     pvalue: Array
+    num_permutations: int | None = field(default=None, metadata={"static": True})
 
     def rejects(self, level: ArrayLike = 0.05) -> Array:
         """Whether the test rejects, as a number whose mean over replicates is the power.
 
         Args:
-            level: The type I error.
+            level: The type I error. One below 1 / (1 + num_permutations), which no p-value can
+                reach, raises `ValueError`, or gives NaN if it is traced.
 
         Returns:
             1 if the p-value is at most `level`, 0 if it is above, and NaN if it is NaN. A plain
@@ -51,8 +57,23 @@ class EnergyTest:
         [1.0, 0.0, nan]
         """
         pvalue = as_float(self.pvalue)
-        pvalue, level = jnp.broadcast_arrays(pvalue, jnp.asarray(level, pvalue.dtype))
-        return only_if(~jnp.isnan(pvalue + level), (pvalue <= level).astype(pvalue.dtype))
+        valid = self.num_permutations is None or reaches(level, self.num_permutations)
+        pvalue, level, valid = jnp.broadcast_arrays(pvalue, jnp.asarray(level, pvalue.dtype), valid)
+        return only_if(valid & ~jnp.isnan(pvalue + level), (pvalue <= level).astype(pvalue.dtype))
+
+
+def reaches(level: ArrayLike, num_permutations: int) -> Array | bool:
+    """Whether so many permutations can give a p-value of `level`. A known level has to pass."""
+    least = (1 - 1e-6) / (1 + num_permutations)
+    if is_traced(level):
+        return jnp.asarray(level) >= least
+    if 0 < (lowest := float(np.min(np.asarray(level)))) < least:
+        raise ValueError(
+            f"level is {lowest:g}, but {num_permutations} permutations give no p-value below "
+            f"{1 / (1 + num_permutations):.3g}. It needs num_permutations of at least "
+            f"{math.ceil((1 - 1e-6) / lowest) - 1}, and ten times that to lose little power."
+        )
+    return True
 
 
 @compiled("exponent", shifts=[Shift(("z",))])
@@ -75,8 +96,8 @@ def energy_statistic(z: Rows, y: TwoArms, *, exponent: int = 2) -> Array:
     """
     z, y, valid = _checked(z, y, exponent)
     # The means are of D_ij - a_i - a_j. The terms a cancel in E, and keep a far row's digits out.
-    across, within_0, within_1 = mean_shifted_distances(z, y == 1, exponent)
-    return only_if(valid, 2 * across - within_0 - within_1)
+    across, within_0, within_1 = mean_shifted_distances(z / (unit := unit_of(z)), y == 1, exponent)
+    return only_if(valid, _times(unit, 2 * across - within_0 - within_1, exponent))
 
 
 @compiled("exponent", "num_permutations", "num_groups", shifts=[Shift(("z",))])
@@ -92,16 +113,18 @@ def energy_test(
 ) -> EnergyTest:
     """The permutation test on `energy_statistic` (Wang, Section 4.2).
 
-    p = (1 + #{permuted E >= observed E}) / (1 + num_permutations). Statistics that are equal up
-    to rounding count as ties. If several far rows make the rounding so coarse that it decides the
-    p-value, the result is NaN: drop them, or use float64.
+    p = (1 + #{permuted T >= observed T}) / (1 + num_permutations),    T = E / (D0 / s0 + D1 / s1)
 
-    With `groups`, subjects are the units. The distance of two subjects is the mean of D over their
-    pairs of rows, so each subject counts once and pairs within a subject do not count. Whole
-    subjects are permuted, and labellings are ranked by E / (D0 / s0 + D1 / s1), for an arm's number
-    of subjects s and their mean distance D. That keeps the level close to the stated one when the
-    subjects of one arm have fewer rows than those of the other. With exponent 1, a row adds to D0
-    or D1 as if it were at most three times as far out as a typical row.
+    Here s is an arm's size and D its mean distance. The paper ranks by E alone, which rejects equal
+    means too often when the smaller arm has the larger spread. For arms of one size both rank
+    alike. With exponent 1, a row adds to D0 or D1 as if it were at most three times as far out as a
+    typical row.
+
+    Statistics that are equal up to rounding count as ties. If several far rows make the rounding so
+    coarse that it decides the p-value, the result is NaN: drop them, or use float64.
+
+    With `groups`, whole subjects are permuted. The distance of two subjects is the mean of D over
+    their pairs of rows, so each subject counts once and pairs within a subject do not count.
 
     Args:
         key: Draws the permutations.
@@ -122,7 +145,7 @@ def energy_test(
     """
     z, y, valid = _checked(z, y, exponent)
     check_count("num_permutations", num_permutations)
-    z, subjects, unit_labels = z - typical_row(z)[None], None, y
+    z, subjects, unit_labels = (z - typical_row(z)[None]) / (unit := unit_of(z)), None, y
     if groups is None:
         check_unused("groups is not", num_groups=num_groups)
     else:
@@ -134,27 +157,40 @@ def energy_test(
     count = -(-num_permutations * len(z) // _LABEL_ENTRIES)
     size = -(-num_permutations // count)
 
-    def permuted(key: Array) -> tuple[Array, Array, Array]:
+    def permuted(key: Array) -> tuple[Array, Array, Array, Array]:
         members = jnp.concatenate(
             [(unit_labels == 1)[:, None], random_subsets(key, unit_labels, size)], axis=1
         )
         found = energies(z, members, exponent, subjects)
         # E / (spread + |E|) ranks the labellings as E / spread does, and stays finite.
         scale = found.spread + jnp.abs(found.statistic)
-        scale = jnp.ones_like(scale) if subjects is None else scale
         slack = 16 * math.sqrt(len(z)) * epsilon(z) * found.magnitude[0]
         scores = safe_divide(found.statistic, scale)
-        return found.statistic[0], slack, (scores[1:] - scores[0]) * scale[0]
+        return (
+            found.statistic[0],
+            slack,
+            (scores[1:] - scores[0]) * scale[0],
+            found.mark[1:] != found.mark[0],
+        )
 
     if count == 1:  # With no loop, a sweep draws the permutations once for its whole grid.
-        observed, slack, excess = permuted(key)
+        observed, slack, excess, differs = permuted(key)
     else:
-        statistics, slacks, excesses = jax.lax.map(permuted, jax.random.split(key, count))
-        observed, slack, excess = statistics[0], slacks[0], untile(excesses, num_permutations)
-    extreme, tied = (excess >= -slack).sum(), (jnp.abs(excess) <= slack).sum()
-    coarse = slack > typical_length(z) ** exponent / (100 * len(z))
+        statistics, slacks, *parts = jax.lax.map(permuted, jax.random.split(key, count))
+        observed, slack = statistics[0], slacks[0]
+        excess, differs = (untile(x, num_permutations) for x in parts)
+    # A tie between labellings that only swap equal rows is real, and no work of rounding.
+    extreme, tied = (excess >= -slack).sum(), ((jnp.abs(excess) <= slack) & differs).sum()
+    # In the rows' own unit, a typical squared distance is about a sixteenth of the features.
+    coarse = slack > max(z.shape[1] / 16, 1) ** (exponent / 2) / (100 * len(z))
     valid &= all_finite(observed, slack) & ~(coarse & (jnp.square(tied) > 4 * extreme + 4))
-    return only_if(valid, EnergyTest(observed, pvalue_of(extreme, num_permutations, z.dtype)))
+    pvalue = pvalue_of(extreme, num_permutations, z.dtype)
+    return only_if(valid, EnergyTest(_times(unit, observed, exponent), pvalue, num_permutations))
+
+
+def _times(unit: Array, statistic: Array, exponent: int) -> Array:
+    """The statistic of points that are `unit` times as large."""
+    return unit * (unit ** (exponent - 1) * statistic)
 
 
 def _checked(z: ArrayLike, y: ArrayLike, exponent: int) -> tuple[Array, Array, Array]:

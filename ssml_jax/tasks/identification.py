@@ -9,6 +9,7 @@ from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Measured
 from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels.guards import all_finite, only_if
+from ssml_jax._kernels.scales import can_square
 from ssml_jax._kernels.sorting import conformal_quantile
 
 
@@ -24,7 +25,7 @@ def _pair_distances(a: ArrayLike, b: ArrayLike) -> Array:
             "gallery[None]. To name the nearest subject, use knn_predict."
         )
     a, b = jnp.broadcast_arrays(a, b)
-    return jnp.square(a - b).sum(axis=-1)
+    return only_if(can_square(jnp.abs(a - b).max(initial=0)), jnp.square(a - b).sum(axis=-1))
 
 
 @compiled(shifts=[Shift(("a", "b"))])

@@ -1,6 +1,6 @@
 """Lloyd's iterations, and restarts (Wang, Section 4.3)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,7 @@ from ssml_jax._kernels.clusters import (
 )
 from ssml_jax._kernels.eigen import principal_scores
 from ssml_jax._kernels.guards import all_finite, only_if, repeat_while
+from ssml_jax._kernels.scales import unit_of
 from ssml_jax._kernels.seeds import draw_starts
 
 
@@ -69,8 +70,14 @@ def lloyd(z: Rows, centroids: ArrayLike, *, max_iterations: ArrayLike = 300) -> 
     z, centroids = as_points("z", z), as_points("centroids", centroids)
     check_shape("centroids", centroids, "clusters", z.shape[1])
     check_count("the number of centroids", len(centroids), high=len(z), of="the number of points")
-    runs, inertias = lloyd_runs(z, centroids[None], max_iterations)
-    return only_if(all_finite(centroids), _best_of(z, centroids[None], runs, inertias))
+    unit = unit_of(z)
+    found = best_run(z / unit, centroids[None] / unit, max_iterations)
+    return only_if(all_finite(centroids / unit), _times(unit, found))
+
+
+def _times(unit: Array, found: Clustering) -> Clustering:
+    """The clustering of points that are `unit` times as large."""
+    return replace(found, centroids=unit * found.centroids, inertia=unit * (unit * found.inertia))
 
 
 def alternate(z: Array, start: Array, limit: Array, quick: bool, refill: bool) -> Run:
@@ -98,10 +105,7 @@ def lloyd_runs(z: Array, starts: Array, max_iterations: ArrayLike) -> tuple[Run,
 
 def best_run(z: Array, starts: Array, max_iterations: ArrayLike) -> Clustering:
     """The run with the least inertia, from (runs, K, d) starts. Absent centroids take no part."""
-    return _best_of(z, starts, *lloyd_runs(z, starts, max_iterations))
-
-
-def _best_of(z: Array, starts: Array, runs: Run, inertias: Array) -> Clustering:
+    runs, inertias = lloyd_runs(z, starts, max_iterations)
     run, start = jax.tree.map(lambda x: x[inertias.argmin()], (runs, starts))
 
     # The iterations only find the labels. The rest follows from them, and so has a gradient.
@@ -154,10 +158,11 @@ def kmeans(
     check_count("num_clusters", num_clusters, high=len(z), of="the number of points")
     check_count("num_starts", num_starts)
     check_choice("init", init, ("k-means++", "random"))
+    z = z / (unit := unit_of(z))
     starts = draw_starts(key, z, num_starts, num_clusters, num_clusters, init)
     if init == "k-means++" and num_starts > 1:
         starts = with_spectral_start(key, z, starts, num_clusters)
-    return best_run(z, starts, max_iterations)
+    return _times(unit, best_run(z, starts, max_iterations))
 
 
 def with_spectral_start(key: Array, z: Array, starts: Array, count: int | Array) -> Array:

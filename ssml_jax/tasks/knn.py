@@ -10,6 +10,7 @@ from ssml_jax._boundary.roles import Classes, Measured, Rows
 from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels.guards import all_finite, only_if
 from ssml_jax._kernels.neighbours import majority
+from ssml_jax._kernels.scales import unit_of
 
 
 @compiled("num_neighbors", "num_classes", shifts=[Shift(("z", "queries"))])
@@ -42,6 +43,8 @@ def knn_predict(
     check_count("num_classes", num_classes)
     y = as_labels("y", y, len(z), num_classes)
 
+    unit = unit_of(z)
+    z, queries = z / unit, queries / unit
     labels = majority(z, y, queries, num_neighbors, num_classes)
     valid = all_finite(z) & (y >= 0).all() & jnp.isfinite(jnp.square(queries).sum(axis=1))
     return only_if(valid, labels)

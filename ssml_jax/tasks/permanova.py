@@ -88,12 +88,14 @@ def permanova(
     level: ArrayLike = 0.05,
     where: PerRow | None = None,
     spreads: bool = True,
+    within: ArrayLike | None = None,
 ) -> Permanova:
     """Test whether K arms have the same centroid, with subjects as the units (PERMANOVA).
 
     A subject's rows with one label are averaged. If every subject has one label, whole subjects are
-    permuted. Otherwise labels are permuted within each subject. With covariates, what is permuted
-    are the residuals of the model without the labels (Freedman and Lane, 1983).
+    permuted. If most have several, labels are permuted within each subject. Any other design has
+    to be declared by `within`. With covariates, what is permuted are the residuals of the model
+    without the labels (Freedman and Lane, 1983).
 
     Permutations are ranked by a studentised statistic, which keeps the level close to the stated
     one when arms differ in size and spread. Let G hold the inner products of those means, and H be
@@ -121,10 +123,11 @@ def permanova(
         level: The interval misses with about this chance.
         where: (N,) booleans. Rows marked False are left out.
         spreads: Whether to test the spreads too.
+        within: Whether to permute labels within subjects. By default the design has to be plain.
 
     Returns:
         A `Permanova`. Its numbers are NaN for a bad value, for an arm of one subject, and if whole
-        subjects are permuted but one lies in two strata.
+        subjects are permuted but one lies in two strata or two arms.
 
     >>> test = permanova(jax.random.key(0), [0, 1, 5, 6], [0, 0, 1, 1], num_labels=2)
     >>> round(float(test.statistic), 2), round(float(test.r2), 3)
@@ -148,7 +151,10 @@ def permanova(
     extra = jnp.where(valid, extra, 0)
 
     indicators = jax.nn.one_hot(jnp.where(used, arms, -1), num_labels, dtype=z.dtype)
-    within = ((subjects.sums(indicators) > 0).sum(axis=1) > 1).any()
+    mixed = ((subjects.sums(indicators) > 0).sum(axis=1) > 1).sum()
+    within = (
+        2 * mixed > (subjects.counts > 0).sum() if within is None else jnp.asarray(within, bool)
+    )
     owners = jnp.where(within, subjects.of_row, 0)
     bound = size if strata is not None else min(size, len(subjects.counts) * num_labels)
     block_of_row, unit_of_row = _numbered(used, [layers, owners], [subjects.of_row, arms])

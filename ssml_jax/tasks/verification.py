@@ -16,6 +16,7 @@ from ssml_jax._boundary.roles import Ids, PerRow, Rows
 from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels.guards import all_finite, only_if
 from ssml_jax._kernels.roc import pair_scores
+from ssml_jax._kernels.scales import unit_of
 
 MAX_ROWS = 65_000  # Pairs are counted in 32 bits.
 _MAX_STORED = 2**27  # Of rows x max_views, the distances that are sorted.
@@ -88,10 +89,12 @@ def verification_scores(
         )
     subjects = as_labels("groups", groups, size, 2**31 - 1)
     z = jnp.where(used[:, None], z, 0)
+    z = z / (unit := unit_of(z, used))
     valid = all_finite(jnp.square(2 * z).sum(axis=1)) & ((subjects >= 0) | ~used).all()
     extra = jnp.zeros(size, z.dtype) if offsets is None else jnp.asarray(offsets, z.dtype)
     check_shape("offsets", extra, size)
     extra = jnp.where(used, extra - extra.min(where=used, initial=jnp.inf), 0)
+    extra = jnp.where(extra > 0, extra / unit / unit, extra)
 
     subjects = jnp.where(used, subjects, -1)
     order = jnp.argsort(subjects)

@@ -3,19 +3,24 @@
 Every function takes a model and a metric. A metric of None is the Euclidean distance.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import gammaln, ndtri
 
 from ssml_jax._boundary.casts import ArrayLike
-from ssml_jax._boundary.checks import check_shape
+from ssml_jax._boundary.checks import check_count, check_shape
 from ssml_jax._boundary.jit import compiled, whole
 from ssml_jax._kernels.factorisations import eigh
 from ssml_jax._kernels.guards import epsilon, only_if
 from ssml_jax._kernels.products import matmul
 from ssml_jax.metric.mahalanobis import Metric
 from ssml_jax.simulate.model import FactorModel
+from ssml_jax.tasks.energy import reaches
 from ssml_jax.theory.quadratic import bisect, noncentral_tail, upper_quantile
+
+_PERMUTATIONS = 999  # The default of `energy_test`.
 
 
 def project(metric: Metric | None, mean: Array, covariance: Array) -> tuple[Array, Array]:
@@ -144,23 +149,35 @@ def energy_power(
     return _power(weights, jnp.asarray(num_samples, means.dtype) * means, level)
 
 
+def _check_level(given: dict[str, Any]) -> None:
+    check_count("num_permutations", count := given.get("num_permutations", _PERMUTATIONS))
+    reaches(given.get("level", 0.05), count)
+
+
 @whole
-@compiled()
+@compiled("num_permutations", read=_check_level)
 def samples_for_power(
-    model: FactorModel, metric: Metric | None, *, power: ArrayLike = 0.8, level: ArrayLike = 0.05
+    model: FactorModel,
+    metric: Metric | None,
+    *,
+    power: ArrayLike = 0.8,
+    level: ArrayLike = 0.05,
+    num_permutations: int = _PERMUTATIONS,
 ) -> Array:
     """A size s, in both classes together, at which `energy_test` has this power (Wang, Theorem 3).
 
     It starts from the s at which `energy_power` does. A finite test also estimates its variance,
     and its classes have random sizes. For that 2 + (z_level^2 + z_power^2) / 2 points are added,
-    with z the normal quantile, and a few more for the chance in 999 random permutations. And s is
+    with z the normal quantile, and a few more for the chance in the random permutations. And s is
     so large that the classes seldom have too few distinct permutations to reach the level.
 
     Args:
         model: A `FactorModel`.
         metric: A `Metric`, or None for the Euclidean distance.
         power: The wanted power.
-        level: The type I error.
+        level: The type I error. One that the permutations cannot reach raises `ValueError`, which
+            says how many it needs, or gives NaN if it is traced.
+        num_permutations: Those that the test will draw.
 
     Returns:
         s, as an `int`, or infinity if the metric sees no difference. Under `jit` it is a float.
@@ -171,9 +188,11 @@ def samples_for_power(
     """
     weights, means = _spectrum(metric, model.class_mean, model.class_covariance)
     power, level = jnp.asarray(power, means.dtype), jnp.asarray(level, means.dtype)
+    rejecting = jnp.floor(level * (1 + num_permutations) * (1 + 1e-6))  # How many p-values reject.
+    level = only_if(rejecting > 0, rejecting / (1 + num_permutations))
     size = _gain_needed(weights, means, power, level)
     size += 2 + (jnp.square(ndtri(level / 2)) + jnp.square(ndtri(power))) / 2
-    size *= 1 + 1 / (2 * 1000 * level)
+    size *= 1 + 1 / (2 * rejecting)
     return jnp.maximum(jnp.ceil(size), _fewest_points(level / 2, (1 - power) / 2))
 
 

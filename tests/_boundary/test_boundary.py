@@ -81,7 +81,7 @@ def with_cell(value):
             r"x\[5, 2\] is nan",
         ),
         (lambda: sj.linear_gram(with_cell(1e8)), r"x\[5, 2\] is so far"),
-        (lambda: sj.linear_gram(X + 1e9, center=False), "float32 can hardly tell apart"),
+        (lambda: sj.linear_gram(X + 1e9 * Y[:, None]), "float32 can hardly tell apart"),
     ],
 )
 def test_a_warning_names_the_cause(call, message):

@@ -73,7 +73,7 @@ def test_the_papers_spectra_need_no_householder_qr_on_a_gpu(lam, monkeypatch):
         matrix = sj.signal_covariance(moments)
         return matrix, iterated_eigenpairs(matrix, 10)
 
-    monkeypatch.setattr(factorisations, "_householder", lambda x: jnp.nan * x)
+    monkeypatch.setattr(factorisations, "householder", lambda x: jnp.nan * x)
     with forms_of("cuda"), counted_waits():
         matrices, (values, _, proved) = jax.jit(jax.vmap(spectrum))(keys(64))
     assert proved.all()

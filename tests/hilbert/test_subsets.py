@@ -57,3 +57,15 @@ def test_no_bound_is_above_the_optimum_in_1000_small_cases(kernel):
     bound = functools.partial(sj.certified_gap, num_clusters=2, group_size=6, kernel=kernel)
     bounds = jax.lax.map(lambda given: bound(*given).lower_bound, (keys(1000), x, labels))
     assert (bounds <= best).all() and (bounds > 0.8 * best).sum() > 50
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("optimised")
+def test_the_solver_goes_on_while_the_bound_narrows_the_gap():
+    x, _ = blobs(0, 1200, dim=10, separation=6.0)
+    labels = sj.kmeans(KEY, x, num_clusters=3).labels
+    usual, early = (
+        sj.certified_gap(KEY, x, labels, num_clusters=3, **options).gap
+        for options in ({}, {"max_iterations": 50})
+    )
+    assert 0 <= usual < 0.001 < early

@@ -73,11 +73,11 @@ def test_ties_and_the_smallest_pvalue(exponent):
     assert far.pvalue == pytest.approx(0.001)
 
 
-@pytest.mark.usefixtures("optimised")
-def test_permutations_in_several_chunks():
-    z, y = blobs(0, 20_000, 2, separation=0)
+def test_permutations_in_several_chunks(monkeypatch):
+    monkeypatch.setattr("ssml_jax.tasks.energy._LABEL_ENTRIES", 2**18)
+    z, y = blobs(0, 804, 2, separation=0)
     gap = z[y == 1].mean(axis=0) - z[y == 0].mean(axis=0)
-    exact = np.exp(-5000 * gap @ np.linalg.solve(np.cov(z.T), gap) / 2)
+    exact = np.exp(-201 * gap @ np.linalg.solve(np.cov(z.T), gap) / 2)
     assert abs(sj.energy_test(KEY, z, y).pvalue - exact) < 4 * np.sqrt(0.25 / 999)
 
 
@@ -233,6 +233,9 @@ def test_the_smallest_pvalue_meets_its_level_and_a_failed_test_is_no_acceptance(
     z, y = blobs(0, 60, 2, separation=20)
     test = sj.energy_test(KEY, z, y, num_permutations=count)
     assert float(test.pvalue) <= level
-    assert (test.rejects(level), test.rejects(0.99 * level)) == (1, 0)
+    assert test.rejects(level) == 1
+    assert sj.EnergyTest(test.statistic, test.pvalue).rejects(0.99 * level) == 0
+    with pytest.raises(ValueError, match="no p-value below"):
+        test.rejects(0.99 * level)
     with pytest.warns(UserWarning, match="from 0 to 1"):
         assert np.isnan(sj.energy_test(KEY, z, np.arange(60) % 4, num_permutations=count).rejects())
