@@ -106,7 +106,12 @@ CASES = {
         sj.fit_metric(KEY, views(x), rank=2, weighting="isotropic", num_steps=3).losses
     ),
     "fit_encoder": lambda x: sj.fit_encoder(
-        KEY, x, lambda w, x: jnp.tanh(x @ w), x[:2].T / 9, groups=GROUPS, num_steps=3
+        KEY,
+        x,
+        lambda w, x: jnp.tanh(jnp.dot(x, w, precision="highest")),
+        x[:2].T / 9,
+        groups=GROUPS,
+        num_steps=3,
     ),
     "info_nce_loss": lambda x: sj.info_nce_loss(x, x**2),
     "as_metric": lambda x: (sj.as_metric(factor=x[:2].T).matrix, sj.as_metric(matrix=x[:6]).matrix),

@@ -1,13 +1,13 @@
 """Train any encoder on a contrastive loss, and measure what it has learnt."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
 
@@ -16,6 +16,7 @@ from ssml_jax._boundary.checks import check_shape
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Ids, Rows
 from ssml_jax._boundary.shifts import Shift
+from ssml_jax._kernels.draws import fold_in
 from ssml_jax._kernels.eigen import top_eigenpairs
 from ssml_jax._kernels.guards import all_finite, epsilon, only_if, safe_divide, safe_sqrt
 from ssml_jax._kernels.origins import centre
@@ -28,6 +29,7 @@ from ssml_jax.learning.objectives import (
     check_options,
     read_arguments,
 )
+from ssml_jax.learning.parameters import Parameters
 from ssml_jax.learning.stationarity import embedding_residual
 from ssml_jax.learning.training import as_optimizer, train
 
@@ -42,7 +44,8 @@ class EncoderFit:
         losses: (num_steps,) the loss of each step's minibatch.
         num_iterations: The number of steps.
         residual: How far Newton's step from there would move the embedded views, relative to their
-            spread. It is infinite if the encoder maps all of them to one point.
+            spread. It is infinite if the encoder maps all of them to one point, or if a start with
+            equal units or dependent outputs has held it at a saddle.
         converged: Whether the residual is at most 0.05. The minimum may be a local one.
         errors: (num_steps,) the value of `error` after each step, or None if none was given.
     """
@@ -58,7 +61,7 @@ class EncoderFit:
 def fit_encoder(
     key: Array,
     views: ArrayLike,
-    apply: Callable[[Any, Array], Array],
+    apply: Callable[..., Array],
     params: Any,
     *,
     loss: Loss = "spectral_contrastive",
@@ -71,6 +74,8 @@ def fit_encoder(
     groups: ArrayLike | None = None,
     num_groups: int | None = None,
     error: Callable[[Any], Array] | None = None,
+    loss_of: str | None = None,
+    trainable: Any = None,
 ) -> EncoderFit:
     """Minimise a loss of `fit_metric` over the parameters of any encoder, with the same loop.
 
@@ -80,8 +85,10 @@ def fit_encoder(
         key: Draws the minibatches.
         views: (m, n, ...) n views of each of m subjects, or (N, ...) with `groups`.
         apply: `apply(params, x)` maps a batch of views (batch, ...) to embeddings (batch, K). For
-            Flax it is `model.apply`, and for Equinox `lambda model, x: jax.vmap(model)(x)`.
-        params: The start, as a pytree. Its arrays of floats are trained, and its other leaves kept.
+            Flax it is `model.apply`, and for Equinox `lambda model, x: jax.vmap(model)(x)`. If
+            it also requires an argument named `key`, it gets a new one at each step, for dropout.
+            An NNX network's own streams of keys are renewed at each step too.
+        params: The start, as a pytree. Draw it at random, since units that start equal stay equal.
         loss: As in `fit_metric`, except "linear", which has no minimum here.
         margin: The margin or temperature. The default is 0.5 for "info_nce", and 1 for a loss
             of distances. A loss without one refuses it.
@@ -94,6 +101,10 @@ def fit_encoder(
         groups: (N,) each row's subject, as in `fit_metric`.
         num_groups: An upper bound on the number of subjects. Only traced `groups` need it.
         error: `error(params)` is a number to record after each step.
+        loss_of: As in `fit_metric`.
+        trainable: Flags in the structure of `params`, or of its upper levels, for what to train.
+            The default is every array of floats, but for Flax only the collection "params", and for
+            NNX only each `Param`.
 
     Returns:
         An `EncoderFit`. A view that is not finite gives NaN throughout.
@@ -101,28 +112,28 @@ def fit_encoder(
     >>> key = jax.random.key(0)
     >>> model = factor_model(key, dim=3, eigenvalues=[4.0])
     >>> views = sample_views(key, model, num_samples=20_000, num_views=2)
-    >>> fit = fit_encoder(key, views, lambda w, x: x @ w, jnp.full((3, 1), 0.1), num_steps=500)
+    >>> start = 0.1 * jax.random.normal(key, (3, 1))
+    >>> fit = fit_encoder(key, views, lambda w, x: x @ w, start, num_steps=500)
     >>> round(float(fit.losses[-100:].mean()), 1)  # The least is -(4 / 5)^2.
     -0.6
     """
     if not callable(apply):
         raise ValueError(f"apply is {type(apply).__name__}, but needs to be apply(params, x)")
-    leaves, tree = jax.tree.flatten(params)
-    trained = [x if _is_trained(x) else None for x in leaves]
-    if all(x is None for x in trained):
-        raise ValueError("params holds no array of floats, so there is nothing to train")
+    parts = Parameters.of(params, apply, trainable)
+    wanted = inspect.signature(apply).parameters.get("key")
+    draws = wanted is not None and wanted.default is wanted.empty
 
-    def whole(part: Any) -> Any:
-        new = iter(jax.tree.leaves(part))
-        return jax.tree.unflatten(tree, [next(new) if _is_trained(x) else x for x in leaves])
+    def embed(part: Any, x: Array, key: Array) -> Array:
+        return apply(parts.whole(part, key), x, **({"key": key} if draws else {}))
 
     fit = _fit_encoder(
         key,
         views,
         # A dict, since a list or a callable model would be read as an array or as a function.
-        start={"params": jax.tree.unflatten(tree, trained)},
-        apply=lambda part, x: apply(whole(part), x),
-        error=error and (lambda part: error(whole(part))),
+        start={"params": parts.start()},
+        apply=embed,
+        error=error and (lambda part: error(parts.whole(part))),
+        loss_of=loss_of,
         loss=loss,
         margin=margin,
         optimizer=optimizer,
@@ -133,24 +144,21 @@ def fit_encoder(
         groups=groups,
         num_groups=num_groups,
     )
-    return dataclasses.replace(fit, params=whole(fit.params))
-
-
-def _is_trained(leaf: Any) -> bool:
-    return isinstance(leaf, Array | np.ndarray) and jnp.issubdtype(leaf.dtype, jnp.floating)
+    return dataclasses.replace(fit, params=parts.whole(fit.params))
 
 
 @compiled(
     *("apply", "error", "loss", "optimizer", "num_steps", "batch_size", "num_negatives"),
-    "num_groups",
+    *("num_groups", "loss_of"),
     read=read_arguments,
 )
 def _fit_encoder(
     key: Array,
     views: Rows,
     start: dict[str, Any],
-    apply: Callable[[Any, Array], Array],
+    apply: Callable[[Any, Array, Array], Array],
     error: Callable[[Any], Array] | None,
+    loss_of: str | None,
     loss: Loss,
     margin: ArrayLike | None,
     optimizer: optax.GradientTransformation | None,
@@ -173,19 +181,20 @@ def _fit_encoder(
     level = jnp.asarray(usual if margin is None else margin, dtype)
     check_shape("margin", level)
 
-    def embed(params: Any, picks: Array) -> Array:
-        z = as_float(apply(params, table.rows[picks.ravel()]))
+    def embed(params: Any, picks: Array, key: Array) -> Array:
+        z = as_float(apply(params, table.rows[picks.ravel()], fold_in(key, 2**31 - 1)))
         check_shape("the result of apply", z, picks.size, "outputs")
         return z
 
-    def value(params: Any, picks: Array) -> Array:
-        anchors, positives = embed(params, picks).reshape(*picks.shape, -1)
+    def value(params: Any, key: Array) -> Array:
+        picks = objective.draw(key)
+        anchors, positives = embed(params, picks, key).reshape(*picks.shape, -1)
         return objective.value(anchors, positives, level)
 
     solver = as_optimizer(optimizer, learning_rate, 0.02, num_steps, dtype)
-    run = train(key, value, objective.draw, params, solver, num_steps, lambda x: error and error(x))
+    run = train(key, value, params, solver, num_steps, lambda x: error and error(x))
     check_key = jax.random.fold_in(key, num_steps)
-    residual = embedding_residual(check_key, objective, level, run.params, embed)
+    residual = embedding_residual(check_key, objective, level, params, run.params, embed)
     fit = EncoderFit(
         run.params, run.losses, jnp.int32(num_steps), residual, residual <= 0.05, run.observed
     )

@@ -60,7 +60,7 @@ class MetricFit:
 
 @compiled(
     *("rank", "loss", "weighting", "optimizer", "num_steps", "batch_size", "num_negatives"),
-    *("raw_sums", "num_groups"),
+    *("raw_sums", "num_groups", "loss_of"),
     shifts=[Shift(("views",))],
     squared="views",
     read=read_arguments,
@@ -82,6 +82,7 @@ def fit_metric(
     groups: Ids | None = None,
     num_groups: int | None = None,
     target: Metric | None = None,
+    loss_of: str | None = None,
 ) -> MetricFit:
     """Minimise a loss over metrics of rank K, from a random start (Wang, Sections 3.1 and 3.2).
 
@@ -98,23 +99,24 @@ def fit_metric(
         rank: K, at most d.
         loss: "contrastive", "triplet", "n_pair", "linear", "info_nce" or "spectral_contrastive".
             The library's function for a loss means the same as its name. Or a JAX function that
-            returns a scalar. `loss(similar, dissimilar, margin)` gets each anchor's squared
-            distances to its positive and to a negative. It is known by the name `dissimilar`, or by
-            a `margin` with no default. Any other is `loss(anchors, positives)`, for (batch, K)
-            arrays whose row i holds (x - mean) L for two views x of one subject.
+            returns a scalar, and whose first two arguments say by their names what it takes.
+            `loss(similar, dissimilar)` gets each anchor's squared distances to its positive and to
+            a negative. `loss(anchors, positives)` gets (batch, K) arrays whose row i holds
+            (x - mean) L for two views x of one subject. Either may also take `margin`.
         weighting: The constraint, which is required. "anisotropic" is ||M||_F <= 1, and leads to
             BB' / ||BB'||_F. "isotropic" is M = UU' / sqrt(K) with U'U = I, and "unconstrained" is
             none.
         margin: W, or the temperature of "n_pair", in the units of a squared distance. A loss of
-            your own gets the hinges' default. For "info_nce" it is the temperature, by default 0.5.
-            A loss without one refuses it.
+            your own gets the hinges' default, unless it takes embeddings and has its own. For
+            "info_nce" it is the temperature, by default 0.5. A loss without one refuses it.
         optimizer: Any optax optimiser. Its parameters are of order 1 / sqrt(d) whatever the data's
             units. The default is Adam, with a rate that decays to 0.
         num_steps: How many minibatches.
         batch_size: Anchors in each. For a loss of distances the default, mn / 16 but at least 1024,
             grows with the data so that the optimiser's noise stays below the statistical error. The
-            others take their negatives from one set of distinct subjects: 512 by default, and at
-            most m. A loss of your own is averaged over enough such sets to grow in the same way.
+            others take their negatives from one set of distinct subjects: 512 by default, or m
+            if that is less. More than m is refused. A loss of your own is averaged over enough such
+            sets to grow in the same way.
         num_negatives: N - 1 for "n_pair", by default 3. It needs N subjects. Given it, your own
             loss of distances gets a `dissimilar` of shape (batch, N - 1).
         raw_sums: Weight the two sums of "contrastive" by their numbers of pairs, as the paper
@@ -126,6 +128,7 @@ def fit_metric(
         num_groups: Needed only for traced `groups`, which are then 0, ..., num_groups - 1. Fewer
             subjects with two rows than a minibatch needs then give NaN.
         target: A metric from which to record the error after each step.
+        loss_of: "distances" or "embeddings", for a loss of yours whose arguments have other names.
 
     Returns:
         A `MetricFit`.
@@ -134,7 +137,8 @@ def fit_metric(
     >>> model = factor_model(key, dim=3, eigenvalues=[4.0])
     >>> views = sample_views(key, model, num_samples=2000, num_views=2)
     >>> fit = fit_metric(key, views, rank=1, weighting="anisotropic")
-    >>> bool(fit.converged & (metric_error(fit.metric, target_metric(model)) < 0.1))
+    >>> target = target_metric(model, weighting="anisotropic")
+    >>> bool(fit.converged & (metric_error(fit.metric, target) < 0.1))
     True
     """
     table = as_views(as_float(views), groups, num_groups)
@@ -164,8 +168,8 @@ def _fit(
     objective = Objective(loss, sample.views, *batches)
     frame = Frame.of(objective, sample, weighting, margin, rank)
 
-    def batch_loss(parameters: Array, batch: Array) -> Array:
-        anchors, positives = matmul(frame.rows[batch], frame.factor(parameters))
+    def batch_loss(parameters: Array, key: Array) -> Array:
+        anchors, positives = matmul(frame.rows[objective.draw(key)], frame.factor(parameters))
         return frame.boost * objective.value(anchors, positives, frame.scaled_margin)
 
     def error(parameters: Array) -> Array | None:
@@ -175,7 +179,7 @@ def _fit(
     start = frame.start(start_key)
     # A weak column's gradient can be far below Adam's usual epsilon.
     solver = as_optimizer(optimizer, learning_rate, frame.rate, num_steps, start.dtype, 1e-18)
-    run = train(batch_key, batch_loss, objective.draw, start, solver, num_steps, error)
+    run = train(batch_key, batch_loss, start, solver, num_steps, error)
 
     residual = factor_residual(check_key, batch_loss, frame, start, run)
     metric, norm = frame.principal_form(run.params)

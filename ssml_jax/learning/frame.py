@@ -17,7 +17,7 @@ from ssml_jax._kernels.origins import centre
 from ssml_jax._kernels.products import matmul, scatter
 from ssml_jax.learning.batches import Views
 from ssml_jax.learning.charts import Chart, chart_for
-from ssml_jax.learning.objectives import DEFAULT_TEMPERATURE, Objective, takes_margin
+from ssml_jax.learning.objectives import DEFAULT_TEMPERATURE, Objective, OwnLoss, takes_margin
 from ssml_jax.metric.mahalanobis import Metric, normalised_metric
 from ssml_jax.metric.moments import group_moments, signal_covariance, view_moments
 
@@ -69,7 +69,7 @@ class Frame:
             margin = usual.get(objective.name, 20 * unit)
         margin = jnp.asarray(margin, unit.dtype)
         check_shape("margin", margin)
-        own_margin = callable(objective.loss) and takes_margin(objective.loss)
+        own_margin = isinstance(objective.loss, OwnLoss) and takes_margin(objective.loss)
         reach = safe_divide(margin if objective.scale_free or own_margin else 1, unit)
         reach = jnp.where(reach > 0, reach, 1)
         chart = chart_for(weighting, signal, covariance, reach, rank)
@@ -159,7 +159,7 @@ def in_units(views: Views) -> Sample:
         moments = group_moments(rows, index.of_row, num_groups=len(index.counts), where=index.used)
     else:
         moments = view_moments(rows.reshape(views.most_subjects, -1, dim))
-    covariance = (moments.between + moments.within) / moments.total_views
+    covariance = (moments.between + moments.within) * (moments.unit**2 / moments.total_views)
     size = 2 * jnp.linalg.norm(covariance)
     signal, covariance = (safe_divide(x, size) for x in (signal_covariance(moments), covariance))
     spare = 0 if index else max(_SMALL // dim - len(rows), 0)

@@ -11,6 +11,7 @@ from jax import Array
 from ssml_jax._boundary.casts import ArrayLike, as_float, as_floats
 from ssml_jax._boundary.checks import check_count, check_shape
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._kernels.factorisations import householder
 from ssml_jax._kernels.guards import safe_divide, safe_sqrt
 from ssml_jax._kernels.products import matmul, scatter
 
@@ -177,4 +178,4 @@ def isotropic_factor(parameters: ArrayLike) -> Array:
     """
     parameters = as_float(parameters)
     check_shape("parameters", parameters, "features", "rank")
-    return jnp.linalg.qr(parameters)[0] / parameters.shape[1] ** 0.25
+    return householder(parameters) / parameters.shape[1] ** 0.25

@@ -19,40 +19,72 @@ DISTANCE_LOSSES = ("contrastive", "triplet", "n_pair", "linear")
 LOSSES = (*DISTANCE_LOSSES, "info_nce", "spectral_contrastive")
 NUM_NEGATIVES = 3
 DEFAULT_TEMPERATURE = 0.5  # Of "info_nce".
+_KINDS = {("similar", "dissimilar"): "distances", ("anchors", "positives"): "embeddings"}
 _BATCH = 512  # Subjects, for a loss that takes its negatives from the whole batch.
 
 Loss = str | Callable[..., Array]
 
 
+@dataclass(frozen=True, eq=False)
+class OwnLoss:
+    """A user's function, whether it takes distances or embeddings, and if it gets the margin."""
+
+    fn: Callable[..., Array]
+    of_distances: bool
+    gets_margin: bool
+
+    def __call__(self, first: Array, second: Array, margin: Array) -> Array:
+        options = {"margin": margin} if self.gets_margin else {}
+        if (value := jnp.asarray(self.fn(first, second, **options), first.dtype)).ndim:
+            raise ValueError(f"loss returned the shape {value.shape}, but needs a scalar: its mean")
+        return value
+
+
 def read_arguments(given: dict[str, Any]) -> None:
-    """Read a fit's ids, and take one of the library's loss functions for its name."""
+    """Read a fit's ids and its loss. One of the library's loss functions stands for its name."""
     drop_single_rows(given)
-    loss = given.get("loss")
+    loss, kind = given.get("loss"), given.get("loss_of")
     fn, fixed = (loss.func, loss.keywords) if isinstance(loss, functools.partial) else (loss, {})
     name = next((x for x in LOSSES if fn is getattr(losses, f"{x}_loss")), None)
     if name and set(fixed) <= {"margin", "temperature"}:
         for value in fixed.values():
             check_unused("the loss has its own", margin=given.get("margin"))
             given["margin"] = value
-        given["loss"] = name
+        given["loss"] = loss = name
+    if callable(loss):
+        given["loss"] = _own_loss(loss, kind, set(fixed), given.get("margin") is not None)
+    else:
+        check_unused("the loss is the library's", loss_of=kind)
+
+
+def _own_loss(fn: Callable[..., Array], kind: Any, fixed: set[str], has_margin: bool) -> OwnLoss:
+    parameters = inspect.signature(fn).parameters
+    first: Any = tuple(parameters)[:2]
+    named = _KINDS.get(first)
+    check_choice("loss_of", kind, (None, *_KINDS.values()))
+    if len({named, kind} - {None}) != 1:
+        raise ValueError(
+            f"loss starts with the arguments {first} and loss_of is {kind!r}, so it is not plain "
+            "what it takes. For squared distances, name them (similar, dissimilar) or pass "
+            'loss_of="distances". For embeddings, name them (anchors, positives) or pass '
+            'loss_of="embeddings".'
+        )
+    of_distances, margin = (named or kind) == "distances", parameters.get("margin")
+    if margin is None or "margin" in fixed:
+        return OwnLoss(fn, of_distances, False)
+    return OwnLoss(fn, of_distances, of_distances or has_margin or margin.default is margin.empty)
 
 
 def takes_distances(loss: Loss) -> bool:
-    """Whether a loss is Wang's kind. A function is if it names `dissimilar`, or needs a margin."""
-    if not callable(loss):
-        return loss in DISTANCE_LOSSES
-    names = inspect.signature(loss).parameters
-    needs_margin = "margin" in names and names["margin"].default is inspect.Parameter.empty
-    return "dissimilar" in names or needs_margin
+    """Whether a loss is Wang's kind."""
+    return loss.of_distances if isinstance(loss, OwnLoss) else loss in DISTANCE_LOSSES
 
 
 def takes_margin(loss: Loss) -> bool:
     """Whether the loss has a margin or a temperature for the fit to set."""
-    if not callable(loss):
-        return loss in ("contrastive", "triplet", "n_pair", "info_nce")
-    fixed = loss.keywords if isinstance(loss, functools.partial) else {}
-    free = set(inspect.signature(loss).parameters) - set(fixed)
-    return takes_distances(loss) and "margin" in free
+    if isinstance(loss, OwnLoss):
+        return loss.gets_margin
+    return loss in ("contrastive", "triplet", "n_pair", "info_nce")
 
 
 def check_options(loss: Loss, margin: Any, num_negatives: Any, raw_sums: bool = False) -> None:
@@ -102,7 +134,9 @@ class Objective:
             width = 1 + (num_negatives or (NUM_NEGATIVES if loss == "n_pair" else 1))
             count = -(-(batch_size or usual) // width)
         else:
-            width = max(min(batch_size or _BATCH, views.most_subjects), 2)
+            most = max(views.most_subjects, 2)
+            check_count("batch_size", batch_size or 2, high=most, of="the number of subjects")
+            width = batch_size or min(_BATCH, most)
             count = usual // _BATCH if callable(loss) and not batch_size and usual > 1024 else 1
         objective = cls(loss, views, width, count, raw_sums, num_negatives is not None)
         views.check(objective.name, width)
@@ -148,10 +182,11 @@ class Objective:
     def _of_embeddings(self, anchors: Array, positives: Array, margin: Array) -> Array:
         if self.loss == "info_nce":
             return losses.info_nce_loss(anchors[:, 0], positives[:, 0], temperature=margin)
-        loss = self.loss if callable(self.loss) else losses.spectral_contrastive_loss
+        if not callable(self.loss):
+            return losses.spectral_contrastive_loss(anchors[:, 0], positives[:, 0])
         if self.count == 1:
-            return _scalar(loss(anchors[:, 0], positives[:, 0]), anchors)
-        return jax.vmap(lambda a, p: _scalar(loss(a, p), a), in_axes=1)(anchors, positives).mean()
+            return self.loss(anchors[:, 0], positives[:, 0], margin)
+        return jax.vmap(self.loss, (1, 1, None))(anchors, positives, margin).mean()
 
     def _of_own(self, loss: Any, similar: Array, dissimilar: Array, margin: Array) -> Array:
         """A user's loss of distances, with an entry or a row for each anchor."""
@@ -161,11 +196,4 @@ class Objective:
             dissimilar = jnp.take_along_axis(dissimilar, others[None], axis=2)
         similar, dissimilar = similar.ravel(), dissimilar.reshape(similar.size, -1)
         dissimilar = dissimilar if self.lists_negatives else dissimilar[:, 0]
-        options = {"margin": margin} if takes_margin(loss) else {}
-        return _scalar(loss(similar, dissimilar, **options), similar)
-
-
-def _scalar(value: Any, like: Array) -> Array:
-    if (value := jnp.asarray(value, like.dtype)).ndim:
-        raise ValueError(f"loss returned the shape {value.shape}, but needs a scalar: its mean")
-    return value
+        return loss(similar, dissimilar, margin)

@@ -20,6 +20,7 @@ from ssml_jax._kernels.origins import centre
 from ssml_jax._kernels.products import matmul, scatter
 from ssml_jax.learning.frame import Frame
 from ssml_jax.learning.objectives import Objective, takes_distances
+from ssml_jax.learning.symmetry import is_trapped
 from ssml_jax.learning.training import Training, foreign_code
 from ssml_jax.metric.mahalanobis import Metric, metric_error
 
@@ -30,7 +31,7 @@ _ANCHORS, _MOST_BATCHES = 2**13, 64  # In each set of minibatches.
 # Long and scaled ones find what the units hide, but a network's saturated units lead them astray.
 _SEARCHES = ((2, 6, 24, 2, 6), (True, True, True, False, False))
 
-BatchLoss = Callable[[Any, Array], Array]  # At the parameters, on a minibatch's row numbers.
+BatchLoss = Callable[[Any, Array], Array]  # At the parameters, on the minibatch of a key.
 
 
 def _relative_change(before: Array, after: Array) -> Array:
@@ -75,21 +76,24 @@ def embedding_residual(
     key: Array,
     objective: Objective,
     margin: Array,
+    start: Any,
     params: Any,
-    embed: Callable[[Any, Array], Array],
+    embed: Callable[[Any, Array, Array], Array],
 ) -> Array:
     """How far the embedded rows would move on the way to the minimum, relative to their spread.
 
     The step is Gauss-Newton's, which takes the encoder as linear in its parameters. So the units
-    and offsets of the inputs hide nothing. It is infinite if the rows have collapsed to one point.
+    and offsets of the inputs hide nothing. It is infinite if the rows have collapsed to one point,
+    or if the `start` has held the encoder at a saddle. `embed` takes row numbers and a key.
     """
     rows_key, key = jax.random.split(key)
     rows = objective.views.draw(rows_key, 1, 512)
-    z, forward = jax.linearize(lambda x: embed(x, rows), params)
+    z, forward = jax.linearize(lambda x: embed(x, rows, rows_key), params)
     backward, spread = jax.linear_transpose(forward, params), jnp.linalg.norm(centre(z)[0])
 
-    def loss(other: Any, picks: Array) -> Array:
-        here, change = jax.jvp(lambda x: embed(x, picks), [params], [optax.tree.sub(other, params)])
+    def loss(other: Any, key: Array) -> Array:
+        picks, step = objective.draw(key), optax.tree.sub(other, params)
+        here, change = jax.jvp(lambda x: embed(x, picks, key), [params], [step])
         anchors, positives = (here + change).reshape(*picks.shape, -1)
         return objective.value(anchors, positives, margin)
 
@@ -113,7 +117,8 @@ def embedding_residual(
 
     moved = jax.lax.map(move, [jnp.array(x) for x in _SEARCHES]).max()
     collapsed = (spread <= 2**10 * epsilon(z) * jnp.linalg.norm(z)) | (moved == 0)
-    return jnp.where(collapsed, jnp.inf, moved / spread)
+    trapped = is_trapped(key, lambda x: embed(x, rows, rows_key), start, params)
+    return jnp.where(collapsed | trapped, jnp.inf, moved / spread)
 
 
 def _sampling_blur(signal: Array, total: Array, rank: int, isotropic: bool) -> Array:
@@ -148,7 +153,7 @@ def _to_minimum(
         place = optax.tree.where(index == 2, optax.tree.sub(params, step), params)
 
         def add(sums: Any, key: Array) -> tuple[Any, Array]:
-            found = jax.grad(loss)(place, objective.draw(key))
+            found = jax.grad(loss)(place, key)
             return optax.tree.add(sums, (found, jax.tree.map(jnp.square, found))), dot(found, step)
 
         none = optax.tree.zeros_like((params, params))

@@ -32,12 +32,8 @@ class Training:
 
 @contextmanager
 def foreign_code() -> Iterator[None]:
-    """optax needs standard promotion. It, QR's gradient and an encoder make their own products."""
-    with (
-        jax.numpy_dtype_promotion("standard"),
-        jax.numpy_rank_promotion("allow"),
-        jax.default_matmul_precision("highest"),
-    ):
+    """optax and a user's network need JAX's standard promotion."""
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
         yield
 
 
@@ -67,18 +63,14 @@ def as_optimizer(
 def train(
     key: Array,
     objective: Callable[[Any, Array], Array],
-    draw: Callable[[Array], Array],
     start: Any,
     optimizer: optax.GradientTransformation,
     num_steps: int,
     observe: Callable[[Any], Any],
 ) -> Training:
-    """Minimise `objective(params, draw(key))`, with a new key at each step."""
+    """Minimise `objective(params, key)`, with a new key for each step's minibatch."""
     solver, span = optax.with_extra_args_support(optimizer), -(-num_steps // 5)
     paired = isinstance(jax.eval_shape(solver.init, start), optax.LookaheadState)
-
-    def params_of(held: Any) -> Any:
-        return held.fast if paired else held
 
     def added(mean: Any, params: Any, place: Array) -> Any:
         weight = jnp.where((place >= 0) & (place < span), 1 / span, 0)
@@ -86,7 +78,7 @@ def train(
 
     def step(state: tuple[Any, ...], index: Array) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         held, memory, earlier = state
-        batch, params = draw(draws.fold_in(key, index)), params_of(held)
+        batch, params = draws.fold_in(key, index), held.fast if paired else held
 
         # A line search refuses any extra argument that its function does not name.
         def loss(params: Any, obj_fn: Any = None, grad_fn: Any = None) -> Array:
@@ -97,14 +89,27 @@ def train(
         extras["grad_fn"] = lambda params, _: jax.grad(loss)(params)
         updates, memory = solver.update(grad, memory, held, **_wanted(solver.update, extras))
         moved = optax.apply_updates(held, updates)
-        earlier = [added(x, params, index - i * num_steps // 5) for i, x in enumerate(earlier, 2)]
-        return (moved, memory, earlier), (value, observe(params_of(moved)))
+        found = _result(moved, memory)
+        earlier = [added(x, found, index - i * num_steps // 5) for i, x in enumerate(earlier, 2)]
+        return (moved, memory, earlier), (value, observe(found))
 
     held = optax.LookaheadParams.init_synced(start) if paired else start
-    (held, _, earlier), (losses, observed) = jax.lax.scan(
+    (held, memory, earlier), (losses, observed) = jax.lax.scan(
         step, (held, solver.init(held), [optax.tree.zeros_like(start)] * 2), jnp.arange(num_steps)
     )
-    return Training(params_of(held), earlier, losses, observed)
+    return Training(_result(held, memory), earlier, losses, observed)
+
+
+def _result(held: Any, memory: Any) -> Any:
+    """The parameters to use. Some optimisers take their gradients at another point."""
+    if isinstance(held, optax.LookaheadParams):
+        return held.slow
+
+    def is_free(state: Any) -> bool:
+        return isinstance(state, optax.contrib.ScheduleFreeState)
+
+    state = next(filter(is_free, jax.tree.leaves(memory, is_leaf=is_free)), None)
+    return held if state is None else optax.contrib.schedule_free_eval_params(state, held)
 
 
 def _wanted(update: Callable[..., Any], extras: dict[str, Any]) -> dict[str, Any]:

@@ -93,7 +93,10 @@ def test_the_librarys_loss_functions_mean_their_names(name):
     ("options", "message"),
     [
         ({"weighting": None}, r'needs a weighting. "anisotropic" leads to BB'),
-        ({"loss": lambda a, p: a.sum(), "margin": 1.0}, "margin is given, but the loss is a func"),
+        (
+            {"loss": lambda anchors, positives: anchors.sum(), "margin": 1.0},
+            "margin is given, but the loss is a func",
+        ),
         ({"loss": "spectral_contrastive", "margin": 1.0}, "margin is given"),
         ({"loss": functools.partial(sj.triplet_loss, margin=1), "margin": 2}, "has its own"),
         ({"loss": lambda similar, dissimilar: similar.sum(), "margin": 1.0}, "margin is given"),

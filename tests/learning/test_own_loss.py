@@ -21,7 +21,7 @@ def test_a_copy_of_the_triplet_loss_gets_its_margin_and_its_fit():
     np.testing.assert_allclose(own.losses, ours.losses, rtol=1e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.usefixtures("optimised")
 def test_a_users_triplet_loss_improves_as_the_spectral_estimate_does():
     model = sj.factor_model(KEY, dim=10, eigenvalues=[4.0, 2.0, 1.0])

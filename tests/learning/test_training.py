@@ -104,13 +104,15 @@ def test_a_given_loss_sees_the_datas_units_and_is_never_stale(caplog):
         sj.fit_metric(KEY, VIEWS, **FREE | {"loss": loss}).losses, named.losses, atol=1e-4
     )
     with jax.log_compiles():
-        sj.fit_metric(KEY, VIEWS, **FREE | {"loss": lambda a, p: loss(a, p)})
+        sj.fit_metric(
+            KEY, VIEWS, **FREE | {"loss": lambda a, p: loss(a, p), "loss_of": "embeddings"}
+        )
     assert "Compiling" not in caplog.text
     weight[0] = 2.0
     first = sj.fit_metric(KEY, VIEWS, **FREE | {"loss": loss}).losses[0]
     assert first == pytest.approx(2 * float(named.losses[0]), rel=1e-4)
     with pytest.raises(ValueError, match="needs a scalar"):
-        sj.fit_metric(KEY, VIEWS, **FREE | {"loss": lambda a, p: a * p})
+        sj.fit_metric(KEY, VIEWS, **FREE | {"loss": lambda a, p: a * p, "loss_of": "embeddings"})
 
 
 @pytest.mark.slow
