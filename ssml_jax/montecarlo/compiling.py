@@ -76,7 +76,14 @@ def lower(piece: Piece, width: int, batch: Batch, devices: Sequence[Any]) -> jax
         run = jax.shard_map(
             run, mesh=made.mesh, in_specs=specs, out_specs=made.spec, check_vma=False
         )
-    return jax.jit(run, in_shardings=given, out_shardings=made).lower(*shapes)
+    try:
+        return jax.jit(run, in_shardings=given, out_shardings=made).lower(*shapes)
+    except NotImplementedError as error:
+        if "vmap_method" not in str(error):
+            raise
+        raise ValueError(
+            'A sweep runs fn under vmap, so give its jax.pure_callback vmap_method="sequential"'
+        ) from error
 
 
 def _over_cells(piece: Piece, width: int, batch: Batch) -> Callable[..., list[Array]]:

@@ -12,18 +12,22 @@ from jax import Array
 from ssml_jax._pieces import calls_lapack
 from ssml_jax.montecarlo import plan
 from ssml_jax.montecarlo.executable import Executable
-from ssml_jax.montecarlo.processes import agreed
+from ssml_jax.montecarlo.processes import agreed, are_shared
 from ssml_jax.montecarlo.program import Program
 from ssml_jax.montecarlo.running import Deliver, Runner, split, unfinished
 
 
 class Engine:
-    """The devices of a sweep, and each program as it has been compiled for them."""
+    """The devices of a sweep, and each program as it has been compiled for them.
+
+    It is `shared` if other processes own some of the devices, and so run the same sweep.
+    """
 
     def __init__(
         self, key: Array, devices: Sequence[Any], memory: float | None, batch_size: int | None
     ) -> None:
         self._key, self._devices, self._batch_size = key, devices, batch_size
+        self.shared = are_shared(devices)
         mine = (x for x in devices if x.process_index == jax.process_index())
         self.local_device = next(mine, jax.local_devices()[0])
         hardware = plan.hardware_of(self.local_device, memory)
@@ -48,7 +52,7 @@ class Engine:
             except jax.errors.JaxRuntimeError as error:
                 smallest = batch.replicates * math.prod(batch.block) == 1
                 # Other processes would not know to start again.
-                if "RESOURCE_EXHAUSTED" not in str(error) or smallest or jax.process_count() > 1:
+                if "RESOURCE_EXHAUSTED" not in str(error) or smallest or self.shared:
                     raise
             size, block = batch.replicates // 2, batch.block
             if not size:
@@ -57,7 +61,8 @@ class Engine:
 
     def _run(self, program: Program, batch: plan.Batch, done: np.ndarray, deliver: Deliver) -> None:
         room = plan.room_on(self.hardware)
-        executable = Executable(program, self._key, batch, self._devices, room)
+        with jax.enable_x64(jax.config.jax_enable_x64 or program.graph.has_64_bits):
+            executable = Executable(program, self._key, batch, self._devices, room)
         blocks = split(unfinished(program.spans, done)[:-1], batch.block)
         full = self.hardware.platform != "cpu" or self._batch_size is not None
         runner = Runner(executable, done, self._threads(program, batch), full)

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 import scipy
 
@@ -71,7 +72,7 @@ def mean(draws: Any) -> Estimate:
     >>> round(mean([1] * 100).low, 3)
     0.936
     """
-    draws = np.asarray(draws, float)
+    rounding, draws = relative_rounding(draws), np.asarray(draws, float)
     if draws.ndim != 1 or len(draws) < 2:
         raise ValueError(f"draws has shape {draws.shape}, but needs 2 replicates or more, in a row")
     count = len(draws)
@@ -81,7 +82,8 @@ def mean(draws: Any) -> Estimate:
     if np.isin(draws, (0, 1)).all() and draws.any():
         test = scipy.stats.binomtest(int(draws.sum()), count)
         return Estimate(*found[:2], *map(float, test.proportion_ci(STRICT)))
-    unseen = (1 - ((1 - STRICT) / 2) ** (1 / count)) * (found.standard_error == 0)
+    unseen = (1 - ((1 - STRICT) / 2) ** (1 / count)) * (np.ptp(draws) == 0)
+    unseen += rounding * abs(found.value)
     return found._replace(low=found.low - unseen, high=found.high + unseen)
 
 
@@ -113,6 +115,12 @@ def log_slope(x: Any, draws: Any) -> Estimate:
     if not (without_each <= 0).any():
         error = (weights @ np.log(without_each)).std() * np.sqrt(count - 1)
     return _strictly(weights @ np.log(totals), error, count)
+
+
+def relative_rounding(x: Any) -> float:
+    """The spacing of an array's type at 1, or that of float64 if it holds no floats."""
+    dtype = np.asarray(x).dtype
+    return float(jnp.finfo(dtype if jnp.issubdtype(dtype, jnp.inexact) else np.float64).eps)
 
 
 def student(confidence: float, freedom: Any) -> Any:

@@ -69,6 +69,15 @@ class Executable:
         self, replicates: np.ndarray, blocks: Sequence[Block]
     ) -> Iterator[dict[str, np.ndarray]]:
         """For each block, the outputs, with the grid's axes and then that of the replicates."""
+        results = self._results(replicates, blocks)
+        for _ in blocks:
+            with jax.enable_x64(self._x64):  # A worker's thread lacks the caller's scoped settings.
+                outputs = next(results)
+            yield outputs
+
+    def _results(
+        self, replicates: np.ndarray, blocks: Sequence[Block]
+    ) -> Iterator[dict[str, np.ndarray]]:
         graph, share = self.program.graph, -(-len(replicates) // len(self.devices))
         padded = np.zeros((len(self.devices), self.batch.replicates), np.uint32)
         padded[:] = replicates[0]  # A spare lane is then no slower than the others.
@@ -106,8 +115,7 @@ class Executable:
         """An input at a block's points, which repeat to fill a block that is short."""
         full = [np.resize(x, size) for x, size in zip(block, self.batch.block, strict=True)]
         shape = [self.batch.block[axis] for axis in mapped_axes(value.sources, self.batch)]
-        with jax.enable_x64(self._x64):  # A worker's thread lacks the caller's scoped settings.
-            return [self._place(column.at(full).reshape((*shape, *value.shape)), value.dtype)]
+        return [self._place(column.at(full).reshape((*shape, *value.shape)), value.dtype)]
 
     def _fetch(self, arrays: list[Array], block: Block, count: int) -> dict[str, np.ndarray]:
         """Bring a call's outputs to the host together, and drop their padding."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ssml_jax.montecarlo.grid import Grid, every_point
+from ssml_jax.montecarlo.grid import Grid, every_point, readable_grid
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,7 +25,7 @@ def data_frame(rows: Iterable[dict[str, Any]]) -> "pd.DataFrame":
 
 def grid_frame(grid: Grid, parts: list[Columns], inner: str = "index") -> "pd.DataFrame":
     """Rows by grid point, then part, then the flat position `inner` past the grid's axes."""
-    settings = data_frame(every_point(grid))
+    settings = data_frame(every_point(readable_grid(grid)))
     shapes = [next(iter(x.values())).shape for x in parts]
     sizes = [math.prod(shape[len(grid) :]) for shape in shapes]
     columns = {

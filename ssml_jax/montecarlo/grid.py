@@ -1,5 +1,6 @@
 """A sweep's arguments: its key, its counts, and the axes of its grid."""
 
+import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -7,6 +8,8 @@ import jax
 import numpy as np
 
 from ssml_jax._boundary.arguments import check_key
+from ssml_jax._kernels import draws
+from ssml_jax.montecarlo.names import Named, readable
 
 Grid = dict[str, list[Any]]
 POINTS = "point"  # The axis that a list of points becomes.
@@ -45,14 +48,33 @@ def every_point(grid: Grid) -> list[dict[str, Any]]:
     return [point_at(grid, place) for place in np.ndindex(*map(len, grid.values()))]
 
 
+def readable_grid(grid: Grid) -> Grid:
+    """The grid with `readable` values."""
+    columns = {name: readable(name, x) for name, x in keywords(grid)[0].items()}
+    return {
+        name: [Point({k: columns[k][i] for k in x[0]}) for i in range(len(x))]
+        if isinstance(x[0], Point)
+        else columns[name]
+        for name, x in grid.items()
+    }
+
+
 def describe_point(grid: Grid, place: Sequence[int]) -> str:
     """Those keywords, for a message."""
-    settings = (f"{name}={value!r}" for name, value in point_at(grid, place).items())
+    settings = (f"{name}={value!r}" for name, value in point_at(readable_grid(grid), place).items())
     return ", ".join(settings) or "the only point"
 
 
 def _plain_scalar(value: Any) -> Any:
-    return value.item() if getattr(value, "shape", None) == () else value
+    if getattr(value, "shape", None) != ():
+        return value
+    return as_written(value.item()) if value.dtype == np.float32 else value.item()
+
+
+def as_written(x: float) -> float:
+    """If a fraction is a float32, the shortest decimal that rounds to it, such as 0.1."""
+    with np.errstate(over="ignore"):
+        return float(str(np.float32(x))) if float(np.float32(x)) == x and not x.is_integer() else x
 
 
 def read_points(points: Any) -> Grid:
@@ -73,8 +95,7 @@ def read_points(points: Any) -> Grid:
 def typed_key(key: jax.Array) -> jax.Array:
     """One key of the new style, of a kind that gives the same draws in any batch."""
     check_key(key)
-    if not jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key):
-        key = jax.random.wrap_key_data(key)
+    key = draws.typed(key)
     if key.shape != ():
         raise ValueError(f"key has shape {key.shape}, but needs to be a single key")
     if "rbg" in str(jax.random.key_impl(key)):
@@ -90,8 +111,12 @@ def read_grid(
     for name, values in (grid or {}).items():
         if name in axes:
             raise ValueError(f"grid has an axis named {name!r}, which is the name of the points'")
+        if isinstance(values, Mapping) and all(isinstance(x, str) for x in values):
+            values = list(itertools.starmap(Named, values.items()))
         if isinstance(values, str | set | Mapping) or not np.iterable(values):
-            raise ValueError(f"grid[{name!r}] is {values!r}, but needs to be a list of values")
+            raise ValueError(
+                f"grid[{name!r}] is {values!r}, but needs a list of values, or a dict by name"
+            )
         axes[name] = list(map(_plain_scalar, values))
         if not axes[name]:
             raise ValueError(f"grid[{name!r}] is empty, but needs at least one value")

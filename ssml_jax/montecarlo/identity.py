@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,8 @@ from jax import Array
 from ssml_jax._boundary.freshness import traced_afresh
 from ssml_jax._pieces import digest
 from ssml_jax.montecarlo.cells import Cells
-from ssml_jax.montecarlo.grid import Grid, Point, keywords
+from ssml_jax.montecarlo.grid import Grid, Point, as_written, keywords
+from ssml_jax.montecarlo.names import Named
 from ssml_jax.montecarlo.pure import Replicate
 from ssml_jax.montecarlo.tracing import Trace
 
@@ -61,9 +62,28 @@ def plain_grid(grid: Grid) -> Grid:
         if len(set(map(label, values))) < len(values):
             raise ValueError(
                 f"grid[{name!r}] has two values that look alike, but a store needs to tell them "
-                f"apart: {values}"
+                f"apart: {values}. Name them, as in {{'adam': ..., 'sgd': ...}}."
             )
     return axes
+
+
+def as_stored(grid: Grid, stored: Grid) -> Grid:
+    """A plain grid with the stored form of each value that differs from one only by rounding."""
+    axes = {}
+    for name, values in grid.items():
+        wanted, known = set(map(label, values)), {label(x): x for x in stored.get(name, [])}
+        spare = {_rounded(x): x for text, x in known.items() if text not in wanted}
+        axes[name] = [x if label(x) in known else spare.pop(_rounded(x), x) for x in values]
+    return axes
+
+
+def _rounded(value: Any) -> Hashable:
+    """It is the same for 0.3, 0.1 + 0.2 and the float32 that is nearest to 0.3."""
+    if isinstance(value, Point):
+        return _rounded([[name, value[name]] for name in sorted(value)])
+    if isinstance(value, list):
+        return tuple(map(_rounded, value))
+    return label(float(f"{as_written(value):.14g}") if isinstance(value, float) else value)
 
 
 def describe_key(key: Array) -> list[Any]:
@@ -89,35 +109,42 @@ class Comparison:
     def __init__(self, request: Request) -> None:
         self._request = request
         self.described = [describe(trace) for trace in request.traces]
-        self._known: dict[str, Any] = {label(Point(x["static"])): x for x in self.described}
+        self._known: dict[str, Any] = {_arguments(x): x for x in self.described}
         values = keywords(request.grid)[0]
         self._values = {k: {label(plain(x)): x for x in column} for k, column in values.items()}
 
     def is_same(self, stored: dict[str, Any]) -> bool | None:
-        """Whether the function has the stored hashes at the stored static values.
+        """Whether the function has the stored hashes, when it is called as it was then.
 
-        It is None if one of those values is not in the grid, and cannot be rebuilt from the store.
+        It is None if a stored static value is not in the grid, and the store cannot rebuild it.
         A callback has no hash, so it is never known to be the same.
         """
-        now = self.described[0]
-        if sorted(stored["traced"]) != sorted(now["traced"]) or stored["callbacks"]:
+        usual = str(jax.dtypes.canonicalize_dtype(float))
+        names = {*stored["static"], *(name for name, _, _ in stored["traced"])}
+        if names != set(self._values) or any(dtype != usual for *_, dtype in stored["traced"]):
             return False
-        if set(stored["static"]) != set(now["static"]):
-            return False
-        if (name := label(Point(stored["static"]))) not in self._known:
-            self._known[name] = self._describe_at(stored["static"])
-        now = self._known[name]
-        return now if now is None else all(now.get(k) == stored[k] for k in ("code", "constants"))
+        if (name := _arguments(stored)) not in self._known:
+            self._known[name] = self._describe_as(stored)
+        if (now := self._known[name]) is None:
+            return False if stored["callbacks"] else None
+        same = all(now.get(k) == stored[k] for k in ("code", "constants"))
+        return same and not (stored["callbacks"] or now["callbacks"])
 
-    def _describe_at(self, stored: dict[str, Any]) -> dict[str, Any] | None:
+    def _describe_as(self, stored: dict[str, Any]) -> dict[str, Any] | None:
         static = {}
-        for name, value in stored.items():
-            if isinstance(value, list | dict) and label(value) not in self._values[name]:
+        for name, value in stored["static"].items():
+            named = any(isinstance(x, Named) for x in self._values[name].values())
+            if (named or isinstance(value, list | dict)) and label(value) not in self._values[name]:
                 return None
-            static[name] = self._values[name].get(label(value), value)
-        request = self._request
+            now = self._values[name].get(label(value), value)
+            static[name] = value if isinstance(value, int | float) else now
+        traced = {k: jax.ShapeDtypeStruct(shape, dtype) for k, shape, dtype in stored["traced"]}
         try:
             with traced_afresh():
-                return describe(Trace(request.fn, request.key, static, request.traces[0].traced))
+                return describe(Trace(self._request.fn, self._request.key, static, traced))
         except (TypeError, ValueError, LookupError):  # It no longer takes these values.
             return {}
+
+
+def _arguments(described: dict[str, Any]) -> str:
+    return label([Point(described["static"]), described["traced"]])

@@ -61,7 +61,7 @@ def _as_output(name: str, value: Any) -> Array | np.ndarray:
             raise ValueError(f"fn's output {name!r} is an array of {host.dtype}, but needs numbers")
         if host.dtype.kind in "iu" and host.itemsize == 8 and np.abs(host).max(initial=0) > limit:
             return host
-    array = jnp.asarray(value)
+    array = value if isinstance(value, Array) else jnp.asarray(value)  # A float64 stays one.
     if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
         raise ValueError(f"fn's output {name!r} is a key: return jax.random.key_data of it")
     return array

@@ -13,7 +13,9 @@ from ssml_jax._boundary.arguments import is_traced
 from ssml_jax._boundary.casts import ArrayLike
 from ssml_jax._boundary.checks import check_count
 from ssml_jax._boundary.freshness import traced_afresh
+from ssml_jax._pieces import refresh_casts
 from ssml_jax.montecarlo.grid import as_column, read_grid, typed_key
+from ssml_jax.montecarlo.names import without_names
 
 Replicate = Callable[..., Any]
 
@@ -28,7 +30,7 @@ def _over_grid(fn: Callable[..., Any], axes: list[tuple[str, Any]]) -> Any:
     (name, values), *others = axes
 
     def at(value: Any) -> Any:
-        return _over_grid(functools.partial(fn, **{name: value}), others)
+        return _over_grid(functools.partial(fn, **without_names({name: value})), others)
 
     if isinstance(values, Array) and len(values) > 1:
         return jax.vmap(at)(values)
@@ -37,7 +39,7 @@ def _over_grid(fn: Callable[..., Any], axes: list[tuple[str, Any]]) -> Any:
 
 def _read_axis(name: str, values: Any) -> Array | list[Any]:
     """An array if the values are traced, and a list if they are static."""
-    if not is_traced(values):
+    if isinstance(values, Mapping) or not is_traced(values):
         host = np.asarray(values) if isinstance(values, Array) else values
         if as_column(plain := read_grid({name: host}, ())[name]) is None:
             return plain
@@ -83,6 +85,7 @@ def pure_sweep(
         with traced_afresh():
             return _over_grid(functools.partial(fn, jax.random.fold_in(key, index)), axes)
 
+    refresh_casts()
     size = min(batch_size, num_replicates)
     count = -(-num_replicates // size)
     batches = jax.lax.map(jax.vmap(replicate), jnp.arange(count * size).reshape(count, size))
@@ -114,5 +117,6 @@ def run_replicate(
     """
     check_count("index", index, low=0)
     key = jax.random.fold_in(typed_key(key), index)
+    refresh_casts()
     with traced_afresh():
-        return fn(key, **(point or {}))
+        return fn(key, **without_names(dict(point or {})))

@@ -10,10 +10,10 @@ import jax
 import numpy as np
 
 from ssml_jax._boundary.checks import check_choice, check_unused
-from ssml_jax.montecarlo import summaries, trends, typesetting
-from ssml_jax.montecarlo.estimates import student
+from ssml_jax.montecarlo import crossings, summaries, trends, typesetting
+from ssml_jax.montecarlo.estimates import relative_rounding, student
 from ssml_jax.montecarlo.frames import grid_frame
-from ssml_jax.montecarlo.grid import every_point
+from ssml_jax.montecarlo.grid import describe_point, every_point
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,7 +50,7 @@ class SweepResult:
         return next(iter(self.values.values())).shape[len(self.grid)]
 
     def mean(self, output: str) -> np.ndarray:
-        """The mean over replicates, in float64. One NaN replicate makes it NaN.
+        """The mean over replicates, in 64 bits. One NaN replicate makes it NaN.
 
         Args:
             output: The output's name.
@@ -64,7 +64,8 @@ class SweepResult:
         >>> (abs(result.mean("x")) < 0.4).tolist()
         [True, True]
         """
-        return self._draws(output).mean(axis=len(self.grid), dtype=np.float64)
+        x = self._draws(output)
+        return x.mean(axis=len(self.grid), dtype=complex if np.iscomplexobj(x) else float)
 
     def standard_error(self, output: str) -> np.ndarray:
         """The Monte Carlo standard error of `mean`: sd / sqrt(replicates), or NaN for one.
@@ -82,20 +83,32 @@ class SweepResult:
         [0.05, 0.1]
         """
         if self.num_replicates == 1:
-            return np.full_like(self.mean(output), np.nan)
-        spread = self._draws(output).std(axis=len(self.grid), ddof=1, dtype=np.float64)
+            return np.full(self.mean(output).shape, np.nan)
+        x = self._draws(output).astype(self.mean(output).dtype)
+        spread = x.std(axis=len(self.grid), ddof=1)
         return spread / np.sqrt(self.num_replicates)
 
     def _draws(self, output: str) -> np.ndarray:
-        if output not in self.values:
+        if output not in (known := self._real | self.values):
             raise KeyError(f"the sweep has no output {output!r}: it has {list(self.values)}")
-        return self.values[output]
+        return known[output]
+
+    @property
+    def _real(self) -> dict[str, np.ndarray]:
+        """The outputs, with a complex one as two: "x.real" and "x.imag"."""
+        found: dict[str, np.ndarray] = {}
+        for name, x in self.values.items():
+            parts = {f"{name}.real": x.real, f"{name}.imag": x.imag}
+            found |= parts if np.iscomplexobj(x) else {name: x}
+        return found
 
     def to_frame(self) -> "pd.DataFrame":
         """A tidy table, with a row for each grid point and output.
 
-        The columns are the grid's axes, `output`, `mean`, `standard_error` and `num_replicates`.
-        If an output is an array it has a row for each entry, whose flat position is in `index`.
+        The columns are the grid's axes, `output`, `mean`, `standard_error`, `num_replicates` and
+        `num_failed`. As in every table and picture, failed replicates are left out of the means,
+        and a complex output x is two, `x.real` and `x.imag`. If an output is an array it has a row
+        for each entry, whose flat position is in `index`.
 
         Returns:
             The table, as a pandas DataFrame.
@@ -104,17 +117,14 @@ class SweepResult:
         ...     return {"x": scale * jax.random.normal(key)}
         >>> result = sweep(replicate, jax.random.key(0), num_replicates=400, grid={"scale": [1, 2]})
         >>> result.to_frame().shape
-        (2, 5)
+        (2, 6)
         """
-        parts = [
-            {
-                "output": np.full(self.mean(name).shape, name, object),
-                "mean": self.mean(name),
-                "standard_error": self.standard_error(name),
-                "num_replicates": np.full(self.mean(name).shape, self.num_replicates),
-            }
-            for name in self.values
-        ]
+        parts = []
+        for name in self._real:
+            mean, error, failed = summaries.summarise(self._last(name))
+            columns = {"output": np.full(mean.shape, name, object), "mean": mean}
+            counts = {"num_replicates": np.full(mean.shape, self.num_replicates)}
+            parts.append(columns | {"standard_error": error} | counts | {"num_failed": failed})
         return grid_frame(self.grid, parts)
 
     def replicates(self) -> "pd.DataFrame":
@@ -218,7 +228,9 @@ class SweepResult:
             A row for each point of the other axes, with `slope`, `low`, `high`, `num_replicates`
             and `num_failed`, the replicates left out because they failed somewhere along the axis.
             With `expected`, `verdict` is that of a `Verdict`, which uses the 99.7% interval. It is
-            "inconclusive" if a replicate failed.
+            "inconclusive" if a replicate failed, or if the slope fits but some stretch of the curve
+            contradicts it. `reason` names that stretch, or says why a row is NaN. If every row
+            would be NaN, it raises `ValueError`.
 
         >>> error = lambda key, m: {"error": abs(jax.random.normal(key, (m,)).mean())}
         >>> result = sweep(error, jax.random.key(0), num_replicates=2000, grid={"m": [4, 64]})
@@ -228,7 +240,9 @@ class SweepResult:
         if (expected is None) != (tolerance is None):
             raise ValueError("a verdict needs both expected and tolerance, such as -0.5 and 0.1")
         claim: dict = {"confidence": confidence, "expected": expected, "tolerance": tolerance}
-        return self._trend(output, along, functools.partial(trends.slope, **claim))
+        blank: dict = dict.fromkeys(["slope", "low", "high"], np.nan)
+        blank |= {} if expected is None else {"verdict": "inconclusive"}
+        return self._trend(output, along, functools.partial(trends.slope, **claim), blank)
 
     def crossing(
         self,
@@ -241,9 +255,9 @@ class SweepResult:
         """Where a mean crosses a level, such as the effect at which a power reaches 0.8.
 
         The means are joined by straight lines, along a logarithmic axis if that spaces the values
-        more evenly. The interval respects the replicates' pairing. It is widened where the curve
-        plainly bends, and spans the whole step where the curve jumps.
-        A level that is never crossed, or is crossed twice, raises `ValueError`.
+        more evenly. The interval respects the replicates' pairing. It is widened by the curve's
+        bend where three steps of the grid show that to be gentle. Elsewhere the grid says nothing
+        of the shape between two values, and the interval spans their whole step.
 
         Args:
             output: An output, or a list. The default is all the outputs.
@@ -254,14 +268,17 @@ class SweepResult:
 
         Returns:
             A row for each point of the other axes, with `value`, `low`, `high`, and the counts of
-            replicates as in `slope`.
+            replicates as in `slope`. `limited_by` says whether the "grid" or the "replicates" make
+            most of the interval's width. A row that never crosses the level, or does so twice, is
+            NaN and has a `reason`. If every row would be NaN, it raises `ValueError`.
 
         >>> result = SweepResult({"power": np.array([[0.2, 0.2], [1.0, 1.0]])}, {"r": [0, 4]})
         >>> result.crossing("power", along="r", level=0.8).value.round(3).tolist()
         [3.0]
         """
-        measure = functools.partial(trends.crossing, level=level, confidence=confidence)
-        return self._trend(output, along, measure)
+        measure = functools.partial(crossings.crossing, level=level, confidence=confidence)
+        blank: dict = dict.fromkeys(["value", "low", "high"], np.nan)
+        return self._trend(output, along, measure, blank | {"limited_by": ""})
 
     def table(
         self,
@@ -290,26 +307,32 @@ class SweepResult:
         | 50 | 0.34 (0.03) |
         """
         check_choice("format", format, typesetting.FORMATS)
-        draws = {name: self._last(name) for name in self._scalars(output)}
+        draws = {name: self._draws(name) for name in self._scalars(output)}
         return typesetting.table(self.grid, draws, columns, format)
 
     def _names(self, output: str | Sequence[str] | None) -> list[str]:
-        return [output] if isinstance(output, str) else list(output or self.values)
+        return [output] if isinstance(output, str) else list(output or self._real)
 
     def _scalars(self, output: Any) -> list[str]:
         """The names that were asked for, which have to be scalar outputs, or all such outputs."""
-        scalars = [name for name, x in self.values.items() if x.ndim == len(self.grid) + 1]
+        scalars = [name for name, x in self._real.items() if x.ndim == len(self.grid) + 1]
         names = self._names(output or scalars)
         if unknown := set(names) - set(scalars):
             raise ValueError(f"the sweep has no scalar outputs {sorted(unknown)}: it has {scalars}")
         return names
 
-    def _trend(self, output: Any, along: str, measure: trends.Measure) -> "pd.DataFrame":
+    def _trend(
+        self, output: Any, along: str, measure: trends.Measure, blank: dict
+    ) -> "pd.DataFrame":
         parts = []
         for name in self._names(output):
-            others, found = trends.along_axis(self.grid, along, name, self._last(name), measure)
+            others, found = trends.along_axis(self.grid, along, self._last(name), measure, blank)
             named = {"output": np.full(found["low"].shape, name, object)}
             parts.append(found if isinstance(output, str) else named | found)
+        if all(np.isnan(x["low"]).all() for x in parts):
+            at = f" at {describe_point(others, [0] * len(others))}" if others else ""
+            name, reason = self._names(output)[0], parts[0]["reason"].flat[0]
+            raise ValueError(f"The mean of {name!r} along {along!r}{at} {reason}")
         return grid_frame(others, parts)
 
     def _estimates(
@@ -325,23 +348,27 @@ class SweepResult:
         """The arguments of `performance` as arrays of one shape, with the replicates last."""
         x, target = self._last(estimate), self._quantity("truth", truth, estimate)
         errors = None if standard_error is None else self._last(standard_error, like=estimate)
+        outputs = (estimate, truth, lower, upper)
+        arrays = [self._real[k] for k in outputs if isinstance(k, str) and k in self._real]
+        arrays += [] if isinstance(truth, str) or callable(truth) else [np.asarray(truth)]
+        precision = np.result_type(max([np.zeros(0), *arrays], key=relative_rounding))
         if (lower is None) != (upper is None):
             raise ValueError("an interval needs both lower and upper. One of them may be infinite.")
         if lower is not None and upper is not None:
             check_unused("the limits are given", df=df)
             limits = self._last(lower, like=estimate), self._last(upper, like=estimate)
-            return summaries.Estimates(x, target, errors, limits)
+            return summaries.Estimates(x, target, errors, limits, precision)
         if errors is None:
             check_unused("standard_error is not", df=df)
-            return summaries.Estimates(x, target, None, None)
+            return summaries.Estimates(x, target, None, None, precision)
         freedom = np.inf if df is None else self._quantity("df", df, estimate)
         with np.errstate(invalid="ignore"):
             reach = student(level, freedom) * errors
-            return summaries.Estimates(x, target, errors, (x - reach, x + reach))
+            return summaries.Estimates(x, target, errors, (x - reach, x + reach), precision)
 
     def _quantity(self, name: str, given: Any, like: str) -> np.ndarray:
         """A number, a name, a function of the settings or an array, in the shape of an output."""
-        if isinstance(given, str) and given in self.values:
+        if isinstance(given, str) and given in self._real:
             return self._last(given, like)
         x, settings = self._last(like), every_point(self.grid)
         if isinstance(given, str) or callable(given):
@@ -358,6 +385,8 @@ class SweepResult:
     def _last(self, output: str, like: str | None = None) -> np.ndarray:
         """An output in float64, with the replicates on the last axis."""
         x = self._draws(output)
+        if np.iscomplexobj(x):
+            raise ValueError(f"{output!r} is complex: ask for '{output}.real' or '{output}.imag'")
         if like and x.shape != self._draws(like).shape:
             raise ValueError(f"the outputs {output!r} and {like!r} have different shapes")
         return np.moveaxis(x, len(self.grid), -1).astype(float)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +15,15 @@ BATCH = 512  # The most replicates in an accelerator's call, since the last look
 _EVENTS = 25
 
 
-def check_targets(targets: Mapping[str, float], outputs: Mapping[str, object]) -> None:
+def check_targets(targets: Mapping[str, float], outputs: Mapping[str, Any]) -> None:
     """Raise unless each target is a positive error for one of the outputs."""
     if not isinstance(targets, Mapping) or not targets:
         raise ValueError(f"target_error is {targets!r}, but needs a dict such as {{'power': 0.01}}")
     for name, target in targets.items():
         if name not in outputs:
             raise ValueError(f"target_error names {name!r}, but fn returns {list(outputs)}")
+        if np.issubdtype(outputs[name].dtype, np.complexfloating):
+            raise ValueError(f"target_error names {name!r}, which is complex: return its two parts")
         if not target > 0:
             raise ValueError(f"target_error[{name!r}] is {target}, but needs to be positive")
 

@@ -35,7 +35,7 @@ _LONGEST_WAIT = 60.0  # Seconds between writes.
 _NOTHING_SHARED = "a sweep that shares no grid point by which to check this one"
 _CHANGED = (
     "another computation, as far as its hash can tell: fn or a value that it reads has changed, "
-    "or the software has, or fn calls back into Python"
+    "or the software has, or fn calls back into Python or has a rule of its own for vmap"
 )
 _REPLAY = (
     ' If the results should be the same, pass if_changed="replay", which runs some of the stored '
@@ -81,6 +81,15 @@ def _read(paths: Iterable[Path], damaged: list[Path]) -> Iterator[_Stored]:
         yield _Stored(header, arrays["cells"], outputs)
 
 
+def _stored_axes(batches: list[_Stored]) -> Grid:
+    """Every value that the batches have on each axis."""
+    axes: dict[str, dict[str, Any]] = {}
+    for batch in batches:
+        for name, values in batch.header["grid"].items():
+            axes.setdefault(name, {}).update({identity.label(v): v for v in values})
+    return {name: list(values.values()) for name, values in axes.items()}
+
+
 def load_sweep(
     store: str | os.PathLike[str],
     *,
@@ -109,14 +118,11 @@ def load_sweep(
     batches = list(_read(_batch_files(Path(store)), []))
     if not batches:
         raise ValueError(f"{store} holds no batch of a sweep")
-    axes = {
-        name: list({identity.label(v): v for b in batches for v in b.header["grid"][name]}.values())
-        for name in batches[0].header["grid"]
-    }
+    axes = _stored_axes(batches)
     narrowed = identity.plain_grid(read_grid(grid, (), points))
     if unknown := set(narrowed) - set(axes):
         raise ValueError(f"{store} has no axes {sorted(unknown)}: it has {list(axes)}")
-    axes |= narrowed
+    axes |= identity.as_stored(narrowed, axes)
     outputs = {
         name: np.zeros(x.shape[1:], np.result_type(*{b.outputs[name].dtype for b in batches}))
         for name, x in batches[0].outputs.items()
@@ -188,7 +194,9 @@ class Store:
         header, cells = self._header, self._cells
         shapes = {name: x.shape for name, x in cells.outputs.items()}
         verdicts, changed = set(), []
-        for batch in _read(paths, self._damaged):
+        batches = list(_read(paths, self._damaged))
+        header["grid"] = identity.as_stored(header["grid"], _stored_axes(batches))
+        for batch in batches:
             if batch.header["key"] != header["key"]:
                 raise self._refuse("another seed")
             if set(batch.header["grid"]) != set(header["grid"]):
@@ -247,21 +255,25 @@ def _locked(folder: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def open_store(
-    folder: str | os.PathLike[str] | None, request: Request, cells: Cells
+    folder: str | os.PathLike[str] | None, request: Request, cells: Cells, shared: bool
 ) -> Iterator[Callable[..., None]]:
-    """Fill `cells` from the store, and give `Store.save`. Only the first process touches files."""
+    """Fill `cells` from the store, and give `Store.save`.
+
+    If several processes have `shared` the sweep, only the first touches files.
+    """
     with contextlib.ExitStack() as stack:
         store = None
-        if folder is not None:
-            try:
-                if jax.process_index() == 0:
-                    checked = Store(Path(folder), request, cells)
-                    stack.enter_context(_locked(Path(folder)))
-                    checked.begin()
-                    store = checked
-                    stack.callback(store.save)
-            finally:
-                opened = from_first_process(np.array([store is not None]))
+        try:
+            if folder is not None and not (shared and jax.process_index() > 0):
+                checked = Store(Path(folder), request, cells)
+                stack.enter_context(_locked(Path(folder)))
+                checked.begin()
+                store = checked
+                stack.callback(store.save)
+        finally:
+            together = shared and folder is not None
+            opened = together and from_first_process(np.array([store is not None]))[0]
+        if together:
             if not opened:
                 raise RuntimeError(f"Process 0 could not open the store {folder}")
             cells.done[...] = from_first_process(cells.done)

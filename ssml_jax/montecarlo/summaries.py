@@ -4,6 +4,7 @@ The last axis of each array is the replicates. A failed one is counted, and then
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,12 +13,22 @@ from ssml_jax.montecarlo.frames import Columns
 
 @dataclass(frozen=True)
 class Estimates:
-    """Arrays of one shape: the `values`, their `truth`, and any standard `errors` and `limits`."""
+    """Arrays of one shape: the `values`, their `truth`, and any standard `errors` and `limits`.
+
+    `precision` is the coarsest floating type from which any of them came.
+    """
 
     values: np.ndarray
     truth: np.ndarray
     errors: np.ndarray | None
     limits: tuple[np.ndarray, np.ndarray] | None
+    precision: Any
+
+    def holds(self, value: Any) -> np.ndarray:
+        """Which intervals hold a value, at the precision to which they are known."""
+        with np.errstate(over="ignore"):
+            lower, upper, x = (np.asarray(x, self.precision) for x in (*(self.limits or ()), value))
+        return (lower <= x) & (x <= upper)
 
     @property
     def succeeded(self) -> np.ndarray:
@@ -33,8 +44,16 @@ def mean_and_spread(x: np.ndarray, good: np.ndarray) -> tuple[np.ndarray, np.nda
     count = good.sum(axis=-1)
     with np.errstate(all="ignore"):
         mean = x.sum(axis=-1, where=good, dtype=float) / count
+        mean += (x - mean[..., None]).sum(axis=-1, where=good) / count  # A constant is then exact.
         squares = np.square(x - mean[..., None]).sum(axis=-1, where=good)
         return mean, np.sqrt(squares / np.where(count > 1, count - 1, np.nan))
+
+
+def summarise(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """What every table and picture shows: the mean, its standard error, and how many failed."""
+    good = np.isfinite(x)
+    mean, spread = mean_and_spread(x, good)
+    return mean, spread / np.sqrt(np.maximum(good.sum(axis=-1), 1)), (~good).sum(axis=-1)
 
 
 def _counts(good: np.ndarray) -> Columns:
@@ -61,9 +80,7 @@ def performance(estimates: Estimates, null: float) -> Columns:
             typical = np.sqrt(variance)
             add("model_se", typical, spread / (2 * np.where(typical, typical, 1)))
         if estimates.limits is not None:
-            lower, upper = estimates.limits
-            events = {"coverage": (lower <= truth) & (truth <= upper)}
-            events["power"] = (null < lower) | (upper < null)
+            events = {"coverage": estimates.holds(truth), "power": ~estimates.holds(null)}
             for name, event in events.items():
                 share = (event & good).sum(axis=-1) / count
                 add(name, share, np.sqrt(share * (1 - share)))

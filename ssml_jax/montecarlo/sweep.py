@@ -1,6 +1,7 @@
 """Run a one-replicate function over keys and a grid."""
 
 import contextlib
+import dataclasses
 import os
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -19,6 +20,7 @@ from ssml_jax.montecarlo.engine import Engine
 from ssml_jax.montecarlo.failures import failure_report
 from ssml_jax.montecarlo.grid import read_grid, typed_key
 from ssml_jax.montecarlo.identity import Request
+from ssml_jax.montecarlo.names import Named
 from ssml_jax.montecarlo.program import programs_of
 from ssml_jax.montecarlo.pure import Replicate
 from ssml_jax.montecarlo.result import SweepResult
@@ -56,7 +58,8 @@ def sweep(
         num_replicates: How many at each point, or with `target_error` the most.
         grid: The values of each keyword of `fn`. All combinations are run. Floats, and float
             arrays of one shape, are traced. Integers and all other values are static: `fn` gets
-            them as they are, and is traced for each.
+            them as they are, and is traced for each. A dict, such as {"adam": ..., "sgd": ...},
+            gives names to static values: `fn` gets the value, and the result has the name.
         batch_size: The most replicates at a time on each device. By default an accelerator gets
             as many as its memory holds, and a call on a CPU lasts under a second if it can.
         store: A folder that keeps finished replicates. The same call resumes from it, and one with
@@ -121,17 +124,18 @@ def sweep(
         request = Request(
             fn, key, axes, list(traces.table.flat), rerun if if_changed == "replay" else None
         )
-        save = stack.enter_context(open_store(store, request, cells))
+        save = stack.enter_context(open_store(store, request, cells, engine.shared))
         for program in programs:
             engine.prepare(program, cells.done, None if target_error is None else stopping.BATCH)
-        with _bar(cells, progress) as bar:
+        with _bar(cells, progress and not (engine.shared and jax.process_index() > 0)) as bar:
             if target_error is None:
                 result = run(num_replicates)
             else:
                 result = _run_until(run, target_error, num_replicates)
         if report := failure_report(fn, key, result, traces.columns):
             warnings.warn(report, stacklevel=2)
-        return result
+        names = {k: [str(x) if isinstance(x, Named) else x for x in v] for k, v in axes.items()}
+        return dataclasses.replace(result, grid=names)
 
 
 def no_mesh() -> contextlib.AbstractContextManager[Any]:
@@ -168,5 +172,5 @@ def _bar(cells: Cells, progress: bool) -> tqdm:
         delay=1,
         mininterval=0.5,
         leave=False,
-        disable=not progress or jax.process_index() > 0,
+        disable=not progress,
     )

@@ -1,6 +1,7 @@
 """Trace a replicate function once for each combination of its static grid values."""
 
 import functools
+import re
 from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from jax import Array
 from ssml_jax._boundary.freshness import traced_afresh
 from ssml_jax._pieces import Recording
 from ssml_jax.montecarlo.grid import Grid, keywords, traced_columns
+from ssml_jax.montecarlo.names import without_names
 from ssml_jax.montecarlo.outputs import named_outputs
 from ssml_jax.montecarlo.pure import Replicate
 
@@ -30,7 +32,9 @@ class Trace:
         self.traced = {name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in traced.items()}
 
         def flat(key: Array, *point: Array) -> list[Array]:
-            found = named_outputs(fn(key, **static, **dict(zip(traced, point, strict=True))))
+            found = named_outputs(
+                fn(key, **without_names(static), **dict(zip(traced, point, strict=True)))
+            )
             self.outputs = {k: jax.ShapeDtypeStruct(x.shape, x.dtype) for k, x in found.items()}
             self.exact = {k: x for k, x in found.items() if isinstance(x, np.ndarray)}
             return [x for x in found.values() if isinstance(x, Array)]
@@ -43,6 +47,14 @@ class Trace:
                 "on them, give sizes as integers, or name an axis in `static` to get Python values."
             )
             raise
+        except (TypeError, ValueError) as error:
+            if not (traced and re.search("concrete values|needs a Python value", str(error))):
+                raise
+            raise ValueError(
+                f"The axes {list(traced)} hold floats, so they are traced and cannot be sizes. "
+                "Give sizes as integers, as in np.logspace(2, 4, 5).round().astype(int), or name "
+                f"an axis in `static` for Python values. The cause: {str(error).splitlines()[0]}"
+            ) from error
         except OverflowError as error:
             error.add_note(f"This was at {static}. Pass a long integer n to JAX as float(n).")
             raise

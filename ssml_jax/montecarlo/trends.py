@@ -1,30 +1,30 @@
-"""How a mean changes along one axis of a sweep: its slope, and where it crosses a level.
+"""How a mean changes along one axis of a sweep: its slope, or any other measure.
 
 A *curve* is an array of (positions on the axis, replicates), whose columns share their keys.
 """
 
+import itertools
 import numbers
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy
 
 from ssml_jax.montecarlo.estimates import log_slope, student
 from ssml_jax.montecarlo.frames import Columns
-from ssml_jax.montecarlo.grid import Grid, describe_point, keywords
+from ssml_jax.montecarlo.grid import Grid, keywords
 from ssml_jax.montecarlo.verdicts import Verdict
 
 Measure = Callable[[np.ndarray, np.ndarray], dict[str, Any]]  # Of the positions and a curve.
-_JUMP = 4  # A step so many times steeper than those beside it is one that the grid cannot resolve.
 
 
 def along_axis(
-    grid: Grid, along: str, name: str, draws: np.ndarray, measure: Measure
+    grid: Grid, along: str, draws: np.ndarray, measure: Measure, blank: dict[str, Any]
 ) -> tuple[Grid, Columns]:
     """The other axes, and the measure of each curve of an output whose replicates are last.
 
-    A replicate that has failed anywhere on a curve is counted, and left out of all of it.
+    A replicate that has failed anywhere on a curve is counted, and left out of all of it. A curve
+    that has no measure gets the `blank` one, and a reason.
     """
     values, axes = keywords(grid)
     if along not in values:
@@ -40,12 +40,12 @@ def along_axis(
         try:
             if good.sum() < 2:
                 raise ValueError(f"needs 2 replicates that did not fail, but has {good.sum()}")
-            rows.append(measure(np.sort(x), curves[place][:, good]) | counts)
+            row = measure(np.sort(x), curves[place][:, good])
         except ValueError as error:
-            at = f" at {describe_point(others, place[: len(others)])}" if others else ""
-            raise ValueError(f"The mean of {name!r} along {along!r}{at} {error}") from None
-        if "verdict" in rows[-1] and not good.all():  # The rest are no fair sample.
-            rows[-1]["verdict"] = "inconclusive"
+            row = {"reason": str(error)}
+        if "verdict" in blank and not good.all():  # The rest are no fair sample.
+            row["verdict"] = "inconclusive"
+        rows.append(blank | counts | {"reason": ""} | row)
     return others, {k: np.reshape([row[k] for row in rows], curves.shape[:-2]) for k in rows[0]}
 
 
@@ -64,79 +64,17 @@ def slope(
     columns |= {"low": found.value - reach, "high": found.value + reach}
     if expected is not None:
         columns["verdict"] = Verdict("", found, "=", expected, tolerance).verdict
+        if columns["verdict"] == "holds" and (
+            bend := _stray_stretch(x, curve, expected, tolerance)
+        ):
+            columns |= {"verdict": "inconclusive", "reason": bend}
     return columns
 
 
-def is_geometric(x: np.ndarray) -> bool:
-    """Whether rising positions are more evenly spaced in their logarithms."""
-
-    def unevenness(u: np.ndarray) -> float:
-        return np.diff(u).max() / np.diff(u).min()
-
-    return len(x) > 2 and x[0] > 0 and unevenness(np.log(x)) < unevenness(x)
-
-
-def crossing(x: np.ndarray, curve: np.ndarray, level: float, confidence: float) -> dict[str, Any]:
-    """The columns of `SweepResult.crossing`."""
-    means = curve.mean(axis=1)
-    reached = means >= level if means[-1] >= means[0] else means <= level
-    if len(steps := np.flatnonzero(np.diff(reached))) == 0:
-        span = f"{means.min():.4g} and {means.max():.4g}"
-        raise ValueError(f"never crosses {level:g}: it stays between {span}. Widen the grid.")
-    if len(steps) > 1:
-        raise ValueError(
-            f"crosses {level:g} twice or more, after {x[steps].tolist()}. Narrow the grid, or run "
-            "more replicates if noise is the cause."
-        )
-    log = is_geometric(x)
-    found = _root(np.log(x) if log else x, curve, level, steps[0], confidence)
-    return dict(zip(("value", "low", "high"), np.exp(found) if log else found, strict=True))
-
-
-def _root(
-    x: np.ndarray, curve: np.ndarray, level: float, step: int, confidence: float
-) -> list[float]:
-    """Where the mean has the level, within this step, and the two ends of an interval.
-
-    The interval holds each x at which Student's test does not reject the level, for the replicates'
-    own interpolated curves (Fieller, 1954).
-    """
-    curve, means = curve - level, curve.mean(axis=1) - level
-    multiple = student(confidence, curve.shape[1] - 1)
-    slopes = np.diff(means) / np.diff(x)
-    value = x[step] - means[step] / slopes[step]
-
-    def evidence(draws: np.ndarray) -> float:
-        """It is positive if Student's test rejects a mean of zero."""
-        return abs(draws.mean()) - multiple * draws.std(ddof=1) / np.sqrt(len(draws))
-
-    def at(position: float) -> np.ndarray:
-        return np.array([np.interp(position, x, unit) for unit in np.eye(len(x))]) @ curve
-
-    def end(outwards: np.ndarray, beyond: float) -> float:
-        if evidence(at(value)) >= 0:
-            return value
-        outer = next((position for position in outwards if evidence(at(position)) > 0), None)
-        if outer is None:
-            return beyond
-        return scipy.optimize.bisect(lambda u: evidence(at(u)), value, outer, xtol=1e-300)
-
-    low, high = end(x[step::-1], -np.inf), end(x[step + 1 :], np.inf)
-
-    # Straight lines miss a curve's bend, which a parabola through each neighbour shows.
-    roots, (left, right) = [value], x[step : step + 2]
-
-    def parabola(u: float, bend: float) -> float:
-        return np.interp(u, x, means) + bend * (u - left) * (u - right)
-
-    for first in {step - 1, step} & set(range(len(x) - 2)):
-        rises = np.diff(curve[first : first + 3], axis=0) / np.diff(x[first : first + 3])[:, None]
-        bend = (rises[1] - rises[0]) / (x[first + 2] - x[first])
-        if evidence(bend) > 0:
-            roots.append(scipy.optimize.bisect(parabola, left, right, bend.mean(), xtol=1e-300))
-    beside = np.abs(slopes[[i for i in (step - 1, step + 1) if 0 <= i < len(slopes)]])
-    if len(roots) > 1 and abs(slopes[step]) > _JUMP * beside.max():
-        low, high = min(low, left), max(high, right)
-    else:
-        low, high = low + (min(roots) - value), high + (max(roots) - value)
-    return [value, low, high]
+def _stray_stretch(x: np.ndarray, curve: np.ndarray, expected: float, tolerance: float) -> str:
+    """Words for a stretch of the curve that contradicts a slope, or "" if there is none."""
+    for pair in map(list, itertools.combinations(range(len(x)), 2)):
+        part = log_slope(x[pair], curve[pair])
+        if Verdict("", part, "=", expected, tolerance).verdict == "fails":
+            return f"bends: its slope from {x[pair[0]]:g} to {x[pair[1]]:g} is {part.value:.3g}"
+    return ""

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ssml_jax._boundary.checks import check_choice
-from ssml_jax.montecarlo.grid import Grid, every_point
-from ssml_jax.montecarlo.summaries import mean_and_spread
+from ssml_jax.montecarlo.estimates import relative_rounding
+from ssml_jax.montecarlo.grid import Grid, every_point, readable_grid
+from ssml_jax.montecarlo.summaries import summarise
 
 FORMATS = ("markdown", "latex")
 _LATEX = {c: rf"\{c}" for c in "&%$#_{}"} | {c: f"{{{c}}}" for c in "[]*"}
@@ -16,11 +17,13 @@ _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasc
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r'\texttt{"}'}
 
 
-def cell(draws: np.ndarray, format: str) -> str:
-    """The mean (and its standard error), to the error's first digit, or its second after a 1."""
-    good = np.isfinite(draws)
-    mean, spread = map(float, mean_and_spread(draws, good))
-    error, power = spread / math.sqrt(max(good.sum(), 1)), 0
+def cell(draws: np.ndarray, rounding: float, format: str) -> str:
+    """The mean (and its standard error), to the error's first digit, or its second after a 1.
+
+    An error below the draws' own relative `rounding` counts as none.
+    """
+    (mean, error, failed), power = map(float, summarise(draws)), 0
+    error *= error > rounding * abs(mean)
     if error > 0:
         last = math.floor(math.log10(error / 1.95))
         size = math.floor(math.log10(max(abs(mean), error)))
@@ -28,14 +31,14 @@ def cell(draws: np.ndarray, format: str) -> str:
         rounded = (round(x, -last) / 10.0**power + 0.0 for x in (mean, error))
         text = "{:.{n}f} ({:.{n}f})".format(*rounded, n=max(power - last, 0))
     else:
-        text = f"{mean:.6g}{' (0)' if error == 0 else ''}" if good.any() else ""
+        text = f"{mean:.6g}{' (0)' if error == 0 else ''}" if failed < len(draws) else ""
     if format == "latex" and text:
         text += rf" \times 10^{{{power}}}" if power else ""
         text = re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", text)
         text = "$" + text.replace(" (", r"\,(") + "$"
     elif power:
         text += f" e{power}"
-    return text if good.all() else f"{text} ({np.count_nonzero(~good)} failed)".strip()
+    return f"{text} ({failed:.0f} failed)".strip() if failed else text
 
 
 def plain_text(value: Any, format: str) -> str:
@@ -50,7 +53,11 @@ def table(grid: Grid, draws: dict[str, np.ndarray], across: str | None, format: 
     """The text of `SweepResult.table`, for scalar outputs whose replicates are last."""
     if across is None and len(draws) == 1 and len(grid) > 1:
         across = list(grid)[-1]
-    stacked = np.stack(list(draws.values()), axis=-2)
+    grid = {name: _shortened(values) for name, values in readable_grid(grid).items()}
+    stacked = np.stack([np.asarray(x, float) for x in draws.values()], axis=-2)
+    rounding = np.array([[relative_rounding(x)] for x in draws.values()])
+    # Each output's rounding travels as its last replicate.
+    stacked = np.append(stacked, np.broadcast_to(rounding, (*stacked.shape[:-1], 1)), axis=-1)
     if across is None:
         labels, heads = every_point(grid), list(draws)
     else:
@@ -64,11 +71,22 @@ def table(grid: Grid, draws: dict[str, np.ndarray], across: str | None, format: 
         labels = others
     lines = zip(labels, stacked.reshape(len(labels), len(heads), -1), strict=True)
     rows = [
-        [*(plain_text(x, format) for x in label.values()), *(cell(x, format) for x in line)]
+        [
+            *(plain_text(x, format) for x in label.values()),
+            *(cell(x[:-1], x[-1], format) for x in line),
+        ]
         for label, line in lines
     ]
     header = [plain_text(name, format) for name in [*labels[0], *heads]]
     return _typeset(header, rows, len(labels[0]), format)
+
+
+def _shortened(values: list[Any]) -> list[Any]:
+    """An axis's fractions to the 7 digits that float32 keeps, unless two would then look alike."""
+    if not all(isinstance(x, float) for x in values):
+        return values
+    short = [x if x.is_integer() else float(f"{x:.7g}") for x in values]
+    return short if len(set(short)) == len(set(values)) else values
 
 
 def _short(value: Any) -> str:

@@ -9,6 +9,9 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import pairwise_distances
 
 from ssml_jax.estimators.ids import read_subjects
+from ssml_jax.montecarlo.names import readable
+from ssml_jax.montecarlo.result import SweepResult
+from ssml_jax.montecarlo.summaries import summarise
 from ssml_jax.plot.axes import axes_of
 from ssml_jax.plot.selection import as_text
 
@@ -58,8 +61,10 @@ def convergence(errors: Any, *, ax: Axes | None = None) -> Axes:
     """The error of one or more fits along their steps, on a logarithmic scale.
 
     Args:
-        errors: A fit that recorded its `errors`, those errors, or a dict of either by label. Errors
-            with leading axes, as from `vmap` or a sweep, are drawn as their mean.
+        errors: A fit that recorded its `errors`, a sweep of such fits, an array with the steps last
+            and any replicates before them, or a dict of these by label. Each grid point, and each
+            entry of an error that is a vector, gets a curve: the mean of the replicates that did
+            not fail.
         ax: Where to draw.
 
     Returns:
@@ -70,16 +75,37 @@ def convergence(errors: Any, *, ax: Axes | None = None) -> Axes:
     """
     ax = axes_of(ax)
     for label, fit in (errors if isinstance(errors, Mapping) else {None: errors}).items():
-        if (values := getattr(fit, "errors", fit)) is None:
-            raise ValueError(
-                "The fit has no errors: give fit_metric target=, or fit_encoder error="
-            )
-        means = np.reshape(values, (-1, np.shape(values)[-1])).mean(axis=0)
-        ax.semilogy(np.arange(1, len(means) + 1), means, label=label)
+        draws, names = _curves(fit)
+        means, _, failed = summarise(draws)
+        for place in np.ndindex(means.shape[:-1]):
+            parts = [label, *(x[i] for x, i in zip(names, place, strict=True))]
+            text = ", ".join(as_text(x) for x in parts if x is not None)
+            text += f" ({failed[place].max()} failed)" if failed[place].any() else ""
+            ax.semilogy(np.arange(1, means.shape[-1] + 1), means[place], label=text)
     ax.set(xlabel="step", ylabel="error")
-    if isinstance(errors, Mapping):
+    if any(not str(line.get_label()).startswith("_") for line in ax.lines):
         ax.legend(fontsize="small")
     return ax
+
+
+def _curves(fit: Any) -> tuple[np.ndarray, list[list[str]]]:
+    """Errors as (..., steps, replicates), and a name for each place on the axes in front."""
+    names: list[list[str]] = []
+    if isinstance(fit, SweepResult):
+        found = [name for name in fit.values if name.split("/")[-1] == "errors"]
+        if len(found) != 1:
+            raise ValueError(f"The sweep needs one output named errors, but has {list(fit.values)}")
+        names = [[f"{k} = {x}" for x in readable(k, values)] for k, values in fit.grid.items()]
+        values, steps = fit.values[found[0]], len(fit.grid) + 1
+    elif (values := getattr(fit, "errors", fit)) is None:
+        raise ValueError("The fit has no errors: give fit_metric target=, or fit_encoder error=")
+    else:
+        steps = np.ndim(getattr(fit, "losses", values)) - 1
+    values = np.asarray(values, float)
+    if steps == 0:
+        values, steps = values[None], 1
+    values = np.moveaxis(values, [steps, steps - 1], [-2, -1])
+    return values, names + [[f"[{i}]" for i in range(n)] for n in values.shape[len(names) : -2]]
 
 
 def _points_and_subjects(z: Any, groups: Any) -> tuple[np.ndarray, np.ndarray, Any]:

@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patheffects import withStroke
 
+from ssml_jax.montecarlo.crossings import is_geometric
 from ssml_jax.montecarlo.result import SweepResult
 from ssml_jax.montecarlo.summaries import mean_and_spread
-from ssml_jax.montecarlo.trends import is_geometric
 from ssml_jax.plot.axes import axes_of
 from ssml_jax.plot.selection import as_text, in_order, place_of
 
@@ -55,7 +55,7 @@ def heatmap(
     draws = result._last(*result._scalars(output))[place_of(result.grid, at, x, y)]
     if list(result.grid).index(x) < list(result.grid).index(y):
         draws = draws.swapaxes(0, 1)
-    (across, columns), (up, rows) = in_order(result.grid[x]), in_order(result.grid[y])
+    (across, columns), (up, rows) = (in_order(k, result.grid[k]) for k in (x, y))
     if boundary is not None and not across.dtype == up.dtype == float:
         raise ValueError(f"a boundary needs numbers on both axes, {x!r} and {y!r}")
     draws = draws[np.ix_(rows, columns)]

@@ -8,6 +8,7 @@ import numpy as np
 
 from ssml_jax.montecarlo import identity
 from ssml_jax.montecarlo.grid import Grid, Point
+from ssml_jax.montecarlo.names import readable
 
 
 def held_axes(grid: Grid, at: Mapping[str, Any] | None, *drawn: str) -> dict[str, int]:
@@ -25,10 +26,12 @@ def place_of(grid: Grid, at: Mapping[str, Any] | None, *drawn: str) -> tuple[Any
     return tuple(slice(None) if name in drawn else held[name] for name in grid)
 
 
-def in_order(values: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+def in_order(name: str, values: list[Any]) -> tuple[np.ndarray, np.ndarray]:
     """An axis's numbers from the least, or its other values as text, and their positions."""
     if not all(isinstance(value, numbers.Real) for value in values):
-        return np.array([as_text(value) for value in values]), np.arange(len(values))
+        return np.array([as_text(value) for value in readable(name, values)]), np.arange(
+            len(values)
+        )
     order = np.argsort(values, kind="stable")
     return np.asarray(values, float)[order], order
 

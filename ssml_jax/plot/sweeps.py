@@ -7,7 +7,9 @@ import numpy as np
 import scipy
 from matplotlib.axes import Axes
 
+from ssml_jax.montecarlo.names import readable
 from ssml_jax.montecarlo.result import SweepResult, Truth
+from ssml_jax.montecarlo.summaries import summarise
 from ssml_jax.plot.axes import axes_of, tidy_log_ticks
 from ssml_jax.plot.selection import as_text, held_axes, in_order, place_of
 
@@ -25,6 +27,8 @@ def sweep(
     ax: Axes | None = None,
 ) -> Axes:
     """Means along one axis of a sweep, with bands of two standard errors.
+
+    Failed replicates are left out of the means, and the legend counts them.
 
     Args:
         result: From `ssml_jax.sweep`.
@@ -46,7 +50,7 @@ def sweep(
     """
     grid, log = result.grid, log or slope is not None
     x = x or next(iter(grid), "")
-    fixed, (places, order) = held_axes(grid, at, x), in_order(grid[x])
+    fixed, (places, order) = held_axes(grid, at, x), in_order(x, grid[x])
     if log and not (places.dtype == float and places[0] > 0):
         raise ValueError(f"{x!r} is {grid[x]}, but a logarithmic axis needs positive numbers")
     names, ax, drawn = result._scalars(outputs), axes_of(ax), []
@@ -55,14 +59,15 @@ def sweep(
         for position in np.ndindex(*(len(grid[axis]) for axis in free)):
             chosen = dict(zip(free, position, strict=True))
             line = tuple(slice(None) if axis == x else (fixed | chosen)[axis] for axis in grid)
-            mean, error = (f(name)[line][order] for f in (result.mean, result.standard_error))
+            mean, error, failed = summarise(result._last(name)[line][order])
             if log and (mean <= 0).any():
                 raise ValueError(f"a mean of {name!r} is not positive, so it has no logarithm")
             style = dict(outputs[name]) if isinstance(outputs, Mapping) else {}
-            parts = [as_text(f"{axis} = {grid[axis][i]}") for axis, i in chosen.items()]
-            failed = np.count_nonzero(~np.isfinite(result.values[name][line]))
+            parts = [
+                as_text(f"{axis} = {readable(axis, grid[axis])[i]}") for axis, i in chosen.items()
+            ]
             label = ", ".join([style.pop("label", as_text(name)), *parts])
-            label += f" ({failed} failed)" if failed else ""
+            label += f" ({failed.sum()} failed)" if failed.any() else ""
             (curve,) = ax.plot(places, mean, **{"marker": ".", "label": label, **style})
             band = mean - 2 * error, mean + 2 * error
             ax.fill_between(places, *band, color=curve.get_color(), alpha=0.15, lw=0)
@@ -170,7 +175,8 @@ def zip_plot(
             f"{estimate!r} needs to be a scalar output, with a replicate that is valid"
         )
     misses, low, high = ((x - found.truth)[place][good] for x in (found.values, *found.limits))
-    widths, covered = np.where(misses > 0, misses - low, high - misses), (low <= 0) & (high >= 0)
+    widths = np.where(misses > 0, misses - low, high - misses)
+    covered = found.holds(found.truth)[place][good]
     order = np.lexsort((np.arctan2(abs(misses), widths), ~covered))
     ranks = np.linspace(0, len(order) - 1, min(len(order), _MOST_DRAWN)).round().astype(int)
     ax, rows, ends = axes_of(ax), order[ranks], np.array([low, high])

@@ -23,9 +23,9 @@ def replicate(key, scale, size):
     return {"top": top, "positive": x[0, 0] > 0, "fixed": scale * size}
 
 
-def run(num_replicates=23, grid=GRID, **options):
+def run(num_replicates=23, grid=GRID, seed=0, **options):
     return sj.sweep(
-        replicate, jax.random.key(0), num_replicates=num_replicates, grid=grid, **options
+        replicate, jax.random.key(seed), num_replicates=num_replicates, grid=grid, **options
     )
 
 
@@ -58,5 +58,7 @@ if __name__ == "__main__":
         kill_at(*settings["kill"])
     with cutting(settings["cut"]), planned_for(settings["platform"]):
         for options in settings["sweeps"]:
+            if settings.get("alone"):
+                options |= {"devices": jax.local_devices(), "seed": settings["process"]}
             result = run(**options)
     np.savez(settings["out"], devices=jax.device_count(), **result.values)

@@ -69,21 +69,37 @@ def test_four_devices_extend_the_store_of_one(tmp_path, clean, engine):
     assert_same(np.load(out), clean)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("engine", ENGINES)
-def test_two_processes_on_loopback_share_a_sweep_and_its_store(tmp_path, clean, engine):
+def launch_both(first, second):
     isolated, up = ["unshare", "-n", "sh", "-c"], shlex.join([sys.executable, "-c", LOOPBACK_UP])
     if not shutil.which("unshare") or launch([*isolated, up]):
         pytest.skip("cannot make a network namespace that has only loopback")
-    # The first leaves a store with another hash, which process 0 alone runs again.
-    store, whole = tmp_path / "store", {"scale": [1, 2], "size": [3, 4]}
-    sweeps = [{"store": store, "num_replicates": 7, "grid": whole}]
-    sweeps += [{"store": store, "if_changed": "replay"}]
-    first, second = (
-        shlex.join(command(engine, process=i, sweeps=sweeps, out=tmp_path / f"{i}.npz"))
-        for i in (0, 1)
+    both = f"{shlex.join(first)} & {shlex.join(second)} && wait $!"
+    assert launch([*isolated, f"{up} && {{ {both}; }}"], devices=2) == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ENGINES)
+def test_two_processes_on_loopback_share_a_sweep_and_its_store(tmp_path, clean, engine):
+    # The store has another hash, so process 0 alone runs some of it again.
+    store = tmp_path / "store"
+    same = lambda key, scale, size: study.replicate(key, scale * 2 / 2, size)  # noqa: E731
+    sj.sweep(same, jax.random.key(0), num_replicates=7, grid=study.GRID, store=store)
+    sweeps = [{"store": store, "if_changed": "replay"}]
+    launch_both(
+        *(command(engine, process=i, sweeps=sweeps, out=tmp_path / f"{i}.npz") for i in (0, 1))
     )
-    assert launch([*isolated, f"{up} && {{ {first} & {second} && wait $!; }}"], devices=2) == 0
     for i in (0, 1):
         assert np.load(tmp_path / f"{i}.npz")["devices"] == 4
         assert_same(np.load(tmp_path / f"{i}.npz"), clean)
+
+
+@pytest.mark.slow
+def test_processes_that_sweep_their_own_devices_keep_their_own_stores(tmp_path):
+    def alone(i):
+        sweeps = [{"store": tmp_path / f"store{i}", "num_replicates": n} for n in (7, 23)]
+        return command(ENGINES[0], process=i, alone=True, sweeps=sweeps, out=tmp_path / f"{i}.npz")
+
+    launch_both(alone(0), alone(1))
+    for i in (0, 1):
+        assert_same(np.load(tmp_path / f"{i}.npz"), expected := study.run(seed=i).values)
+        assert_same(sj.load_sweep(tmp_path / f"store{i}").values, expected)

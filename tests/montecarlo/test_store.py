@@ -56,9 +56,7 @@ def test_only_missing_cells_are_computed(tmp_path, computed):
 
 def test_whole_numbers_extend_to_fractions(tmp_path, standard_promotion):
     run(tmp_path, scale=[1, 2])
-    with pytest.raises(ValueError, match='if_changed="replay"'):
-        run(tmp_path, scale=[1, 1.5])
-    extended = run(tmp_path, scale=[1, 1.5], if_changed="replay")
+    extended = run(tmp_path, scale=[1, 1.5])
     assert_trees_close(extended.values, run(None, scale=[1, 1.5]).values)
 
 

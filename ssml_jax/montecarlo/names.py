@@ -1,0 +1,36 @@
+"""What a grid's values are called in a table, a picture or a message."""
+
+from typing import Any, Self
+
+
+class Named(str):
+    """A name that a user gave to a grid's `value`. It stands for that value everywhere else."""
+
+    value: Any
+
+    def __new__(cls, name: str, value: Any = None) -> Self:
+        self = super().__new__(cls, name)
+        self.value = value
+        return self
+
+
+def without_names(point: dict[str, Any]) -> dict[str, Any]:
+    """The keywords as the user's function gets them."""
+    return {name: x.value if isinstance(x, Named) else x for name, x in point.items()}
+
+
+def readable(keyword: str, values: list[Any]) -> list[Any]:
+    """The values, but with a function's name or else a number for any that prints as an address."""
+    distinct = list({id(x): x for x in values}.values())
+    own = [getattr(x, "__name__", "") for x in distinct]
+    names = {
+        id(x): name if name.isidentifier() and own.count(name) == 1 else f"{keyword} {place}"
+        for place, (x, name) in enumerate(zip(distinct, own, strict=True))
+        if " at 0x" in repr(x) and not isinstance(x, str)
+    }
+    return [names.get(id(x), x["repr"] if _is_stored(x) else x) for x in values]
+
+
+def _is_stored(value: Any) -> bool:
+    """Whether a store kept only this value's text."""
+    return isinstance(value, dict) and list(value) == ["repr"]
