@@ -102,3 +102,12 @@ def test_every_public_function_has_args_returns_and_an_example():
 
 def test_the_changelog_starts_with_this_version():
     assert found(r"\n## (\S+)", "changelog")[0] == sj.__version__
+
+
+def test_every_example_that_compares_two_metrics_names_both_weightings():
+    public = [getattr(module, name) for module in MODULES for name in module.__all__]
+    examples = ["".join(re.findall(">>>.*", x.__doc__ or "")) for x in public]
+    examples += ["".join(found(r"```python\n(.*?)```", page)) for page in PAGES]
+    calls = r"(?:target|spectral)_metric\((?:[^()]|\([^()]*\))*\)"
+    compared = [x for text in examples if "metric_error" in text for x in re.findall(calls, text)]
+    assert compared and not [x for x in compared if "weighting=" not in x]

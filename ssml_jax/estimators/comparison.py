@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ssml_jax._boundary.checks import check_count
+from ssml_jax.estimators.codes import missing_code
 from ssml_jax.estimators.distances import read_distance
 from ssml_jax.estimators.ids import aligned, read_subjects
 from ssml_jax.estimators.inputs import key_of
@@ -61,12 +62,14 @@ def compare_groups(
     n_permutations: int | None = None,
     level: float = 0.05,
     pairwise: bool = True,
+    within: bool | None = None,
 ) -> GroupComparison:
     """Test whether the arms of a study differ, by `permanova` in float64.
 
-    If each subject has one label, whole subjects are permuted, and otherwise labels are permuted
-    within subjects. A metric that was fitted on the tested rows can erase an effect within
-    subjects, since it learns to ignore such changes: fit it on other subjects.
+    If each subject has one label, whole subjects are permuted. If most have several, labels are
+    permuted within subjects. Anything between is refused, unless you pass `within=True`. A metric
+    that was fitted on the tested rows can erase an effect within subjects, since it learns to
+    ignore such changes: fit it on other subjects.
 
     Args:
         X: (rows, features), or (rows, rows) distances.
@@ -83,6 +86,7 @@ def compare_groups(
         level: The interval misses with about this chance, and a test that could never reject at
             this level gives a warning.
         pairwise: Whether to test each pair of arms too, on its own rows.
+        within: Whether to permute labels within subjects. By default the design has to be plain.
 
     Returns:
         A `GroupComparison`.
@@ -98,7 +102,7 @@ def compare_groups(
     z, precomputed = read_distance(X, distance, subjects)
     _check_indexes(X, [labels, subjects, strata, covariates])
     arms, names = read_subjects(labels, X, len(z), "labels")
-    design = _read_design(X, arms, subjects, strata, covariates)
+    design = _read_design(X, arms, subjects, strata, covariates, within)
     _check_arms(arms, names, design["groups"])
     key = key_of(random_state)
 
@@ -111,6 +115,7 @@ def compare_groups(
         arguments |= {"groups": padded(codes, size), "labels": padded(arms[rows], size), "z": part}
         sizes: dict[str, Any] = {"num_labels": int(arms[rows].max()) + 1, "num_groups": count}
         options: Any = {"precomputed": precomputed, "num_permutations": draws, "spreads": spreads}
+        arguments["within"] = np.asarray(_in_several_arms(arms[rows], codes).any())
         with in_float64():
             arguments = jax.device_put(arguments | {"where": np.arange(size) < len(rows)})
             return jax.device_get(permanova(key, **arguments, **sizes, **options, level=level))
@@ -174,14 +179,22 @@ def _check_indexes(table: Any, others: list[Any]) -> None:
 
 
 def _read_design(
-    table: Any, arms: np.ndarray, subjects: Any, strata: Any, covariates: Any
+    table: Any, arms: np.ndarray, subjects: Any, strata: Any, covariates: Any, within: bool | None
 ) -> dict[str, np.ndarray]:
     """The arguments of `permanova` that have a row for each of the table's."""
     rows = len(arms)
     codes, ids = read_subjects(
         np.arange(rows) if subjects is None else subjects, table, rows, "subjects"
     )
-    design = {"groups": codes}
+    design, mixed = {"groups": codes}, _in_several_arms(arms, codes)
+    if within and not mixed.any():
+        raise ValueError("within is True, but no subject has rows in two arms")
+    if mixed.any() and not (2 * mixed.sum() > len(mixed) if within is None else within):
+        raise ValueError(
+            f"Subject {ids.tolist()[mixed.argmax()]!r} has rows in several arms, and only "
+            f"{mixed.sum()} of the {len(mixed)} subjects do. Correct the labels. Or pass "
+            "within=True, to test within those subjects alone."
+        )
     if strata is not None:
         design["strata"] = read_subjects(strata, table, rows, "strata")[0]
         counts = pd.DataFrame({"arms": arms, "strata": design["strata"]}).groupby(codes).nunique()
@@ -193,6 +206,10 @@ def _read_design(
     if covariates is not None:
         design["covariates"] = _read_covariates(covariates, table, rows)
     return design
+
+
+def _in_several_arms(arms: np.ndarray, subjects: np.ndarray) -> np.ndarray:
+    return pd.Series(arms).groupby(subjects).nunique().to_numpy() > 1
 
 
 def _read_covariates(covariates: Any, table: Any, rows: int) -> np.ndarray:
@@ -213,6 +230,12 @@ def _read_covariates(covariates: Any, table: Any, rows: int) -> np.ndarray:
                 )
             columns.append(codes[:, None] == np.arange(len(values))[1:])
         elif (finite := np.isfinite(numbers := column.to_numpy(float, na_value=np.nan))).all():
+            if cell := missing_code(numbers[:, None]):
+                raise ValueError(
+                    f"The covariate {name!r} has {numbers[cell[0]]:g} at row "
+                    f"{column.index[cell[0]]}, which looks like a code for a missing value. Drop "
+                    "that row, or fill it in."
+                )
             columns.append(numbers - numbers[0])
         else:
             place = column.index[finite.argmin()]

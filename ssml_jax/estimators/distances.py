@@ -10,9 +10,10 @@ from scipy.spatial.distance import pdist, squareform
 from sklearn.base import BaseEstimator
 
 from ssml_jax._boundary.checks import check_count
+from ssml_jax.estimators.codes import check_counters
 from ssml_jax.estimators.ids import read_subjects
 from ssml_jax.estimators.inputs import place_of, read_table
-from ssml_jax.estimators.suspects import check_features, far_doubts, id_doubts
+from ssml_jax.estimators.suspects import check_features, far_doubts
 from ssml_jax.estimators.units import by_rows
 from ssml_jax.metric.mahalanobis import Metric
 from ssml_jax.tasks.permanova import MAX_DISTANCES
@@ -37,14 +38,13 @@ def read_distance(table: Any, distance: Any, subjects: Any = None) -> tuple[np.n
         return read_distance(distance.transform(table), "euclidean")
     table = table.to_frame() if isinstance(table, pd.Series) else table
     advice = 'Pass a fitted SpectralMetric(missing="use") as the distance.'
-    x = read_table(BaseEstimator(), table, reset=True, min_rows=3, for_gaps=advice)
-    x = np.asarray(x, float)
     name = "" if isinstance(distance, Metric) else re.sub("[-_]", "", distance.lower())
+    options: Any = {"min_rows": 3, "for_gaps": advice, "measured": name != "precomputed"}
+    x = np.asarray(read_table(BaseEstimator(), table, reset=True, **options), float)
     if name != "precomputed":
         check_features(x, 'distance="precomputed"')
         ids = np.arange(len(x)) if subjects is None else subjects
-        for message in id_doubts(x, read_subjects(ids, table, len(x), "subjects")[0], table):
-            warnings.warn(message, stacklevel=3)
+        check_counters(x, read_subjects(ids, table, len(x), "subjects")[0], table)
     if isinstance(distance, Metric):
         return by_rows(distance.transform, x - x[0]), False
     if name == "euclidean":

@@ -13,6 +13,7 @@ from sklearn.utils.validation import validate_data
 
 from ssml_jax._boundary.arguments import TIMES
 from ssml_jax._boundary.checks import check_choice, check_rows
+from ssml_jax.estimators.codes import missing_code
 
 _USE_GAPS = 'Pass missing="use" to work from the observed cells.'
 
@@ -40,12 +41,18 @@ def key_of(random_state: Any) -> jax.Array:
 
 
 def read_table(
-    estimator: Any, table: Any, *, reset: bool, min_rows: int = 1, for_gaps: str = _USE_GAPS
+    estimator: Any,
+    table: Any,
+    *,
+    reset: bool,
+    min_rows: int = 1,
+    for_gaps: str = _USE_GAPS,
+    measured: bool = True,
 ) -> np.ndarray:
     """A float matrix, with the columns that the estimator was fitted on unless `reset`.
 
     It is finite, but for NaN if the estimator's parameter `missing` is "use". `for_gaps` is the
-    advice to give otherwise.
+    advice to give otherwise. Only a `measured` table is searched for missing-value codes.
     """
     missing = getattr(estimator, "missing", None)
     if hasattr(estimator, "missing"):
@@ -93,6 +100,12 @@ def read_table(
             f"X has {what} at {place} ({finite.size - finite.sum()} cells are not finite). "
             f"{advice} those rows, or fill them in."
         )
+    if measured and (cell := missing_code(x)):
+        raise ValueError(
+            f"X has {x[cell]:g} at {place_of(frame, *cell)}, which looks like a code for a missing "
+            f"value. Make such cells NaN, as with X.replace({x[cell]:g}, np.nan). If it is a "
+            "measurement, add 0.01 to it."
+        )
     return x
 
 
@@ -135,5 +148,6 @@ def _check_numeric(name: Any, column: pd.Series) -> None:
         if len(text):
             raise ValueError(
                 f"X has {text.iloc[0]!r} at row {text.index[0]}, column {name!r}, but needs "
-                "numbers. Leave ids and other text out of X."
+                "numbers. Correct that cell, or leave the column out of X. For numbers such as "
+                "'1,5', read the file with decimal=','."
             )

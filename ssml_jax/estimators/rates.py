@@ -9,10 +9,6 @@ from ssml_jax.matching.limits import Limits, can_calibrate
 
 _BLOCK = 1024
 _EVENTS = 10_000  # False accepts among the pairs that are scored, if there are pairs enough.
-_NO_PROMISE = (
-    "So no false-accept rate can be promised. Look for a batch effect, another unit or many more "
-    "gaps. Fit on rows like these, or give predict a threshold(rate, X, groups) from such rows."
-)
 
 
 def check_rate(rate: float, subjects: int, comparisons: int = 1) -> None:
@@ -29,17 +25,16 @@ def check_rate(rate: float, subjects: int, comparisons: int = 1) -> None:
         )
 
 
-def check_enrolled(limits: Limits) -> None:
-    """Raise if the enrolled subjects are plainly not like the held-out ones."""
-    if limits.shifted:
+def check_likeness(limits: Limits, rate: float) -> None:
+    """Raise if the new subjects are plainly unlike those that set the limits."""
+    if limits.unlike:
+        alike = f"are far more alike than, and {limits.apart**0.5:.0%} as far apart as,"
         raise ValueError(
-            f"The enrolled rows are shifted from those of the fit, by about {limits.shift:.2g} "
-            f"standard deviations. {_NO_PROMISE}"
-        )
-    if limits.too_alike:
-        raise ValueError(
-            "The enrolled subjects are far more alike than those of the fit, as after a shift in "
-            f"scale: they are {limits.apart:.0%} as far apart. {_NO_PROMISE}"
+            f"The new subjects {alike if limits.apart < 0.8 else 'are shifted beyond all'} those "
+            "that calibrated the rate. So no false-accept rate can be promised. Look for a "
+            "batch effect, another unit, stuck columns or many more gaps. Fit on rows like these, "
+            f"enrol {math.ceil(2 / rate) + 1} subjects of the same batch, or give predict a "
+            "threshold(rate, X, groups) from such rows."
         )
 
 

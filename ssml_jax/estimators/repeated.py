@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from ssml_jax._boundary.checks import check_choice
+from ssml_jax.estimators.codes import check_counters
 from ssml_jax.estimators.ids import read_subjects
 from ssml_jax.estimators.inputs import read_table
 from ssml_jax.estimators.preparation import Preparation
@@ -62,6 +63,7 @@ class RepeatedMeasures(BaseEstimator):
         subjects, ids = self._subjects(table, y, groups, len(x))
         check_pairs(subjects, "fit")
         check_order(x)
+        check_counters(x, subjects, table)
         return x, subjects, ids
 
     def _read_new(self, table: Any) -> np.ndarray:

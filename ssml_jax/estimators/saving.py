@@ -24,7 +24,7 @@ from ssml_jax.metric.mahalanobis import Metric
 from ssml_jax.metric.moments import Moments
 
 _FORMAT, _VERSION = "ssml_jax metric", 2
-_MATCHER_FORMAT, _MATCHER_VERSION = "ssml_jax matcher", 2
+_MATCHER_FORMAT, _MATCHER_VERSION = "ssml_jax matcher", 3
 
 
 def save_metric(path: str | os.PathLike[str], metric: Metric | SpectralMetric) -> None:
@@ -48,6 +48,7 @@ def save_metric(path: str | os.PathLike[str], metric: Metric | SpectralMetric) -
         state, arrays = _common(metric)
         header = {"estimator": state | {"rank": metric.rank_, "last_ids": metric._last_ids}}
         arrays |= _members("moments", metric._moments) | {
+            "moments_unit": None,  # An estimator's moments are in float64, and their unit is 1.
             "factor": metric.components_.T,
             "eigenvalues": metric.eigenvalues_,
             "mean": metric.mean_,
@@ -59,6 +60,7 @@ def save_metric(path: str | os.PathLike[str], metric: Metric | SpectralMetric) -
             f"metric is {type(metric).__name__}, but needs a Metric or SpectralMetric. "
             "save_matcher saves a SubjectMatcher."
         )
+    arrays = {name: x for name, x in arrays.items() if x is not None}
     write_archive(Path(path), _FORMAT, _VERSION, header, arrays)
 
 
@@ -138,7 +140,7 @@ def load_matcher(path: str | os.PathLike[str]) -> SubjectMatcher:
     matcher._enrolled, matcher._num_training = state["enrolled"], state["num_training"]
     matcher.model_ = _rebuilt(SubjectModel, "model", arrays)
     matcher.held_out_ = _rebuilt(HeldOutScores, "held_out", arrays)
-    if matcher.held_out_.distances is None:  # Version 1.
+    if matcher.held_out_.same_distances is None:  # Versions 1 and 2.
         matcher.held_out_ = _with_distances(matcher.held_out_, matcher.model_)
     matcher.n_features_in_ = len(matcher.model_.mean)
     names = [tuple(name) if isinstance(name, list) else name for name in state["subjects"]]
@@ -184,7 +186,10 @@ def _members(prefix: str, record: Any) -> dict[str, Any]:
 
 
 def _rebuilt(kind: Any, prefix: str, arrays: dict[str, Any]) -> Any:
-    values = [arrays.get(f"{prefix}_{field.name}") for field in dataclasses.fields(kind)]
+    """The record, or None if the file has none. A field that it lacks gets its default."""
+    fields = dataclasses.fields(kind)
+    defaults = (None if x.default is dataclasses.MISSING else x.default for x in fields)
+    values = [arrays.get(f"{prefix}_{x.name}", y) for x, y in zip(fields, defaults, strict=True)]
     return None if values[0] is None else kind(*values)
 
 
@@ -199,7 +204,7 @@ def _plain(value: Any) -> Any:
 
 
 def _with_distances(held_out: HeldOutScores, model: SubjectModel) -> HeldOutScores:
-    """Held-out scores that were stored alone, with the distances of rows drawn from the model.
+    """Held-out scores, with any distances that the file lacks from rows drawn from the model.
 
     Scores are quadratic in the rows, so one factor brings them to the scale of the stored ones.
     """
@@ -209,8 +214,11 @@ def _with_distances(held_out: HeldOutScores, model: SubjectModel) -> HeldOutScor
         rows = jax.device_put(np.vstack([z * spreads, 0 * z[:1]]))
         scores = np.asarray(whitened_scores(model, rows, rows, 1))
         distances, ratios, sizes = jax.device_get(pair_distances(model, rows[:-1]))
+        repeats = np.asarray(pair_distances(model, jax.device_put(z))[0])
     origin, stored = scores[-1, -1], held_out.different
     scale = (origin - np.median(stored)) / (origin - np.median(scores[pairs])) if len(stored) else 1
+    drawn = {"distances": scale * distances[pairs], "ratios": ratios[pairs], "sizes": scale * sizes}
+    drawn["same_distances"] = scale * repeats[pairs]
     return dataclasses.replace(
-        held_out, distances=scale * distances[pairs], ratios=ratios[pairs], sizes=scale * sizes
+        held_out, **{k: x for k, x in drawn.items() if vars(held_out)[k] is None}
     )

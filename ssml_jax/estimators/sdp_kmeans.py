@@ -23,6 +23,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ssml_jax._boundary.checks import check_choice, check_count, check_unused
 from ssml_jax._boundary.shifts import median_row
+from ssml_jax.estimators.codes import check_counters
 from ssml_jax.estimators.curves import CurveFiller
 from ssml_jax.estimators.inputs import forget, key_of, read_table, unchanged_on_error
 from ssml_jax.estimators.solver import Solver
@@ -156,11 +157,15 @@ class SDPKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         with unchanged_on_error(self):
             forget(self)
             self._in_float64 = False
-            given = read_table(self, X, reset=True, min_rows=2)
+            given = read_table(
+                self, X, reset=True, min_rows=2, measured=self.kernel != "precomputed"
+            )
             self._check_parameters(len(given))
             check_grid_order(self._columns, self.grid)
             if self.kernel != "precomputed":
                 check_features(given, '-X**2 / 2 with kernel="precomputed"')
+            if isinstance(self.kernel, str) and self.kernel != "precomputed":
+                check_counters(given, None, X)
             self._filler = CurveFiller.of(given, self.grid) if self.missing == "use" else None
             for message in curve_doubts(given, X, self.grid) if self._filler else ():
                 warnings.warn(message, stacklevel=2)
@@ -268,7 +273,7 @@ class SDPKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
 
     def _read_new(self, table: Any) -> np.ndarray:
         check_is_fitted(self)
-        x = read_table(self, table, reset=False)
+        x = read_table(self, table, reset=False, measured=self.kernel != "precomputed")
         return self._filler(x, table) if self._filler else x
 
     def _squared_distances(self, table: Any) -> np.ndarray:

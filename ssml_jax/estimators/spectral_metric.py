@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from ssml_jax._boundary.checks import check_choice, check_count
 from ssml_jax._boundary.ids import check_spellings
 from ssml_jax._boundary.shifts import median_row
+from ssml_jax.estimators.codes import check_counters
 from ssml_jax.estimators.inputs import forget, key_of, read_table, unchanged_on_error
 from ssml_jax.estimators.preparation import prepare
 from ssml_jax.estimators.repeated import AUTO, RepeatedMeasures, check_pairs
@@ -149,6 +150,7 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Repeated
             x = read_table(self, X, reset=first)
             subjects, ids = self._subjects(X, y, groups, len(x))
             check_count("partial_fit's number of features", x.shape[1], 1, MAX_ORDER, "the limit")
+            check_counters(x, subjects, X)
             request = self._request()
             if first and self.missing == "use":
                 check_pairs(subjects, "the first partial_fit")

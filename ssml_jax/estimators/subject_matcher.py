@@ -21,7 +21,7 @@ from ssml_jax.estimators.table import Table, select_model
 from ssml_jax.estimators.units import bucket, by_rows, chunks, in_float64, model_from_core, padded
 from ssml_jax.matching.calibration import FEWEST_SUBJECTS, false_accept_threshold
 from ssml_jax.matching.gallery import Gallery, enroll, recognise
-from ssml_jax.matching.limits import accept_limits
+from ssml_jax.matching.limits import MOST_COMPARED, accept_limits
 from ssml_jax.matching.model import as_distances, whitened_scores
 from ssml_jax.matching.selection import FLOORS, ModelSelection, normal_scores_to_try
 from ssml_jax.metric.tuning import SHRINKAGES
@@ -169,7 +169,8 @@ class SubjectMatcher(RepeatedMeasures):
             X: (rows, features).
             false_accept_rate: About the most often that a stranger's row may get any name. A match
                 has to pass `recognise`'s three limits, each at this rate over the number of known
-                subjects. It is refused if the enrolled rows are plainly unlike those of the fit.
+                subjects. It is refused if the enrolled and the new rows are plainly unlike
+                the subjects that set those limits.
             threshold: Or the mean `similarity` to the subject's rows that a row has to exceed.
             unknown: The answer for "none of these". With neither option, every row is named.
 
@@ -185,7 +186,7 @@ class SubjectMatcher(RepeatedMeasures):
         if false_accept_rate is not None:
             if threshold is not None:
                 raise ValueError("Pass false_accept_rate or threshold, but not both")
-            limits = self._limits(false_accept_rate)
+            limits = self._limits(false_accept_rate, x)
             threshold = limits["threshold"]
         if threshold is not None and math.isnan(threshold):
             raise ValueError("threshold is NaN, but needs to be a number")
@@ -328,19 +329,20 @@ class SubjectMatcher(RepeatedMeasures):
     def _padded_gallery(self) -> Gallery:
         return jax.tree.map(lambda x: padded(x, bucket(len(x))), self._gallery)
 
-    def _limits(self, rate: float) -> dict[str, Any]:
-        """The `keywords` of `accept_limits`. Raises where they promise nothing."""
-        self._threshold(rate, len(self.subjects_))
-        held_out = jax.tree.map(lambda x: padded(x, bucket(len(x)), np.nan), self.held_out_)
+    def _limits(self, rate: float, x: np.ndarray) -> dict[str, Any]:
+        """The `keywords` of `accept_limits` for these rows. Raises where they promise nothing."""
+        held_out = jax.tree.map(lambda x: padded(x, bucket(len(x) + 1), np.nan), self.held_out_)
+        rows = by_rows(self.model_.whiten, x[:: -(-len(x) // MOST_COMPARED)])
+        probes = padded(rows, MOST_COMPARED, np.nan)
         with in_float64():
             arguments = self.model_, self._padded_gallery(), held_out, self._num_training, rate
-            limits = jax.device_get(accept_limits(*arguments))
+            limits = jax.device_get(accept_limits(*arguments, jax.device_put(probes)))
         if not limits.calibrated:
+            self._threshold(rate, len(self.subjects_))
             raise ValueError(
                 f"There are too few held-out pairs for a false-accept rate of {rate:g}"
             )
-        if self._enrolled:
-            rates.check_enrolled(limits)
+        rates.check_likeness(limits, rate)
         return limits.keywords
 
     def _threshold(self, rate: float, comparisons: int) -> float:

@@ -14,7 +14,7 @@ from ssml_jax.estimators.table import Table
 def doubts(
     table: Table, observed: np.ndarray, source: Any, whitened: bool, ids_are_y: bool
 ) -> Iterator[str]:
-    """A message for each doubt about a table that was read from `source`.
+    """A message for each doubt about a table that was read from `source`. A clock raises.
 
     `observed` is the table with NaN in the place of what was filled in.
     """
@@ -29,8 +29,8 @@ def doubts(
         )
     steady = np.flatnonzero((shares >= 1e-8) & (shares < 0.3)).tolist()
     counters = [i for i in steady if _counts(table, i)]
-    if counters:
-        yield (
+    if counters and 2 * len(counters) <= table.dim:
+        raise ValueError(
             f"{len(counters)} column(s) only count rows or time, and so tell the subjects apart: "
             f"{[names[i] for i in counters[:5]]}. Leave them out of X."
         )
@@ -40,24 +40,6 @@ def doubts(
             f"y was taken for the subjects, and has only {len(table.counts)} for {table.rows} "
             "rows. If it holds classes, pass the subjects as groups=. In a search or a pipeline, "
             "that needs sklearn.set_config(enable_metadata_routing=True), or the subjects as y."
-        )
-
-
-def id_doubts(x: np.ndarray, subjects: np.ndarray, source: Any) -> Iterator[str]:
-    """A message if columns of whole numbers only number the subjects or the rows."""
-    names = source.columns.tolist() if isinstance(source, pd.DataFrame) else range(x.shape[1])
-    count, found = subjects.max() + 1, []
-    for column in np.flatnonzero((x[:64] == np.round(x[:64])).all(axis=0)):
-        values, codes = np.unique(x[:, column], return_inverse=True)
-        of_subject = len(values) == count == len(np.unique(codes * count + subjects))
-        dense = np.ptp(values) < 2 * len(values) and (values == np.round(values)).all()
-        numbering = (of_subject or len(values) == len(x)) and dense
-        if len(values) >= 8 and (numbering or (of_subject and count < len(x))):
-            found.append(names[column])
-    if found and x.shape[1] > 1:
-        yield (
-            f"{len(found)} column(s) only count rows or subjects, and may take over the test: "
-            f"{found[:5]}. Leave ids out of X."
         )
 
 
@@ -109,7 +91,10 @@ def _counts(table: Table, column: int) -> bool:
     """Whether each subject has a stretch of the column to itself, in a way that is not chance."""
     values = table.x[:, column].astype(float)
     steps, gaps = np.diff(values), np.diff(np.sort(values))
-    if table.rows < 12 or not table.separates(column):
+    if (table.counts > 1).sum() < 8 or not table.separates(column):
         return False
     in_order, even = (steps >= 0).all() or (steps <= 0).all(), np.ptp(gaps) <= gaps.mean() / 100
-    return bool(in_order or even or (table.counts > 1).sum() >= 30)
+    # Time runs on from one subject to the next, where a reliable measurement would jump.
+    between = np.diff(table.subjects_by(column)) != 0
+    runs_on = between.sum() >= 30 and np.median(gaps[between]) < 3 * np.median(gaps[~between])
+    return bool(in_order or even or runs_on)

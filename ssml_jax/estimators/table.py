@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ssml_jax._boundary.ids import as_subjects
 from ssml_jax._boundary.jit import compiled
 from ssml_jax.estimators.units import (
     Scaling,
@@ -19,7 +20,7 @@ from ssml_jax.matching.gaps import complete_rows
 from ssml_jax.matching.model import SubjectModel
 from ssml_jax.matching.selection import ModelSelection, select_among
 from ssml_jax.metric.description import Reliability, reliability
-from ssml_jax.metric.moments import Moments, group_moments
+from ssml_jax.metric.moments import Moments, group_moments, moments_of
 from ssml_jax.metric.selection import MetricSelection, select_metric
 from ssml_jax.metric.settings import standardised
 from ssml_jax.metric.tuning import MIN_SUBJECTS
@@ -57,13 +58,15 @@ class Table:
         known = self.scaling.varies & (len(followers) > 0)
         return np.where(known, squares / max(2 * len(followers), 1), 1)
 
+    def subjects_by(self, column: int) -> np.ndarray:
+        """The rows' subjects, in the order of this column."""
+        return self.subjects[self.x[self._order, column].argsort(kind="stable")]
+
     def separates(self, column: int) -> bool:
         """Whether each subject has a stretch of this column's values to itself."""
-        values = self.x[self._order, column]
-        order = values.argsort(kind="stable")
-        changes = np.flatnonzero(np.diff(self.subjects[order]))
+        changes = np.flatnonzero(np.diff(self.subjects_by(column)))
         # A sparse column's zeros keep the subjects together too, but as ties.
-        steps = np.diff(values[order])[changes]
+        steps = np.diff(np.sort(self.x[:, column]))[changes]
         return len(steps) < len(self.counts) and 2 * np.count_nonzero(steps) > len(steps)
 
     def select(self, key: jax.Array, **request: Any) -> tuple[MetricSelection, Moments | None]:
@@ -125,7 +128,8 @@ def _selected(
     settings: dict[str, Any] = {"standardize": standardize, "shrinkage": shrinkage, "units": units}
     choices: dict[str, Any] = {"rank": rank, "weighting": weighting, "scoring": scoring}
     selection = select_metric(key, x, groups, **rows, **settings, **choices)
-    return selection, None if wide else group_moments(standardised(x, where)[0], groups, **rows)
+    subjects = as_subjects(groups, num_groups, len(x), where)
+    return selection, None if wide else moments_of(standardised(x, where)[0], subjects)
 
 
 def select_model(key: jax.Array, tables: list[Table], **request: Any) -> tuple[int, ModelSelection]:

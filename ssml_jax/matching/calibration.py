@@ -32,6 +32,7 @@ class HeldOutScores:
             less it scores with the mean row than that row does. A shared shift changes no distance.
         ratios: Each distance over the sum of its two rows' sizes. A shared scale changes no ratio.
         sizes: The sizes of the rows.
+        same_distances: The distances of two rows of one subject.
     """
 
     same: Array
@@ -39,6 +40,7 @@ class HeldOutScores:
     distances: Array | None = None
     ratios: Array | None = None
     sizes: Array | None = None
+    same_distances: Array | None = None
 
 
 def held_out_pairs(
@@ -67,7 +69,8 @@ def held_out_pairs(
         distances, ratios, sizes = pair_distances(model, z)
         strangers = only_if(real & ~same, (scores, distances[first, second], ratios[first, second]))
         sizes = only_if((rows >= 0) & (present.sum() >= FEWEST_SUBJECTS), sizes)
-        return HeldOutScores(only_if(real & same, scores), *strangers, sizes)
+        repeats = only_if(real & same, (scores, distances[first, second]))
+        return HeldOutScores(repeats[0], *strangers, sizes, repeats[1])
 
     return jax.tree.map(jnp.ravel, jax.lax.map(one_round, jax.random.split(key, _ROUNDS)))
 

@@ -94,12 +94,16 @@ class ModelSelection:
             return rows
         return jnp.where(self.normal, self.marginals.transform(rows).astype(rows.dtype), rows)
 
-    def limits(self, gallery: Gallery, rate: ArrayLike) -> dict[str, Array]:
+    def limits(
+        self, gallery: Gallery, rate: ArrayLike, x: ArrayLike | None = None
+    ) -> dict[str, Array]:
         """The keywords with which `recognise` gives a stranger any name at about this rate.
 
         Args:
             gallery: The known subjects, from `enroll`.
             rate: The false-accept rate, between 0 and 1.
+            x: The prepared rows that are to be named. Without them only the gallery is checked
+                against the fit's subjects.
 
         Returns:
             `threshold`, `max_distance` and `max_ratio`. They are NaN, so that no row is named,
@@ -110,8 +114,9 @@ class ModelSelection:
         >>> float(found.limits(enroll(found.model, x, groups, num_groups=2), 0.01)["threshold"])
         nan
         """
-        limits = accept_limits(self.model, gallery, self.held_out, self.num_subjects, rate)
-        return only_if(limits.calibrated & ~limits.shifted & ~limits.too_alike, limits.keywords)
+        probes = None if x is None else self.model.whiten(x)
+        limits = accept_limits(self.model, gallery, self.held_out, self.num_subjects, rate, probes)
+        return only_if(limits.calibrated & ~limits.unlike, limits.keywords)
 
 
 @compiled("num_groups", "marginals", squared="x")

@@ -124,11 +124,11 @@ def test_gaps_cost_no_more_than_under_linear_interpolation(pattern):
 
 def test_a_far_cell_and_an_unobserved_end_are_named():
     curves = CURVES.copy()
-    curves[5, 10], curves[:, -2:] = 99999, np.nan
+    curves[5, 10], curves[:, -2:] = 12345, np.nan
     with pytest.warns(UserWarning) as caught:
         SDPKMeans(3, kernel="l2", grid=GRID, missing="use", max_iter=25).fit(curves)
     messages = " ".join(str(warning.message) for warning in caught)
-    assert "99999 at row 5, column 10" in messages and "observed outside 0 to 0.959" in messages
+    assert "12345 at row 5, column 10" in messages and "observed outside 0 to 0.959" in messages
 
 
 def test_auto_weights_do_not_depend_on_the_unit_of_time():

@@ -185,10 +185,8 @@ def test_what_cannot_be_tested_is_refused(options, message):
     [
         ({"subjects": np.arange(60) // 10, "labels": np.arange(60) // 30}, "below about 0.1"),
         ({"covariates": LABELS == 0}, "only 1 of the 2 independent"),
-        ({"subjects": np.arange(60) // 4}, "only 1 of the 15 subjects"),
-        ({"X": np.where(X[3, 1] == X, 99999, X)}, "99999 at row 3, column 1"),
-        ({"X": np.c_[X, np.arange(60)]}, r"only count rows or subjects.*\[5\]"),
-        ({"X": np.c_[7 * SUBJECTS + 100, X], "subjects": SUBJECTS}, "only count rows or subjects"),
+        ({"subjects": np.arange(60) // 4, "within": True}, "only 1 of the 15 subjects"),
+        ({"X": np.where(X[3, 1] == X, 12345, X)}, "12345 at row 3, column 1"),
     ],
 )
 def test_a_weak_design_gives_a_warning(options, message):

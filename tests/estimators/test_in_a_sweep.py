@@ -27,7 +27,7 @@ def test_the_matcher(skewed):
             key_of(0), rows, table.subjects, num_groups=64, marginals="auto"
         )
         gallery = sj.enroll(found.model, found.prepare(known + shift), names, num_groups=8)
-        limits = found.limits(gallery, 0.1)
+        limits = found.limits(gallery, 0.1, found.prepare(new + shift))
         labels = sj.recognise(found.model, gallery, found.prepare(new + shift), **limits)
         return {"labels": labels, "normal": found.normal, "shrinkage": found.shrinkage}
 

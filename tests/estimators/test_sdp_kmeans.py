@@ -149,7 +149,7 @@ def test_far_rows_give_the_float64_answer(values, k, best):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("max_points", [2000, 30])
-@pytest.mark.parametrize("far", [99999, 1e12])
+@pytest.mark.parametrize("far", [1e5, 1e12])
 @pytest.mark.usefixtures("optimised")
 def test_one_far_row_leaves_the_blobs_as_they_are(far, max_points):
     x, truth = blobs(0, 90, separation=12)

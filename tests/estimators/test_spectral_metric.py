@@ -135,7 +135,7 @@ def test_indexes_are_aligned_or_refused(study, fitted):
 def test_a_trait_of_the_subject_is_pointed_out(study, method):
     x, ids = study
     with pytest.warns(UserWarning, match=r"1 column\(s\) never vary.*\['age'\]"):
-        table = x.assign(age=ids.str[1:].astype(int), constant=1)
+        table = x.assign(age=20 + ids.str[1:].astype(int) * 7 % 45, constant=1)
         getattr(SpectralMetric(**FIXED), method)(table, groups=ids)
 
 

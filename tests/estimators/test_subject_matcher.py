@@ -202,12 +202,14 @@ def test_the_reliability_of_each_direction_is_the_models():
     assert_mean(found, signal / total)
 
 
-@pytest.mark.parametrize(("rows", "cause"), [(NEW + 5, "are shifted"), (NEW / 3, "far more alike")])
+@pytest.mark.parametrize(
+    ("rows", "cause"), [(NEW + 15, "shifted beyond"), (NEW / 3, "far more alike")]
+)
 def test_a_rate_is_refused_for_rows_unlike_those_of_the_fit(matcher, rows, cause):
     for seed in range(2, 12):
         matcher.enroll(repeated_rows(seed, noise=0.3)[0], IDS, reset=True)
         matcher.predict(NEW, false_accept_rate=0.1)
-    matcher.enroll(rows, IDS, reset=True)
+    matcher.enroll(rows[:60], IDS[:60], reset=True)
     with pytest.raises(ValueError, match=cause):
         matcher.predict(rows, false_accept_rate=0.1)
     with pytest.raises(ValueError, match="needs a false_accept_rate"):
@@ -247,5 +249,8 @@ def test_names_that_differ_only_in_spelling_are_refused(matcher):
 def test_a_far_cell_is_named_among_gaps(row):
     x = with_gaps(X)
     x[row, 2] = 99999
-    with pytest.warns(UserWarning, match=f"99999 at row {row}, column 2"):
+    with pytest.raises(ValueError, match=f"99999 at row {row}, column 2"):
+        SpectralMetric(missing="use").fit(x, IDS)
+    x[row, 2] = 12345
+    with pytest.warns(UserWarning, match=f"12345 at row {row}, column 2"):
         SpectralMetric(missing="use").fit(x, IDS)

@@ -1,3 +1,6 @@
+import functools
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,15 +20,18 @@ def fit(table, y=None, groups=GROUPS):
 @pytest.mark.parametrize(
     ("column", "message"),
     [
-        (np.arange(160), "count rows or time.*'extra'"),
+        (np.arange(160), "count rows.*'extra'"),
         (1.7e9 + RNG.exponential(60, 160).cumsum(), "count rows or time.*'extra'"),
         (RNG.integers(60, 70, 40)[GROUPS] + 1e-7 * RNG.normal(size=160), "never vary.*'extra'"),
         (np.where(np.arange(160) == 17, 99999, RNG.normal(size=160)), "row 17, column 'extra'"),
+        (np.where(np.arange(160) == 17, 1e5, RNG.normal(size=160)), "so far from the rest"),
     ],
 )
 def test_a_suspect_column_or_row_is_named_in_any_order(column, message):
     for rows in (np.arange(160), np.random.default_rng(0).permutation(160)):
-        with pytest.warns(UserWarning, match=message):
+        doubt = functools.partial(pytest.warns, UserWarning)
+        certain = functools.partial(pytest.raises, ValueError)
+        with (doubt if re.match("never|so far", message) else certain)(match=message):
             fit(TABLE.assign(extra=column).iloc[rows], groups=GROUPS[rows])
 
 

@@ -17,7 +17,9 @@ def test_at_full_size_the_claims_hold_and_the_controls_fail(name, make_run):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("optimised")
-@pytest.mark.parametrize("name", ["theorem6", "hanson_wright", "factor_detection"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("theorem6", marks=pytest.mark.full), "hanson_wright", "factor_detection"]
+)
 def test_two_replicates_prove_nothing(name, make_run):
     frame = checks.main(make_run(2), [name])
     computed = frame.low == frame.high

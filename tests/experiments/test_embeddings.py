@@ -15,7 +15,7 @@ from experiments.wang import idx
 
 
 @pytest.mark.usefixtures("optimised")
-@pytest.mark.slow
+@pytest.mark.full
 def test_every_method_is_far_better_than_chance(make_run, monkeypatch):
     digits, weights = load_digits(), np.random.default_rng(0).normal(size=(64, 40))
     images, labels = digits.images, digits.target

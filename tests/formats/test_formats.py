@@ -91,7 +91,7 @@ def test_an_estimator_of_version_2_and_a_matcher_of_version_1_open():
     assert matcher.predict(x).tolist() == stored["names"].tolist()
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_matcher_of_each_version_keeps_its_rate_on_shifted_rows(version):
     matcher, (x, ids) = load_matcher(HERE / f"matcher-v{version}.npz"), table(20, 120)
     matcher.enroll(x[:2] + 0.3, ids[:2], reset=True)

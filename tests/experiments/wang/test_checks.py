@@ -17,7 +17,7 @@ def small_grid(monkeypatch):
     monkeypatch.setattr(estimation, "GRID", grid)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_an_estimator_without_the_within_sample_correction_fails(make_run, monkeypatch, small_grid):
     def uncorrected(routine):
         return lambda x, **options: routine(dataclasses.replace(x, within=0 * x.within), **options)
