@@ -14,9 +14,9 @@ import pandas as pd
 
 ROUNDS = {
     "cold_losses": 3,
-    "cold_sweep": 3,
-    "cold_metric": 3,
-    "cold_relaxation": 3,
+    "cold_sweep": 5,
+    "cold_metric": 5,
+    "cold_relaxation": 5,
     "cold_paper": 1,
 }
 _ROOT = Path(__file__).parents[2]

@@ -6,6 +6,8 @@ from jax import Array
 
 from ssml_jax._kernels.guards import epsilon
 
+_PAIRS = 512  # Of neighbouring rows, evenly spaced, from which a unit is taken.
+
 
 def unit_of(z: Array, used: Array | None = None) -> Array:
     """A power of two near the typical distance between neighbouring rows, or 1 if all are equal.
@@ -15,9 +17,11 @@ def unit_of(z: Array, used: Array | None = None) -> Array:
     """
     kind, z = jnp.finfo(z.dtype), jax.lax.stop_gradient(z)
     whole, bias = jnp.dtype(f"int{kind.bits}"), kind.maxexp - 1
-    steps = jax.lax.bitcast_convert_type(jnp.abs(z[1:] - z[:-1]), whole)
+    before, after = (slice(i, len(z) - 1 + i, 1 + len(z) // _PAIRS) for i in (0, 1))
+    steps = jax.lax.bitcast_convert_type(jnp.abs(z[after] - z[before]), whole)
     exponents = (steps >> kind.nmant).max(axis=1, initial=0)
-    exponents = exponents if used is None else jnp.where(used[1:] | used[:-1], exponents, 0)
+    if used is not None:
+        exponents = jnp.where(used[after] | used[before], exponents, 0)
     # As one complex number, the two sums take one kernel.
     sums = jax.lax.complex(exponents.astype(z.dtype), jnp.sign(exponents).astype(z.dtype)).sum()
     total, count = sums.real, sums.imag

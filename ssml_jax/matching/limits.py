@@ -122,7 +122,7 @@ def _enrolled_pairs(model: SubjectModel, gallery: Gallery) -> Any:
     ratios = safe_divide(distances, sizes[:, None] + sizes[None] + scatter)
     pairs = [x[jnp.triu_indices(len(means), 1)] for x in (*found, ratios)]
     pairs = [jnp.append(x, jnp.nan) for x in pairs]  # One subject has no pair.
-    return HeldOutScores(pairs[0][:0], *pairs, sizes)
+    return HeldOutScores(pairs[0][:0], pairs[0], pairs[1], pairs[2], sizes)
 
 
 def _among_rows(model: SubjectModel, rows: Array, held: Any) -> _Sample:

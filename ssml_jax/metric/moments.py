@@ -22,8 +22,6 @@ from ssml_jax._kernels.scales import unit_if_extreme
 from ssml_jax._kernels.subjects import Subjects
 from ssml_jax._kernels.tiles import TILE_ENTRIES
 
-_PROBED = 256  # Views from which the unit is taken.
-
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -79,7 +77,7 @@ def view_moments(views: Rows) -> Moments:
             f"views has shape {views.shape}, but needs at least 2 views of each sample. "
             "group_moments takes samples of one view."
         )
-    origin, unit = views[0, 0], unit_if_extreme(views.reshape(-1, d)[:: 1 + m * n // _PROBED])
+    origin, unit = views[0, 0], unit_if_extreme(views.reshape(-1, d))
 
     def of_some(start: Array | int, size: int) -> Moments:
         some = jax.lax.dynamic_slice_in_dim(views, start, size) - origin[None, None]
