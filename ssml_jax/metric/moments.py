@@ -77,7 +77,7 @@ def view_moments(views: Rows) -> Moments:
             f"views has shape {views.shape}, but needs at least 2 views of each sample. "
             "group_moments takes samples of one view."
         )
-    origin, unit = views[0, 0], unit_if_extreme(views.reshape(-1, d))
+    origin, unit = views[0, 0], unit_if_extreme(views[:: 1 + m // 64, :2].reshape(-1, d))
 
     def of_some(start: Array | int, size: int) -> Moments:
         some = jax.lax.dynamic_slice_in_dim(views, start, size) - origin[None, None]
