@@ -26,7 +26,7 @@ class Energies:
     """For each labelling: the `statistic` E, and the `magnitude` of the terms that cancel in it.
 
     `spread` is D0 / s0 + D1 / s1, for an arm's number of units s and their mean distance D. Two
-    labellings that only swap equal units have the same `mark`, and others seldom do.
+    labellings that only swap equal units, or the arms, have the same `mark`, and others seldom do.
     """
 
     statistic: Array
@@ -79,7 +79,8 @@ def energies(z: Array, members: Array, exponent: int, subjects: Subjects | None)
 
     bits = jax.lax.bitcast_convert_type(forms.diagonal, f"int{8 * z.dtype.itemsize}")
     marks = jnp.where(forms.diagonal == 0, 0, 1 + bits % 1021).astype(z.dtype)
-    sums, own, mark = matmul(jnp.stack([forms.row_sums, forms.diagonal, marks]), inside)
+    terms = jnp.stack([forms.row_sums, forms.diagonal, marks])
+    (sums, own, mark), (_, all_own, all_marks) = matmul(terms, inside), terms.sum(axis=1)
     signed = sums - s1 / s * total  # The row sums times the contrasts.
 
     def arm(size: Array, signed: Array, own: Array) -> Array:
@@ -89,8 +90,8 @@ def energies(z: Array, members: Array, exponent: int, subjects: Subjects | None)
     return Energies(
         statistic=-weight * (forms.values + diagonal),
         magnitude=weight * (forms.sizes + diagonal_size),
-        spread=arm(s1, signed, own) + arm(s0, -signed, forms.diagonal.sum() - own),
-        mark=mark,
+        spread=arm(s1, signed, own) + arm(s0, -signed, all_own - own),
+        mark=jnp.minimum(mark, all_marks - mark),
     )
 
 
