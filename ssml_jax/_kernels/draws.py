@@ -36,6 +36,13 @@ def fold_in(key: Array, number: int | Array) -> Array:
     )
 
 
+def split(key: Array, count: int = 2) -> Array:
+    """`jax.random.split(key, count)`."""
+    if not (_is_usual(key, count) and jax.config.jax_threefry_partitionable):
+        return jax.random.split(key, count)
+    return _folded(key, lax.iota(np.uint32, count))
+
+
 def bits(key: Array, shape: tuple[int, ...]) -> Array:
     """`jax.random.bits(key, shape, jnp.uint32)`."""
     size = math.prod(shape)
@@ -70,10 +77,12 @@ def _is_usual(key: Array, size: int, dtype: Any = np.float32) -> bool:
 
 
 @jax.jit
-def _folded(key: Array, place: Array) -> Array:
-    """The key whose two words are those at this place of stream 0."""
-    both = _threefry(jax.random.key_data(key), np.uint32(0), jnp.broadcast_to(place, 2))
-    words = jnp.where(np.array([True, False]), *both)
+def _folded(key: Array, places: Array) -> Array:
+    """The keys whose two words are those at these places of stream 0."""
+    places = jnp.broadcast_to(places[..., None], (*places.shape, 2))
+    both = _threefry(jax.random.key_data(key), np.uint32(0), places)
+    words = jnp.where(lax.broadcasted_iota(np.int32, places.shape, places.ndim - 1) == 0, *both)
+    words = lax.optimization_barrier(words)  # Or a chain of keys would be one huge kernel.
     return jax.random.wrap_key_data(words, impl=jax.random.key_impl(key))
 
 
@@ -83,18 +92,13 @@ def _draw(key: Array, size: int, law: Law, stream: Any) -> Array:
     words = jax.random.key_data(key)
 
     def in_one_pass() -> Array:
-        """XLA would draw again in each use of the result, unless it comes out of a branch.
+        """Without the last barrier, XLA would draw again in each use of the result.
 
-        With the stream hidden from XLA too, all the small draws of a program share one kernel.
+        With the key and the stream hidden too, all the small draws of a program share one kernel.
         """
-        count = max(-(-size // 16) * 16, _LEAST)
-        always, hidden = lax.optimization_barrier(np.int32(1)), lax.optimization_barrier(stream)
-        blank = jax.eval_shape(law, *[np.zeros(1, np.uint32)] * 2).dtype
-        branches = [
-            lambda: jnp.zeros(count, blank),
-            lambda: law(*_threefry(words, hidden, lax.iota(np.uint32, count))),
-        ]
-        return lax.switch(always, branches)[:size]
+        places = lax.iota(np.uint32, max(-(-size // 16) * 16, _LEAST))
+        hidden = map(lax.optimization_barrier, (words, stream))
+        return lax.optimization_barrier(law(*_threefry(*hidden, places)))[:size]
 
     def by_primitive() -> Array:
         # JAX's rule for the primitive fails if `vmap` maps the stream and not the places.
@@ -128,15 +132,19 @@ def _normal_pair(a: Array, b: Array) -> Array:
 
     The first word gives the radius. The second gives an angle in half a circle, and picks the half.
     """
-    share = ((a >> 1).astype(np.int32).astype(np.float32) + 0.5) * 2.0**-31
-    radius = lax.sqrt(-2 * lax.log(share))
-    radius = jnp.where(b & 1 == 1, radius, -radius)
-    angle = ((b.astype(np.int32) >> 8).astype(np.float32) + 0.5) * (math.pi / 2**24)
+    # It is traced for each size, and `lax` traces five times as fast as the operators do.
+    real, whole = np.float32, np.int32
+    share = lax.shift_right_logical(a, np.uint32(1)).astype(whole).astype(real)
+    share = lax.mul(lax.add(share, real(0.5)), real(2.0**-31))
+    radius = lax.sqrt(lax.mul(real(-2), lax.log(share)))
+    odd = lax.eq(lax.bitwise_and(b, np.uint32(1)), np.uint32(1))
+    radius = lax.select(odd, radius, lax.neg(radius))
+    angle = lax.shift_right_arithmetic(b.astype(whole), whole(8)).astype(real)
+    angle = lax.mul(lax.add(angle, real(0.5)), real(math.pi / 2**24))
+    square = lax.mul(angle, angle)
 
     def series(first: int) -> Array:  # XLA's own cosine and sine are not vectorised.
-        total: Any = 0.0
-        for i in reversed(range(7)):
-            total = total * (angle * angle) + (-1) ** i / math.factorial(2 * i + first)
-        return total
+        terms = (real((-1) ** i / math.factorial(2 * i + first)) for i in reversed(range(7)))
+        return functools.reduce(lambda total, x: lax.add(lax.mul(total, square), x), terms)
 
-    return lax.complex(radius * series(0), radius * angle * series(1))
+    return lax.complex(lax.mul(radius, series(0)), lax.mul(lax.mul(radius, angle), series(1)))

@@ -6,13 +6,14 @@ that leaves K_ij = D_ij - a_i - a_j, which one far row does not swamp. Between t
 the mean over their pairs of rows.
 """
 
+import math
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ssml_jax._kernels.guards import safe_divide, safe_sqrt
+from ssml_jax._kernels.guards import epsilon, only_if, safe_divide, safe_sqrt
 from ssml_jax._kernels.origins import typical_row
 from ssml_jax._kernels.products import einsum, matmul, squared_distances
 from ssml_jax._kernels.subjects import Subjects
@@ -21,16 +22,17 @@ from ssml_jax._kernels.tiles import TILE_ENTRIES, tiles, untile
 _REACH = 3  # In typical lengths, beyond which a row is far.
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Energies:
-    """For each labelling: the `statistic` E, and the `magnitude` of the terms that cancel in it.
+    """For each labelling: the `statistic` E, and a bound on its `rounding` error.
 
     `spread` is D0 / s0 + D1 / s1, for an arm's number of units s and their mean distance D. Two
     labellings that only swap equal units, or the arms, have the same `mark`, and others seldom do.
     """
 
     statistic: Array
-    magnitude: Array
+    rounding: Array
     spread: Array
     mark: Array
 
@@ -48,7 +50,7 @@ class _Forms:
 def mean_shifted_distances(z: Array, second: Array, exponent: int) -> tuple[Array, Array, Array]:
     """The means of K over distinct points: across the arms, within the first, within the second."""
     z, arms = z - typical_row(z)[None], jnp.stack([~second, second], axis=1).astype(z.dtype)
-    forms = _squared_forms(z, arms, arms) if exponent == 2 else _distance_forms(z, arms, None)
+    forms = _squared_forms(z, arms, 0.0) if exponent == 2 else _distance_forms(z, arms, None)
     sizes = arms.sum(axis=0)
     within = forms.values / (sizes * (sizes - 1))
     across = (matmul(forms.row_sums, arms) - forms.values)[sizes.argmin()] / sizes.prod()
@@ -64,35 +66,77 @@ def energies(z: Array, members: Array, exponent: int, subjects: Subjects | None)
         E = -(c'Kc + 2 sum a_i c_i^2) (2 / (s1 s0) + 1 / (s1 (s1 - 1)) + 1 / (s0 (s0 - 1)))
     """
     present = jnp.ones(len(z), bool) if subjects is None else subjects.counts > 0
-    s, inside = present.sum().astype(z.dtype), members.astype(z.dtype)
-    s0 = s - (s1 := inside[:, 0].sum())
-    contrasts = jnp.where(members, s0 / s, jnp.where(present[:, None], -s1 / s, 0))
-    squares = jnp.square(contrasts)
+    s, first = present.sum().astype(z.dtype), members[:, 0].sum().astype(z.dtype)
+    # E does not change when the arms swap names, and sums over the smaller arm round less.
+    inside = ((members != (2 * first > s)) & present[:, None]).astype(z.dtype)
+    s1 = jnp.minimum(first, s - first)
+    s0 = s - s1
+    # Each division of two scalars would be one more kernel to compile.
+    over = 1 / jnp.stack([s, s - 1, s - 2, s1, s1 - 1, s0, s0 - 1])
+    share, weight = s1 * over[0], (s - 1) * over[3] * over[4] * (s - 2) * over[5] * over[6]
     if exponent == 2:
-        forms = _squared_forms(z if subjects is None else subjects.means(z), contrasts, squares)
+        forms = _squared_forms(z if subjects is None else subjects.means(z), inside, share)
     else:
-        forms = _distance_forms(z, contrasts, subjects)
+        forms = _distance_forms(z, jnp.where(present[:, None], inside - share, 0), subjects)
     total = forms.row_sums.sum()
-    effects = 2 * (forms.row_sums - total / (2 * (s - 1))) / (s - 2)
-    diagonal, diagonal_size = matmul(jnp.stack([effects, jnp.abs(effects)]), squares)
-    weight = 2 / (s1 * s0) + 1 / (s1 * (s1 - 1)) + 1 / (s0 * (s0 - 1))
+    effects = jnp.where(present, (2 * forms.row_sums - total * over[1]) * over[2], 0)
+    terms = jnp.stack([effects, jnp.abs(effects), forms.row_sums, forms.diagonal, _marks(forms)])
+    sums, totals = matmul(terms, inside), terms.sum(axis=1)
+    diagonal, diagonal_size = (_times_squares(sums[i], totals[i], share) for i in (0, 1))
+    signed = sums[2] - share * total  # The row sums times the centred labels.
 
-    bits = jax.lax.bitcast_convert_type(forms.diagonal, f"int{8 * z.dtype.itemsize}")
-    marks = jnp.where(forms.diagonal == 0, 0, 1 + bits % 1021).astype(z.dtype)
-    terms = jnp.stack([forms.row_sums, forms.diagonal, marks])
-    (sums, own, mark), (_, all_own, all_marks) = matmul(terms, inside), terms.sum(axis=1)
-    signed = sums - s1 / s * total  # The row sums times the contrasts.
+    def arm(share: Array, signed: Array, own: Array, over: Array) -> Array:
+        pairs = forms.values + 2 * share * signed + share**2 * total
+        return jnp.maximum(pairs * over[1] - own, 0) * over[0] ** 2
 
-    def arm(size: Array, signed: Array, own: Array) -> Array:
-        pairs = forms.values + 2 * size / s * signed + (size / s) ** 2 * total
-        return jnp.maximum(pairs / (size - 1) - own, 0) / size**2
-
+    smaller = arm(share, signed, sums[3], over[3:5])
+    larger = arm(s0 * over[0], -signed, totals[3] - sums[3], over[5:7])
     return Energies(
         statistic=-weight * (forms.values + diagonal),
-        magnitude=weight * (forms.sizes + diagonal_size),
-        spread=arm(s1, signed, own) + arm(s0, -signed, all_own - own),
-        mark=jnp.minimum(mark, all_marks - mark),
+        rounding=16 * math.sqrt(len(z)) * epsilon(z) * weight * (forms.sizes + diagonal_size),
+        spread=smaller + larger,
+        mark=jnp.minimum(sums[4], totals[4] - sums[4]),
     )
+
+
+def count_as_extreme(observed: Energies, permuted: Energies, harmless: float) -> Array:
+    """How many `permuted` have E / spread at least as large as the `observed`, up to rounding.
+
+    It is -1 if the rounding is above `harmless` and makes so many ties that it decides the count.
+    """
+    # E / (spread + |E|) ranks the labellings as E / spread does, and stays finite.
+    scale, own_scale = (x.spread + jnp.abs(x.statistic) for x in (permuted, observed))
+    score, own_score = (
+        safe_divide(permuted.statistic, scale),
+        safe_divide(observed.statistic, own_scale),
+    )
+    excess, slack = (score - own_score) * own_scale, observed.rounding
+    # A tie between labellings that only swap equal rows is real, and no work of rounding.
+    ties = (jnp.abs(excess) <= slack) & (permuted.mark != observed.mark)
+    extreme, tied = jnp.stack([excess >= -slack, ties]).sum(axis=1)
+    undecided = (slack > harmless) & (jnp.square(tied) > 4 * extreme + 4)
+    return only_if(jnp.isfinite(observed.statistic + slack) & ~undecided, extreme)
+
+
+def resolution(z: Array, exponent: int) -> float:
+    """A rounding error in E that is too small to matter, for rows in their `unit_of`.
+
+    In that unit, a typical squared distance is about a sixteenth of the number of features.
+    """
+    return max(z.shape[1] / 16, 1) ** (exponent / 2) / (100 * len(z))
+
+
+def _marks(forms: _Forms) -> Array:
+    """For each unit, a hash of its own entry of K, from 0 to 1023. It is 0 if that entry is."""
+    kind = jnp.dtype(f"uint{8 * forms.diagonal.dtype.itemsize}")
+    bits = jax.lax.bitcast_convert_type(jnp.abs(jax.lax.stop_gradient(forms.diagonal)), kind)
+    golden = kind.type(0x9E3779B97F4A7C15 >> (64 - 8 * kind.itemsize))  # Knuth's multiplier.
+    return (bits * golden >> (8 * kind.itemsize - 10)).astype(forms.diagonal.dtype)
+
+
+def _times_squares(inside: Array, total: Array, share: Array | float) -> Array:
+    """sum v_i c_i^2 for labels c = 1 - share inside and -share outside, from v's two sums."""
+    return (1 - 2 * share) * inside + share**2 * total
 
 
 def typical_length(z: Array) -> Array:
@@ -101,16 +145,22 @@ def typical_length(z: Array) -> Array:
     return jnp.nan_to_num(jnp.exp(jnp.log(squares).mean(where=squares > 0) / 2))
 
 
-def _squared_forms(z: Array, contrasts: Array, squares: Array) -> _Forms:
-    """K = -2ZZ'. The farthest row is kept apart, so that its square never has to cancel."""
+def _squared_forms(z: Array, inside: Array, share: Array | float) -> _Forms:
+    """K = -2ZZ', for the labels c = inside - share.
+
+    The farthest row is kept apart, so that its square never has to cancel.
+    """
     norms = jnp.square(z).sum(axis=1)
     row = jnp.argmax(norms)
     apart = jnp.arange(len(z), dtype=row.dtype) == row
-    far, rest, rest_norms = z[row], jnp.where(apart[:, None], 0, z), jnp.where(apart, 0, norms)
-    sums, total = einsum("sp,sd->pd", contrasts, rest), rest.sum(axis=0)
-    whole, own = jnp.square(sums).sum(axis=1), matmul(rest_norms, squares)
-    across = 2 * contrasts[row] * matmul(sums, far)
-    row_sums = jnp.where(apart, matmul(far, total), matmul(rest, total + far) - rest_norms)
+    with_far = (z * z[row][None]).sum(axis=1)
+    terms = jnp.where(apart[:, None], 0, jnp.column_stack([z, norms, with_far]))
+    sums, totals = einsum("sp,sd->pd", inside, terms), terms.sum(axis=0)
+    centred = sums - share * totals[None]
+    whole = jnp.square(centred[:, :-2]).sum(axis=1)
+    own = _times_squares(sums[:, -2], totals[-2], share)
+    across = 2 * (inside[row] - share) * centred[:, -1]
+    row_sums = jnp.where(apart, totals[-1], (z * totals[None, :-2]).sum(axis=1) + with_far - norms)
     sizes = whole + own + jnp.abs(across)
     return _Forms(-2 * (whole - own + across), 2 * sizes, -2 * row_sums, -2 * norms)
 

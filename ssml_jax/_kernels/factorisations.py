@@ -44,6 +44,7 @@ def eigh(matrix: Array) -> tuple[Array, Array]:
     return only_if(finite, (values * scale, vectors))
 
 
+@jax.jit
 def eigenpairs(matrix: Array) -> tuple[Array, Array]:
     """All the eigenvalues of a symmetric matrix, descending, and their vectors."""
     values, vectors = unstacked(eigh, matrix)

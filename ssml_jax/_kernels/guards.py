@@ -36,6 +36,11 @@ def safe_sqrt(x: Array) -> Array:
     return jnp.where(x <= 0, 0, jnp.sqrt(jnp.where(x <= 0, 1, x)))
 
 
+def safe_rsqrt(x: Array) -> Array:
+    """`safe_divide(1, safe_sqrt(x))`, in one kernel."""
+    return jnp.where(x <= 0, 0, jax.lax.rsqrt(jnp.where(x <= 0, 1, x)))
+
+
 def safe_divide(a: Array | float, b: Array) -> Array:
     """a / b, and 0 where b is 0."""
     return jnp.where(b == 0, 0, a / jnp.where(b == 0, 1, b))

@@ -1,6 +1,7 @@
 """Random rearrangements, and the p-value of a count of them."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,11 @@ from jax import Array
 
 from ssml_jax._kernels import draws
 from ssml_jax._kernels.subjects import Subjects
+from ssml_jax._kernels.tiles import untile
 
+T = TypeVar("T")
+
+_LABEL_ENTRIES = 2**23  # Of permuted labels, held at a time.
 _FEW = 1024  # Entries, whose pairs can all be compared. That compiles sooner than a sort.
 
 
@@ -36,22 +41,41 @@ def random_subsets(key: Array, labels: Array, count: int) -> Array:
     `shuffles`, it neither gathers nor scatters.
     """
     present = labels >= 0
-    to_come = jnp.cumsum(present[::-1])[::-1].astype(jnp.float32)
     uniform = draws.uniform(key, (len(labels), count), jnp.float32)
-    places = jnp.where(
-        present[:, None], (uniform * to_come[:, None]).astype(jnp.int32), len(labels)
-    )
 
-    def select(needed: Array, place: Array) -> tuple[Array, Array]:
-        chosen = place < needed
-        return needed - chosen.astype(needed.dtype), chosen
+    def select(state: tuple[Array, Array], turn: tuple[Array, Array]) -> tuple[Any, Array]:
+        (needed, to_come), (uniform, present) = state, turn
+        chosen = present & ((uniform * to_come.astype(jnp.float32)).astype(jnp.int32) < needed)
+        return (needed - chosen.astype(jnp.int32), to_come - present.astype(jnp.int32)), chosen
 
     def select_all(unroll: int) -> Array:
-        start = jnp.full(count, (labels == 1).sum(), jnp.int32)
-        return jax.lax.scan(select, start, places, unroll=unroll)[1]
+        start = jnp.full(count, (labels == 1).sum(), jnp.int32), present.sum(dtype=jnp.int32)
+        return jax.lax.scan(select, start, (uniform, present), unroll=unroll)[1]
 
     # An accelerator pays for each step of a loop, so there a step takes many entries.
     return jax.lax.platform_dependent(cpu=lambda: select_all(1), default=lambda: select_all(32))
+
+
+def under_permutations(
+    key: Array, statistics: Callable[[Array], T], labels: Array, count: int, rows: int
+) -> tuple[T, T]:
+    """The statistics of the labels, and those of `count` of their `random_subsets`.
+
+    `statistics` takes a mask with a column for each labelling, and its memory may grow with the
+    columns times `rows`. The labels are a column among the others, so that they round alike.
+    """
+    blocks = -(-count * rows // _LABEL_ENTRIES)
+
+    def block(key: Array) -> T:
+        drawn = random_subsets(key, labels, -(-count // blocks))
+        return statistics(jnp.concatenate([(labels == 1)[:, None], drawn], axis=1))
+
+    if blocks == 1:  # With no loop, a sweep draws the permutations once for its whole grid.
+        found = jax.tree.map(lambda x: x[None], block(key))
+    else:
+        found = jax.lax.map(block, draws.split(key, blocks))
+    observed = jax.tree.map(lambda x: x[0, 0], found)
+    return observed, jax.tree.map(lambda x: untile(x[:, 1:], count), found)
 
 
 def turns(key: Array, owners: Array) -> Array:

@@ -29,9 +29,9 @@ def unit_of(z: Array, used: Array | None = None) -> Array:
     return jax.lax.bitcast_convert_type(exponent.astype(whole) << kind.nmant, z.dtype)
 
 
-def unit_if_extreme(z: Array, used: Array | None = None) -> Array:
+def unit_if_extreme(z: Array) -> Array:
     """`unit_of`, but 1 unless that is needed: in float32, beyond 2^40 or below 2^-40."""
-    unit, limit = unit_of(z, used), 2.0 ** (jnp.finfo(z.dtype).maxexp * 5 // 16)
+    unit, limit = unit_of(z), 2.0 ** (jnp.finfo(z.dtype).maxexp * 5 // 16)
     return jnp.where((unit > limit) | (unit < 1 / limit), unit, 1)
 
 

@@ -60,11 +60,26 @@ def conformal_quantile(x: Array, rate: Array) -> Array:
     return only_if((rate > 0) & (rate < 1) & (count > 0), quantile)
 
 
+@functools.partial(jax.jit, static_argnames="side")
 def places_in(ordered: Array, values: Array, side: str = "left") -> Array:
-    """`searchsorted`, whose bisection is a serial loop on an accelerator."""
-    search = functools.partial(jnp.searchsorted, side=side)
-    by_sorting = functools.partial(search, method="sort")
-    return jax.lax.platform_dependent(ordered, values, cpu=search, default=by_sorting)
+    """`searchsorted` for values that are not NaN. Each place is found a bit at a time.
+
+    An accelerator pays for each step of a loop, so there the steps are written out.
+    """
+    size, precedes = len(ordered), {"left": jnp.less, "right": jnp.less_equal}[side]
+    steps = 1 << jnp.arange(size.bit_length(), dtype=jnp.int32)
+
+    def advance(places: Array, step: Array) -> tuple[Array, None]:
+        last = ordered.at[places + step - 1].get(mode="clip", wrap_negative_indices=False)
+        return jnp.where(
+            precedes(last, values) & (places + step <= size), places + step, places
+        ), None
+
+    def search(unroll: bool) -> Array:
+        start = jnp.zeros(values.shape, jnp.int32)
+        return jax.lax.scan(advance, start, steps, reverse=True, unroll=unroll)[0]
+
+    return jax.lax.platform_dependent(cpu=lambda: search(False), default=lambda: search(True))
 
 
 def top_k_any_order(x: Array, count: int) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ from jax import Array
 from ssml_jax._kernels.guards import safe_divide
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Subjects:
     """A table's rows by subject.
@@ -27,6 +28,11 @@ class Subjects:
     def valid(self) -> Array:
         """Whether every row that counts has a subject."""
         return ((self.of_row >= 0) | ~self.used).all()
+
+    def among(self, kept: Array) -> "Subjects":
+        """Only the subjects that are marked in the (subjects,) mask."""
+        used = self.used & (kept[self.of_row] | (self.of_row < 0))  # A bad id stays in view.
+        return Subjects(self.of_row, used, jnp.where(kept, self.counts, 0))
 
     def sums(self, x: Array) -> Array:
         """Each subject's sum of its rows of `x`. The rows that do not count have to be zero."""

@@ -6,7 +6,7 @@ from jax import Array
 
 from ssml_jax._kernels.eigen import resolution, scaled_eigenvectors
 from ssml_jax._kernels.factorisations import eigenpairs, eigh, unstacked
-from ssml_jax._kernels.guards import if_needed, only_if, safe_divide, safe_sqrt
+from ssml_jax._kernels.guards import if_needed, only_if, safe_rsqrt
 from ssml_jax._kernels.products import diagonal, matmul
 
 
@@ -33,7 +33,7 @@ def floored_whitener(covariance: Array, total: Array) -> tuple[Array, Array]:
     Features are brought to one scale first, so that their units cost no precision.
     """
     floor, total = resolution(covariance), jax.lax.stop_gradient(total)
-    scale = safe_divide(1, safe_sqrt(jnp.maximum(diagonal(covariance), floor * diagonal(total))))
+    scale = safe_rsqrt(jnp.maximum(diagonal(covariance), floor * diagonal(total)))
     scaled = covariance * scale[:, None] * scale[None]
     values, vectors = eigenpairs(jax.lax.stop_gradient(scaled))
     basis = scale[:, None] * scaled_eigenvectors(
@@ -47,7 +47,7 @@ def within_range(columns: Array, covariance: Array, needed: Array) -> Array:
     covariance = jax.lax.stop_gradient(covariance)
 
     def null_directions(_: Array) -> Array:
-        scale, floor = safe_divide(1, safe_sqrt(diagonal(covariance))), resolution(covariance)
+        scale, floor = safe_rsqrt(diagonal(covariance)), resolution(covariance)
         constants = jnp.diag(jnp.where(scale == 0, 1, 0))
         values, vectors = unstacked(eigh, covariance * scale[:, None] * scale[None] + constants)
         vectors = scale[:, None] * jnp.where(jnp.abs(vectors) > floor, vectors, 0)

@@ -20,6 +20,7 @@ from ssml_jax._pieces.graph import KEY, Graph, Piece, Sources, Value, value_of
 from ssml_jax._pieces.reading import equations
 
 _LARGE, _HUGE = 50, 1500  # Equations from which a call is a piece, and is cut into several.
+_FEW, _SELECTIONS = 8, {primitives.slice_p, primitives.squeeze_p}
 _ARITHMETIC = {
     primitives.add_p, primitives.sub_p, primitives.mul_p, primitives.div_p, primitives.neg_p,
     primitives.integer_pow_p, primitives.convert_element_type_p,
@@ -175,9 +176,7 @@ def _makes_keys(equation: Any) -> bool:
 
 def _picks(equation: Any) -> bool:
     """Whether it is part of `keys[i]`, which joins the split and so is no piece of its own."""
-    return equation.primitive in (primitives.slice_p, primitives.squeeze_p) and _makes_keys(
-        equation
-    )
+    return equation.primitive in _SELECTIONS and _makes_keys(equation)
 
 
 def _repeatable(steps: list[_Step]) -> set[int]:
@@ -189,11 +188,14 @@ def _repeatable(steps: list[_Step]) -> set[int]:
         if constant and len(list(itertools.islice(equations([equation]), _LARGE))) < _LARGE:
             free.update(equation.outvars)
             cheap.add(id(step))
-        elif equation.primitive is primitives.broadcast_in_dim_p or _is_scalar_arithmetic(equation):
+        elif equation.primitive is primitives.broadcast_in_dim_p or _is_scalar_step(equation):
             cheap.add(id(step))
     return cheap
 
 
-def _is_scalar_arithmetic(equation: Any) -> bool:
+def _is_scalar_step(equation: Any) -> bool:
+    """Whether it is arithmetic on scalars, or takes an entry from a few numbers."""
+    if equation.primitive in _SELECTIONS:
+        return equation.invars[0].aval.size <= _FEW and not _makes_keys(equation)
     scalars = all(v.aval.shape == () for v in (*equation.invars, *equation.outvars))
     return scalars and equation.primitive in _ARITHMETIC

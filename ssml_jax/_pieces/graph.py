@@ -8,8 +8,9 @@ from typing import Any
 
 import jax
 from jax import Array
-from jax.extend.core import Var
+from jax.extend.core import Var, primitives
 
+from ssml_jax._kernels import draws
 from ssml_jax._pieces.fingerprint import Fingerprint, fingerprint
 from ssml_jax._pieces.reading import equations
 
@@ -38,6 +39,16 @@ def value_of(variable: Var, sources: Sources) -> Value:
     return Value(aval.shape, aval.dtype, sources)
 
 
+def _with_quick_split(step: Any) -> Any:
+    """Most replicates start with `jax.random.split`. Ours gives the same keys from one kernel."""
+    if step.primitive is not primitives.random_split_p or step.outvars[0].aval.ndim != 1:
+        return step
+    split = jax.jit(functools.partial(draws.split, count=step.outvars[0].aval.size))
+    with step.ctx.manager:
+        (call,) = jax.make_jaxpr(split)(step.invars[0].aval).eqns
+    return call.replace(invars=step.invars, outvars=step.outvars)
+
+
 @dataclass(frozen=True, eq=False)
 class Piece:
     """A function from `inputs` to `outputs`, for one cell."""
@@ -47,7 +58,8 @@ class Piece:
     outputs: list[Value]
 
     def __call__(self, *inputs: Array) -> list[Array]:
-        return jax.core.eval_jaxpr(self.jaxpr, (), *inputs)
+        steps = list(map(_with_quick_split, self.jaxpr.eqns))
+        return jax.core.eval_jaxpr(self.jaxpr.replace(eqns=steps), (), *inputs)
 
     @functools.cached_property
     def sources(self) -> Sources:
@@ -88,7 +100,7 @@ class Graph:
     outputs: list[Value]
     is_cut: bool
 
-    @property
+    @functools.cached_property
     def has_64_bits(self) -> bool:
         """Whether any step makes 64-bit numbers, as inside `jax.enable_x64`."""
         made = (v.aval for x in self.pieces for step in x.cpu_steps for v in step.outvars)

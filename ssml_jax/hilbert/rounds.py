@@ -73,7 +73,7 @@ def next_round(
     plain, solved = posed(gram, count, room, debias)
     a, old = solved.matrix, state.iterate
     tol, most = jnp.asarray(tol, a.dtype), jnp.maximum(jnp.asarray(max_iterations, jnp.int32), 1)
-    cut_key, solver_key, rounding_key = jax.random.split(draws.fold_in(key, old.iteration), 3)
+    cut_key, solver_key, rounding_key = draws.split(draws.fold_in(key, old.iteration), 3)
 
     def refill(pair: tuple) -> tuple:
         return cuts.refilled(cut_key, pair[0], old.membership, least)

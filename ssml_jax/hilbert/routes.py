@@ -14,6 +14,7 @@ from ssml_jax._boundary.checks import check_count, check_unused
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Rows
 from ssml_jax._boundary.shifts import Shift
+from ssml_jax._kernels import draws
 from ssml_jax._kernels.guards import only_if
 from ssml_jax.hilbert.centroids import Centroids, feature_centroids, gram_centroids
 from ssml_jax.hilbert.certificate import certificate, certify, certify_gram
@@ -143,7 +144,7 @@ def _by_subsets(
     key: Array, z: Array, kernel: Kernel | None, k: int, blur: float, max_iterations: int
 ) -> CertifiedClustering:
     """Cluster, and then prove or bound the result, with no matrix of all pairs."""
-    start_key, landmark_key, subset_key = jax.random.split(key, 3)
+    start_key, landmark_key, subset_key = draws.split(key, 3)
     features = None if kernel is None else features_for(landmark_key, z, kernel, k)
     points = z if features is None else features.points
     run = kmeans(start_key, points, num_clusters=k, max_iterations=max_iterations)

@@ -1,6 +1,5 @@
 """K-means by semidefinite relaxation, with a lower bound (Chen and Yang, Section 3.2)."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -9,6 +8,7 @@ from ssml_jax._boundary.casts import ArrayLike
 from ssml_jax._boundary.checks import check_count
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Measured
+from ssml_jax._kernels import draws
 from ssml_jax._kernels.guards import only_if
 from ssml_jax.hilbert.problem import posed, room_for
 from ssml_jax.hilbert.rounds import all_rounds
@@ -70,6 +70,6 @@ def relaxation(
 ) -> SDPClustering:
     """`sdp_kmeans` without cuts, for a traced `count` of clusters up to `room`."""
     plain, solved = posed(gram, count, room, debias)
-    solver_key, rounding_key = jax.random.split(key)
+    solver_key, rounding_key = draws.split(key)
     state = solved.solve(solver_key, tol, max_iterations)
     return only_if(plain.valid, solution(rounding_key, plain, solved, state))

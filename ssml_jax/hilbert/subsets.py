@@ -11,6 +11,7 @@ from ssml_jax._boundary.checks import check_count
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Clusters, Rows
 from ssml_jax._boundary.shifts import Shift
+from ssml_jax._kernels import draws
 from ssml_jax._kernels.clusters import cluster_residuals
 from ssml_jax._kernels.dealing import balanced_subsets
 from ssml_jax._kernels.guards import all_finite, epsilon, only_if
@@ -88,7 +89,7 @@ def certified_gap(
     if group_size is None:
         group_size = min(max(400, 40 * num_clusters), MAX_POINTS)
     check_count("group_size", group_size, 2 * num_clusters, MAX_POINTS, of="the SDP's limit")
-    subset_key, solver_key, landmark_key = jax.random.split(key, 3)
+    subset_key, solver_key, landmark_key = draws.split(key, 3)
     subsets = jnp.arange(len(z))[None]
     if len(z) > group_size:
         points = z if kernel is None else features_for(landmark_key, z, kernel, num_clusters).points

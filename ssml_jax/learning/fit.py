@@ -13,6 +13,7 @@ from ssml_jax._boundary.checks import check_choice, check_count, check_shape
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Ids, Rows
 from ssml_jax._boundary.shifts import Shift
+from ssml_jax._kernels import draws
 from ssml_jax._kernels.guards import all_finite, only_if
 from ssml_jax._kernels.products import matmul
 from ssml_jax.learning.batches import Views, as_views
@@ -175,7 +176,7 @@ def _fit(
     def error(parameters: Array) -> Array | None:
         return None if target is None else metric_error(frame.metric(parameters), target)
 
-    start_key, batch_key, check_key = jax.random.split(key, 3)
+    start_key, batch_key, check_key = draws.split(key, 3)
     start = frame.start(start_key)
     # A weak column's gradient can be far below Adam's usual epsilon.
     solver = as_optimizer(optimizer, learning_rate, frame.rate, num_steps, start.dtype, 1e-18)

@@ -8,6 +8,7 @@ from jax import Array
 
 from ssml_jax._boundary.casts import ArrayLike, as_float
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._kernels import draws
 from ssml_jax._kernels.guards import only_if, safe_divide
 from ssml_jax._kernels.permutations import turns
 from ssml_jax._kernels.products import matmul
@@ -55,11 +56,11 @@ def held_out_pairs(
     first, second = jnp.triu_indices(size, 1)
 
     def one_round(key: Array) -> HeldOutScores:
-        subject_key, row_key = jax.random.split(key)
-        held = (present & (turns(subject_key, present.astype(jnp.int32)) < count))[subjects.of_row]
+        subject_key, row_key = draws.split(key)
+        held = present & (turns(subject_key, present.astype(jnp.int32)) < count)
         taken = turns(row_key, jnp.where(subjects.used, subjects.of_row, -1)) < size // count
-        rows = jnp.flatnonzero(held & taken & subjects.used, size=size, fill_value=-1)
-        model = model_of_moments(moments_of(table, subjects, ~held), shrinkage, floor, dim)
+        rows = jnp.flatnonzero(taken & subjects.among(held).used, size=size, fill_value=-1)
+        model = model_of_moments(moments_of(table, subjects.among(~held)), shrinkage, floor, dim)
         z = model.whiten(table[rows])
         # The directions outside a wide table's span hold no data, and add a constant.
         rest = (dim - table.shape[1]) * (jnp.log1p(floor) - jnp.log1p(2 * floor) / 2)
@@ -72,7 +73,7 @@ def held_out_pairs(
         repeats = only_if(real & same, (scores, distances[first, second]))
         return HeldOutScores(repeats[0], *strangers, sizes, repeats[1])
 
-    return jax.tree.map(jnp.ravel, jax.lax.map(one_round, jax.random.split(key, _ROUNDS)))
+    return jax.tree.map(jnp.ravel, jax.lax.map(one_round, draws.split(key, _ROUNDS)))
 
 
 @compiled()

@@ -13,7 +13,13 @@ from ssml_jax._boundary.ids import as_subjects
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Ids, PerRow, Rows
 from ssml_jax._kernels import draws
-from ssml_jax._kernels.guards import all_finite, epsilon, only_if, safe_divide, safe_sqrt
+from ssml_jax._kernels.guards import (
+    all_finite,
+    epsilon,
+    only_if,
+    safe_divide,
+    safe_rsqrt,
+)
 from ssml_jax._kernels.permutations import turns
 from ssml_jax._kernels.subjects import Subjects
 from ssml_jax.matching.model import SubjectModel, in_columns, model_of_moments, span_of
@@ -174,23 +180,25 @@ def complete_rows(
     origin = jnp.take_along_axis(x, seen.argmax(axis=0)[None], axis=0)[0]
     origin += jnp.where(seen, x - origin[None], 0).sum(axis=0) / seen.sum(axis=0, dtype=x.dtype)
     centred = jnp.where(seen, x - origin[None], 0)
-    gains = safe_divide(1, safe_sqrt(jnp.square(centred).mean(axis=0, where=seen)))
+    gains = safe_rsqrt(jnp.square(centred).mean(axis=0, where=seen))
     z = centred * gains[None]
 
-    fold_key, draw_key = jax.random.split(key)
-    folds = turns(fold_key, jnp.minimum(subjects.counts, 2))[subjects.of_row] % NUM_FOLDS
+    fold_key, draw_key = draws.split(key)
+    folds = turns(fold_key, jnp.minimum(subjects.counts, 2)) % NUM_FOLDS
     crossed = (subjects.counts > 1).sum() >= NUM_FOLDS
 
-    def fitted(rows: Array, among: Array | bool, origin: Array, gains: Array) -> SubjectModel:
+    def fitted(rows: Array, among: Subjects, origin: Array, gains: Array) -> SubjectModel:
         span, coordinates = span_of(rows)
-        moments = moments_of(coordinates, subjects, among)
+        moments = moments_of(coordinates, among)
         inner = model_of_moments(moments, _shrinkage(moments, len(gains)), _FLOOR, len(gains))
         return in_columns(inner, origin, gains, span)
 
     def turn(index: Array, tables: tuple[Array, Array]) -> tuple[Array, Array]:
         (rows, expected), held = tables, folds == index % NUM_FOLDS
-        model = fitted(rows, ~(held & crossed), jnp.zeros_like(gains), jnp.sign(gains))
-        here, key = gaps & held[:, None], draws.fold_in(draw_key, index)
+        model = fitted(
+            rows, subjects.among(~(held & crossed)), jnp.zeros_like(gains), jnp.sign(gains)
+        )
+        here, key = gaps & held[subjects.of_row, None], draws.fold_in(draw_key, index)
         rows = _filled(model, rows, here, subjects, key, 1e-3)
         alone = as_subjects(jnp.arange(len(x)), len(x), len(x), subjects.used)
         last = here & (index >= count - NUM_FOLDS)
@@ -199,7 +207,7 @@ def complete_rows(
     rounds = jnp.maximum(jnp.asarray(num_rounds, jnp.int32), 1)
     count = jnp.where(gaps.any(), NUM_FOLDS * rounds, 0)
     tables = jax.lax.fori_loop(jnp.int32(0), count, turn, (z, z))
-    model = fitted(tables[0], True, origin, gains)
+    model = fitted(tables[0], subjects, origin, gains)
     rows, expected = (
         jnp.where(gaps, origin[None] + safe_divide(t, gains[None]), x) for t in tables
     )

@@ -13,7 +13,7 @@ from ssml_jax._boundary.ids import as_subjects
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Ids, Measured, PerRow, Rows
 from ssml_jax._kernels.eigen import top_eigenpairs
-from ssml_jax._kernels.guards import all_finite, only_if, safe_divide, safe_sqrt
+from ssml_jax._kernels.guards import all_finite, only_if, safe_divide, safe_rsqrt
 from ssml_jax._kernels.origins import centre
 from ssml_jax._kernels.products import einsum, matmul
 from ssml_jax._kernels.scales import unit_if_extreme
@@ -148,7 +148,7 @@ def model_of_moments(
     shrinkage, floor = (jnp.asarray(x, noise.dtype) for x in (shrinkage, signal_floor))
     basis = whitener(shrunk(noise, shrinkage, dim), signal + noise)
     values, rotation = top_eigenpairs(matmul(matmul(basis.T, signal), basis), len(signal))
-    outside = safe_divide(1, safe_sqrt(shrinkage * jnp.trace(noise) / dim))
+    outside = safe_rsqrt(shrinkage * jnp.trace(noise) / dim)
     ones, basis = jnp.ones_like(values), matmul(basis, rotation)
     model = SubjectModel(moments.mean, ones, None, basis, relu(values), floor, outside)
     return only_if(all_finite(values, floor) & (floor >= 0), model)

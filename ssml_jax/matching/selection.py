@@ -13,6 +13,7 @@ from ssml_jax._boundary.checks import check_choice, check_shape
 from ssml_jax._boundary.ids import as_subjects
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Ids, PerRow, Rows
+from ssml_jax._kernels import draws
 from ssml_jax._kernels.guards import all_finite, only_if, safe_divide
 from ssml_jax._kernels.origins import centre
 from ssml_jax._kernels.roc import matrix_scores
@@ -217,7 +218,7 @@ def _select(
     signal_floor: ArrayLike | None,
 ) -> ModelSelection:
     tuner, dim = Tuner.of(x, subjects, units), x.shape[1]
-    fold_key, pair_key = jax.random.split(key)
+    fold_key, pair_key = draws.split(key)
     untuned = untuned_settings(tuner.spreads, standardize, shrinkage, dim)
     floor = jnp.asarray(DEFAULT_FLOOR if signal_floor is None else signal_floor, x.dtype)
     axes = scalings, shrinkages, floors = (

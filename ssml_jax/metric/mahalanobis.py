@@ -169,9 +169,13 @@ def metric_error(a: Metric, b: Metric, *, norm: str = "frobenius") -> Array:
 
 
 def normalised_metric(factor: Array, eigenvalues: Array) -> Metric:
-    """Scale L to ||LL'||_F = 1, and sign its columns alike on every backend."""
-    peaks = jnp.take_along_axis(factor, jnp.abs(factor).argmax(axis=0)[None], axis=0)
-    return Metric(unit_norm(factor * jnp.sign(peaks)), eigenvalues)
+    """The metric of a `signed` L, scaled to ||LL'||_F = 1."""
+    return Metric(unit_norm(signed(factor)), eigenvalues)
+
+
+def signed(factor: Array) -> Array:
+    """L with each column's largest entry positive, so that every backend gives the same signs."""
+    return factor * jnp.where(factor.max(axis=0) < -factor.min(axis=0), -1, 1)[None]
 
 
 def unit_norm(factor: Array) -> Array:

@@ -225,12 +225,7 @@ def signal_covariance(moments: Moments) -> Array:
     )
 
 
-def moments_of(rows: Array, subjects: Subjects, among: Array | bool = True) -> Moments:
-    """The moments of the rows that count and are marked in `among`, for rows of a usual scale."""
-    return _marked(rows, subjects.of_row, subjects.used & among, len(subjects.counts))
-
-
-@compiled("num_groups")
-def _marked(rows: Array, groups: Array, where: Array, num_groups: int) -> Moments:
-    subjects = as_subjects(groups, num_groups, len(rows), where)
+@jax.jit
+def moments_of(rows: Array, subjects: Subjects) -> Moments:
+    """`group_moments` for rows of a usual scale, such as standardised ones."""
     return only_if(subjects.valid, _of_subjects(rows, subjects, any_scale=False))

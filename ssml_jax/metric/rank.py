@@ -21,6 +21,8 @@ from ssml_jax._kernels.subjects import Subjects
 from ssml_jax._kernels.whitening import floored_whitener, shrunk
 from ssml_jax.metric.wide import row_coordinates
 
+NUM_FLIPS = 39
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ def choose_rank(
     groups: Ids,
     *,
     num_groups: int,
-    num_flips: int = 39,
+    num_flips: int = NUM_FLIPS,
     shrinkage: ArrayLike | None = None,
     where: PerRow | None = None,
 ) -> RankChoice:
@@ -80,21 +82,28 @@ def choose_rank(
     """
     x = as_points("x", x)
     check_count("num_flips", num_flips)
-    dim, subjects = x.shape[1], as_subjects(groups, num_groups, len(x), where)
-    counts = subjects.counts.astype(x.dtype)
-    num_samples, total_views = (counts > 0).sum().astype(x.dtype), counts.sum()
-    valid = subjects.valid & (num_samples > 1) & (total_views > num_samples)
-    x, _ = centre(jax.lax.stop_gradient(x), subjects.used)
-    x = row_coordinates(safe_divide(x, jnp.abs(x).max()))
+    subjects = as_subjects(groups, num_groups, len(x), where)
+    num_samples = (subjects.counts > 0).sum(dtype=jnp.int32)
+    valid = subjects.valid & (num_samples > 1) & (subjects.counts > 1).any()
+    x, _ = centre(x, subjects.used)
+    x = safe_divide(x, jnp.abs(x).max())
+    return only_if(valid, sign_flip_test(key, x, subjects, num_flips, shrinkage))
+
+
+def sign_flip_test(
+    key: Array, x: Array, subjects: Subjects, num_flips: int, shrinkage: ArrayLike | None = None
+) -> RankChoice:
+    """`choose_rank` for centred rows of a usual scale, with zeros in those that do not count."""
+    dim, x = x.shape[1], row_coordinates(jax.lax.stop_gradient(x))
     heads = draws.uniform(key, (num_flips, len(x)), jnp.float32) < 0.5
     if shrinkage is not None:
-        return only_if(valid, _test(x, subjects, heads, jnp.asarray(shrinkage, x.dtype), dim))
+        return _test(x, subjects, heads, jnp.asarray(shrinkage, x.dtype), dim)
     # With no shrinkage and as many features as rows within subjects, every share is 1.
     shrinkages = jnp.array([0.0, 0.9] if len(x) > dim + 2 else [0.9], x.dtype)
     choices = jax.lax.map(lambda g: _test(x, subjects, heads, g, dim), shrinkages)
-    usable = (shrinkages > 0) | (total_views - num_samples > dim)
-    best = jnp.where(usable, choices.rank, -1).argmax()
-    return only_if(valid, jax.tree.map(lambda x: x[best], choices))
+    usable = (shrinkages[0] > 0) | (jnp.maximum(subjects.counts - 1, 0).sum() > dim)
+    first = usable & (choices.rank[0] >= choices.rank[-1])
+    return jax.tree.map(lambda x: jnp.where(first, x[0], x[-1]), choices)
 
 
 def _test(x: Array, subjects: Subjects, heads: Array, shrinkage: Array, dim: int) -> RankChoice:

@@ -2,7 +2,6 @@
 
 import functools
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +13,11 @@ from ssml_jax._boundary.ids import as_subjects
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Ids, PerRow, PerSubject, Rows
 from ssml_jax._boundary.shifts import Shift
+from ssml_jax._kernels import draws
 from ssml_jax._kernels.guards import all_finite, only_if, safe_divide
 from ssml_jax.metric.mahalanobis import Metric, unit_norm
 from ssml_jax.metric.moments import moments_of
-from ssml_jax.metric.rank import choose_rank
+from ssml_jax.metric.rank import NUM_FLIPS, sign_flip_test
 from ssml_jax.metric.settings import narrow_metric_at, untuned_settings, wide_metric_at
 from ssml_jax.metric.spectral import read_shrinkage
 from ssml_jax.metric.tuning import NUM_FOLDS, SHRINKAGES, Tuner, candidates
@@ -112,7 +112,7 @@ def select_metric(
         check_count("rank", rank, high=x.shape[1], of="the dimension")
     tuner = Tuner.of(x, as_subjects(groups, num_groups, len(x), where), units)
     most = max(min(x.shape[1], num_groups - 1), 1)
-    width, (flip_key, fold_key) = most if isinstance(rank, str) else rank, jax.random.split(key)
+    width, (flip_key, fold_key) = most if isinstance(rank, str) else rank, draws.split(key)
 
     settings = untuned_settings(tuner.spreads, standardize, shrinkage, width)
     scalings = candidates(standardize, (False, True), settings.standardize)
@@ -151,9 +151,9 @@ def _ranks_to_try(key: Array, table: Array, tuner: Tuner, rule: int | str, width
     most = jnp.minimum((subjects.counts > 0).sum(dtype=jnp.int32) - 1, width)[None]
     if rule != "sign_flip" and not (rule == "auto" and tuner.possible):
         return most if rule == "all" else jnp.full_like(most, width)
-    options: dict[str, Any] = {"num_groups": len(subjects.counts), "where": subjects.used}
+    num_flips = NUM_FLIPS
     if rule == "auto":  # It is then only one candidate, so a rough test will do.
-        options["num_flips"] = 9 if min(table.shape) < _LARGE else 1
-    tested = jnp.maximum(choose_rank(key, table, subjects.of_row, **options).rank, 1)[None]
+        num_flips = 9 if min(table.shape) < _LARGE else 1
+    tested = jnp.maximum(sign_flip_test(key, table, subjects, num_flips).rank, 1)[None]
     powers = jnp.array([2**i for i in range(width.bit_length())], jnp.int32)
     return jnp.concatenate([tested, jnp.minimum(powers, most), most]) if rule == "auto" else tested

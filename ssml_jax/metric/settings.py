@@ -17,7 +17,7 @@ from ssml_jax._kernels.origins import centre
 from ssml_jax._kernels.products import matmul
 from ssml_jax._kernels.subjects import Subjects
 from ssml_jax._kernels.whitening import within_range
-from ssml_jax.metric.mahalanobis import Metric
+from ssml_jax.metric.mahalanobis import Metric, signed
 from ssml_jax.metric.moments import Moments, affine_moments
 from ssml_jax.metric.wide import metric_in_span, wide_spectral_metric
 
@@ -74,7 +74,9 @@ def narrow_metric_at(
     """The metric of standardised columns, from their moments, at any scale, with d eigenvalues."""
     scaled = affine_moments(moments, 0.0, gains(spreads, settings.standardize))
     metric = metric_in_span(scaled, len(spreads), weighting, settings.shrinkage, len(spreads))
-    metric = _for_standardised(metric, spreads, settings, weighting)
+    metric = _for_standardised(
+        Metric(signed(metric.factor), metric.eigenvalues), spreads, settings, weighting
+    )
 
     # Undoing a standardisation puts weight on exact dependences among the columns. Take it off,
     # unless that would move the rows, as it does if the dependence is only nearly exact.

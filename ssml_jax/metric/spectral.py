@@ -56,23 +56,24 @@ def spectral_metric(
     unit, moments = moments.unit, dataclasses.replace(moments, unit=1.0)
     shrinkage, r_hat = read_shrinkage(shrinkage, weighting), signal_covariance(moments)
     if weighting == "whitened":
-        return whitened_metric(r_hat, noise_covariance(moments), rank, shrinkage, len(r_hat))
+        noise = noise_covariance(moments)
+        return normalised_metric(*whitened_factor(r_hat, noise, rank, shrinkage, len(r_hat)))
     values, vectors = top_eigenpairs(r_hat, rank)
     variances = matmul(total_variances(moments), jnp.square(vectors))
     factor = weighted_eigenvectors(r_hat, values, vectors, WEIGHTS[weighting], variances)
     return normalised_metric(factor, unit * (unit * values))
 
 
-def whitened_metric(
+def whitened_factor(
     signal: Array, noise: Array, rank: int, shrinkage: ArrayLike, dim: int
-) -> Metric:
-    """Algorithm 1 in coordinates in which the shrunk noise is white."""
+) -> tuple[Array, Array]:
+    """Algorithm 1's L, not yet normalised, and eigenvalues, with the shrunk noise made white."""
     basis = whitener(shrunk(noise, jnp.asarray(shrinkage, noise.dtype), dim), signal + noise)
     white = matmul(matmul(basis.T, signal), basis)
     values, vectors = top_eigenpairs(white, rank)
     variances = matmul(diagonal(signal + noise), jnp.square(matmul(basis, vectors)))
     factor = weighted_eigenvectors(white, values, vectors, WEIGHTS["whitened"], variances)
-    return normalised_metric(matmul(basis, factor), values)
+    return matmul(basis, factor), values
 
 
 def read_shrinkage(shrinkage: ArrayLike | None, weighting: str) -> ArrayLike:

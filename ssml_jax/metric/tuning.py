@@ -1,6 +1,5 @@
 """Score candidate settings on folds of whole subjects, for the metric and for the matcher."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,7 @@ from jax import Array
 
 from ssml_jax._boundary.casts import ArrayLike
 from ssml_jax._boundary.checks import check_count, check_shape
+from ssml_jax._kernels import draws
 from ssml_jax._kernels.guards import only_if
 from ssml_jax._kernels.permutations import turns
 from ssml_jax._kernels.subjects import Subjects
@@ -75,7 +75,7 @@ class Tuner:
 
         With `PLENTY` of subjects in drawn folds, one fit to those that none scores serves them all.
         """
-        subjects, (fold_key, row_key) = self.subjects, jax.random.split(key)
+        subjects, (fold_key, row_key) = self.subjects, draws.split(key)
         sharable = folds is None and len(subjects.counts) >= PLENTY
         shared = sharable and (subjects.counts > 1).sum() >= PLENTY
         folds = draw_folds(fold_key, subjects) if folds is None else folds
@@ -85,39 +85,37 @@ class Tuner:
         in_any = jnp.zeros(len(folds) + 1, bool).at[owners].set(True)[:-1]
 
         def on_fold(table: Array, fold: Array) -> Array:
-            """(shrinkages, folds, ...) the scores of this fold's fits, and zero for the others'."""
-            left_out = jnp.where(shared, in_any, folds == fold)
-            moments = moments_of(table, subjects, ~left_out[subjects.of_row])
+            """(shrinkages, ...) this fold's scores, or (shrinkages, folds, ...) if `sharable`."""
+            moments = moments_of(table, subjects.among(~jnp.where(shared, in_any, folds == fold)))
 
             def at(shrinkage: Array) -> Array:
                 score = fit(moments, shrinkage)
                 if not sharable:
-                    own = score(table[scored[fold]], owners[fold])
-                    places = jnp.arange(NUM_FOLDS, dtype=fold.dtype).reshape(-1, *[1] * own.ndim)
-                    return jnp.where(places == fold, own[None], 0)
+                    return score(table[scored[fold]], owners[fold])
                 last = jnp.where(shared, NUM_FOLDS, fold + 1)
-                return _between(fold, last, lambda i: score(table[scored[i]], owners[i]))
+                return _between(fold, last, NUM_FOLDS, lambda i: score(table[scored[i]], owners[i]))
 
             return jax.lax.map(at, shrinkages)
 
-        def on_table(table: Array) -> Array:
-            num_fits = jnp.where(self.enough, jnp.where(shared, 1, NUM_FOLDS), 0)
-            scores = _between(0, num_fits, functools.partial(on_fold, table))
-            return scores.sum(axis=0).swapaxes(0, 1)
+        count = len(tables)
+        num_fits = count * jnp.where(self.enough, jnp.where(shared, 1, NUM_FOLDS), 0)
+        scores = _between(
+            0, num_fits, count * NUM_FOLDS, lambda i: on_fold(tables[i % count], i // count)
+        )
+        scores = scores.reshape(NUM_FOLDS, count, *scores.shape[1:])
+        scores = scores.sum(axis=0).swapaxes(1, 2) if sharable else scores.swapaxes(0, 1)
+        return only_if(self.enough, scores)
 
-        return only_if(self.enough, jax.lax.map(on_table, tables))
 
+def _between(first: Array | int, last: Array, size: int, fn: Callable[[Array], Array]) -> Array:
+    """fn(i) for each i below `size`, but zero and at no cost unless first <= i < last."""
+    fn, first, last = jax.jit(fn), jnp.int32(first), jnp.int32(last)
+    blank = jax.eval_shape(fn, first)
 
-def _between(first: Array | int, last: Array, of_fold: Callable[[Array], Array]) -> Array:
-    """A result for each fold, which is zero and costs nothing unless first <= fold < last."""
-    of_fold, first, last = jax.jit(of_fold), jnp.int32(first), jnp.int32(last)
-    blank = jax.eval_shape(of_fold, first)
-    results = jnp.zeros((NUM_FOLDS, *blank.shape), blank.dtype)
+    def add(i: Array, results: Array) -> Array:
+        return jax.lax.dynamic_update_index_in_dim(results, fn(i), i, 0)
 
-    def add(fold: Array, results: Array) -> Array:
-        return jax.lax.dynamic_update_index_in_dim(results, of_fold(fold), fold, 0)
-
-    return jax.lax.fori_loop(first, last, add, results)
+    return jax.lax.fori_loop(first, last, add, jnp.zeros((size, *blank.shape), blank.dtype))
 
 
 def check_order(x: Array | np.ndarray) -> None:
@@ -150,7 +148,7 @@ def draw_scored(key: Array, subjects: Subjects, folds: Array) -> Array:
     The subjects share the places equally. If there are too many for two places each, some get none.
     """
     size = min(max(len(subjects.of_row) // 3, 8), SCORED_ROWS)
-    subject_key, row_key = jax.random.split(key)
+    subject_key, row_key = draws.split(key)
     folds = jnp.where(subjects.counts > 1, folds, -1)
     subject_turns = turns(subject_key, folds)
     row_turns = turns(row_key, jnp.where(subjects.used, subjects.of_row, -1))

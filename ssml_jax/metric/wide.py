@@ -1,5 +1,8 @@
 """The spectral metric for more features than rows, in the span of the rows."""
 
+import functools
+
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -23,7 +26,7 @@ from ssml_jax.metric.moments import (
     signal_covariance,
     total_variances,
 )
-from ssml_jax.metric.spectral import read_shrinkage, spectral_metric, whitened_metric
+from ssml_jax.metric.spectral import read_shrinkage, spectral_metric, whitened_factor
 
 _ALWAYS_NARROW = 256  # With so few features the d x d moments are cheap.
 
@@ -38,10 +41,11 @@ def row_coordinates(x: Array) -> Array:
     return jnp.linalg.qr(x.T, mode="r").T if x.shape[1] > len(x) else x
 
 
+@functools.partial(jax.jit, static_argnums=(1, 2, 4))
 def metric_in_span(
     moments: Moments, rank: int, weighting: str, shrinkage: ArrayLike, dim: int
 ) -> Metric:
-    """`spectral_metric`, for moments in the coordinates of a subspace of `dim` features."""
+    """`spectral_metric`, at any scale, for moments in a subspace of `dim` features."""
     if dim > len(moments.mean):  # Some coordinates hold nothing but the rounding of the largest.
         variances = total_variances(moments)
         lost = variances < resolution(moments.within) ** 2 * variances.max()
@@ -49,7 +53,7 @@ def metric_in_span(
     if weighting != "whitened":
         return spectral_metric(moments, rank=rank, weighting=weighting)
     signal, noise = signal_covariance(moments), noise_covariance(moments)
-    return whitened_metric(signal, noise, rank, shrinkage, dim)
+    return Metric(*whitened_factor(signal, noise, rank, shrinkage, dim))
 
 
 @compiled("num_groups", "rank", "weighting", shifts=[Shift(("x",))], squared="x")

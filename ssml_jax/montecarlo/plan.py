@@ -26,7 +26,7 @@ from ssml_jax._pieces import (
 
 _CPU_ROOM = 2**30  # The most bytes for a call on a CPU, unless one cell needs more.
 # On a CPU: the replicates in a call, and the most bytes that its pieces may then pass on.
-_CPU_BATCHES = {65536: 2**23, 4096: 2**23, 256: 2**23, 32: 2**25, 8: 2**27, 2: 2**27}
+_CPU_BATCHES = {65536: 2**23, 4096: 2**23, 256: 2**23, 32: 2**24, 8: 2**27, 2: 2**27}
 _CACHE_BYTES = 2**19  # The largest array of a CPU's lanes should stay in a core's cache.
 _CPU_WORK = 2**27  # Entries that a core computes in well under a second.
 _LONG_SWEEP = 2**32  # Entries that take several seconds.

@@ -83,7 +83,7 @@ def sample_moments(
     (dim, rank), dtype = model.loadings.shape, model.loadings.dtype
     m, n = jnp.asarray(num_samples, dtype), jnp.asarray(num_views, dtype)
     check_shape("num_samples", m)
-    valid = (m >= 2) & (n >= 1) & (m % 1 == 0) & (n % 1 == 0)
+    valid = (m >= 2) & (n >= 1) & (m - jnp.floor(m) == 0) & (n - jnp.floor(n) == 0)
     m, n = jnp.where(valid, m, 2), jnp.where(valid, n, 1)
 
     # C = FF' for a factor F of K + d columns, so no covariance is ever factorised.

@@ -15,7 +15,7 @@ from ssml_jax._kernels.factorisations import orthonormal
 from ssml_jax._kernels.guards import epsilon, only_if, safe_divide, safe_sqrt
 from ssml_jax._kernels.products import matmul, scatter
 from ssml_jax.metric.mahalanobis import Metric, normalised_metric
-from ssml_jax.metric.spectral import DEFAULT_SHRINKAGE, WEIGHTS, whitened_metric
+from ssml_jax.metric.spectral import DEFAULT_SHRINKAGE, WEIGHTS, whitened_factor
 
 
 @jax.tree_util.register_dataclass
@@ -150,7 +150,8 @@ def target_metric(
     check_choice("weighting", weighting, WEIGHTS)
     if weighting == "whitened":
         signal, noise = scatter(model.loadings.T), model.noise_covariance
-        return whitened_metric(signal, noise, model.loadings.shape[1], shrinkage, len(signal))
+        dim, rank = model.loadings.shape
+        return normalised_metric(*whitened_factor(signal, noise, rank, shrinkage, dim))
     order = jnp.argsort(model.eigenvalues, descending=True)
     factor, values = model.loadings[:, order], model.eigenvalues[order]
     if weighting == "isotropic":

@@ -16,14 +16,18 @@ from ssml_jax._boundary.ids import as_subjects
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Ids, Rows, TwoArms
 from ssml_jax._boundary.shifts import Shift
-from ssml_jax._kernels.energies import energies, mean_shifted_distances
-from ssml_jax._kernels.guards import all_finite, epsilon, only_if, safe_divide
+from ssml_jax._kernels.energies import (
+    Energies,
+    count_as_extreme,
+    energies,
+    mean_shifted_distances,
+    resolution,
+)
+from ssml_jax._kernels.guards import all_finite, only_if
 from ssml_jax._kernels.origins import typical_row
-from ssml_jax._kernels.permutations import pvalue_of, random_subsets
+from ssml_jax._kernels.permutations import pvalue_of, under_permutations
 from ssml_jax._kernels.scales import unit_of
-from ssml_jax._kernels.tiles import untile
-
-_LABEL_ENTRIES = 2**23  # Of the permuted labels, held at a time.
+from ssml_jax._kernels.subjects import Subjects
 
 
 @jax.tree_util.register_dataclass
@@ -145,47 +149,29 @@ def energy_test(
     """
     z, y, valid = _checked(z, y, exponent)
     check_count("num_permutations", num_permutations)
-    z, subjects, unit_labels = (z - typical_row(z)[None]) / (unit := unit_of(z)), None, y
+    subjects, arms, grouped = _permuted_units(y, groups, num_groups)
+    z = (z - typical_row(z)[None]) / (unit := unit_of(z))
+
+    def statistics(labellings: Array) -> Energies:
+        return energies(z, labellings, exponent, subjects)
+
+    observed, permuted = under_permutations(key, statistics, arms, num_permutations, len(z))
+    extreme = count_as_extreme(observed, permuted, resolution(z, exponent))
+    pvalue = pvalue_of(extreme, num_permutations, z.dtype)
+    test = EnergyTest(_times(unit, observed.statistic, exponent), pvalue, num_permutations)
+    return only_if(valid & grouped & (extreme >= 0), test)
+
+
+def _permuted_units(
+    y: Array, groups: ArrayLike | None, num_groups: int | None
+) -> tuple[Subjects | None, Array, Array | bool]:
+    """The subjects, the arm of each row or subject (-1 if it has no rows), and if that is sound."""
     if groups is None:
         check_unused("groups is not", num_groups=num_groups)
-    else:
-        subjects = as_subjects(groups, cast(int, num_groups), len(z))
-        unit_labels = jnp.full(num_groups, -1, y.dtype).at[subjects.of_row].max(y)
-        valid &= subjects.valid & (unit_labels[subjects.of_row] == y).all()
-        valid &= _two_of_each(unit_labels)
-
-    count = -(-num_permutations * len(z) // _LABEL_ENTRIES)
-    size = -(-num_permutations // count)
-
-    def permuted(key: Array) -> tuple[Array, Array, Array, Array]:
-        members = jnp.concatenate(
-            [(unit_labels == 1)[:, None], random_subsets(key, unit_labels, size)], axis=1
-        )
-        found = energies(z, members, exponent, subjects)
-        # E / (spread + |E|) ranks the labellings as E / spread does, and stays finite.
-        scale = found.spread + jnp.abs(found.statistic)
-        slack = 16 * math.sqrt(len(z)) * epsilon(z) * found.magnitude[0]
-        scores = safe_divide(found.statistic, scale)
-        return (
-            found.statistic[0],
-            slack,
-            (scores[1:] - scores[0]) * scale[0],
-            found.mark[1:] != found.mark[0],
-        )
-
-    if count == 1:  # With no loop, a sweep draws the permutations once for its whole grid.
-        observed, slack, excess, differs = permuted(key)
-    else:
-        statistics, slacks, *parts = jax.lax.map(permuted, jax.random.split(key, count))
-        observed, slack = statistics[0], slacks[0]
-        excess, differs = (untile(x, num_permutations) for x in parts)
-    # A tie between labellings that only swap equal rows is real, and no work of rounding.
-    extreme, tied = (excess >= -slack).sum(), ((jnp.abs(excess) <= slack) & differs).sum()
-    # In the rows' own unit, a typical squared distance is about a sixteenth of the features.
-    coarse = slack > max(z.shape[1] / 16, 1) ** (exponent / 2) / (100 * len(z))
-    valid &= all_finite(observed, slack) & ~(coarse & (jnp.square(tied) > 4 * extreme + 4))
-    pvalue = pvalue_of(extreme, num_permutations, z.dtype)
-    return only_if(valid, EnergyTest(_times(unit, observed, exponent), pvalue, num_permutations))
+        return None, y, True
+    subjects = as_subjects(groups, cast(int, num_groups), len(y))
+    arms = jnp.full(num_groups, -1, y.dtype).at[subjects.of_row].max(y)
+    return subjects, arms, subjects.valid & (arms[subjects.of_row] == y).all() & _two_of_each(arms)
 
 
 def _times(unit: Array, statistic: Array, exponent: int) -> Array:

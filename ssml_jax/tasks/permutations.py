@@ -13,6 +13,7 @@ from jax.scipy.special import gammaln
 from ssml_jax._boundary.casts import ArrayLike, as_points
 from ssml_jax._boundary.checks import check_shape
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._kernels import draws
 from ssml_jax._kernels.guards import epsilon, only_if, safe_divide
 from ssml_jax._kernels.permutations import shuffles
 from ssml_jax._kernels.products import einsum
@@ -102,7 +103,7 @@ def permuted(key: Array, design: Design, count: int, tests: list[Test]) -> Array
         places = shuffles(key, design.blocks, together * batch).reshape(size, together, batch)
         return untile(jax.lax.map(scores, places.swapaxes(0, 1)), together * batch)
 
-    keys = jax.random.split(key, -(-count // (together * batch)))
+    keys = draws.split(key, -(-count // (together * batch)))
     return untile(jax.lax.map(some, keys), count)
 
 

@@ -73,11 +73,10 @@ def test_ties_and_the_smallest_pvalue(exponent):
     assert far.pvalue == pytest.approx(0.001)
 
 
-def test_permutations_in_several_chunks(monkeypatch):
-    monkeypatch.setattr("ssml_jax.tasks.energy._LABEL_ENTRIES", 2**18)
-    z, y = blobs(0, 804, 2, separation=0)
+def test_permutations_in_several_chunks(optimised):
+    z, y = blobs(0, 20_000, 2, separation=0)
     gap = z[y == 1].mean(axis=0) - z[y == 0].mean(axis=0)
-    exact = np.exp(-201 * gap @ np.linalg.solve(np.cov(z.T), gap) / 2)
+    exact = np.exp(-5000 * gap @ np.linalg.solve(np.cov(z.T), gap) / 2)
     assert abs(sj.energy_test(KEY, z, y).pvalue - exact) < 4 * np.sqrt(0.25 / 999)
 
 
