@@ -1,5 +1,6 @@
 """Settings for the tests and the doctests."""
 
+import gc
 import os
 from collections.abc import Iterator
 
@@ -37,6 +38,12 @@ def pytest_configure(config: pytest.Config) -> None:
         if name.upper() not in os.environ:
             os.environ[name.upper()] = str(value)
             jax.config.update(name, value)
+
+
+def pytest_collection_finish() -> None:
+    """JAX's caches grow to millions of objects, and Python's collector would go over them often."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 @pytest.fixture

@@ -18,8 +18,9 @@ _held: weakref.WeakKeyDictionary[Any, list[np.ndarray]] = weakref.WeakKeyDiction
 def refresh_casts() -> None:
     """Copy each such array into its cast again. That takes a pass over all of Python's objects."""
     # JAX's table of casts is hidden, but it keeps a weak reference to each source.
-    known = [x() for x in gc.get_objects() if type(x) is weakref.ref]
-    for source in (x for x in known if type(x) is np.ndarray and x.dtype.kind in "iufc"):
+    known = (x() for x in filter(weakref.ref.__instancecheck__, gc.get_objects()))
+    arrays = {id(x): x for x in known if type(x) is np.ndarray and x.dtype.kind in "iufc"}
+    for source in arrays.values():
         if source.dtype != jax.dtypes.canonicalize_dtype(source.dtype):
             for cast in _arrays(jax.make_jaxpr(lambda x=source: x)()):
                 np.copyto(cast, source, casting="unsafe")

@@ -79,4 +79,6 @@ def _is_counter(column: np.ndarray, subjects: np.ndarray | None, name: Any) -> b
     # A measurement with many neighbours that are 1 apart would also have ties.
     neighbours = (np.diff(np.sort(values)) == 1).sum()
     dense = neighbours >= 30 or neighbours == len(values) - 1 >= 11
-    return bool(in_order or dense or name in ("Unnamed: 0", "index"))
+    # Different whole numbers that fill half their range are no measurement of many subjects.
+    crowded = len(values) >= 24 and np.ptp(values) < 2 * len(values)
+    return bool(in_order or dense or crowded or name in ("Unnamed: 0", "index"))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ssml_jax.matching.limits import Limits, can_calibrate
+from ssml_jax.matching.limits import PLAIN, Limits, can_calibrate
 
 _BLOCK = 1024
 _EVENTS = 10_000  # False accepts among the pairs that are scored, if there are pairs enough.
@@ -30,7 +30,7 @@ def check_likeness(limits: Limits, rate: float) -> None:
     if limits.unlike:
         alike = f"are far more alike than, and {limits.apart**0.5:.0%} as far apart as,"
         raise ValueError(
-            f"The new subjects {alike if limits.apart < 0.8 else 'are shifted beyond all'} those "
+            f"The new subjects {alike if limits.apart < PLAIN else 'are shifted beyond all'} those "
             "that calibrated the rate. So no false-accept rate can be promised. Look for a "
             "batch effect, another unit, stuck columns or many more gaps. Fit on rows like these, "
             f"enrol {math.ceil(2 / rate) + 1} subjects of the same batch, or give predict a "

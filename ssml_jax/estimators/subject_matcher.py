@@ -21,7 +21,7 @@ from ssml_jax.estimators.table import Table, select_model
 from ssml_jax.estimators.units import bucket, by_rows, chunks, in_float64, model_from_core, padded
 from ssml_jax.matching.calibration import FEWEST_SUBJECTS, false_accept_threshold
 from ssml_jax.matching.gallery import Gallery, enroll, recognise
-from ssml_jax.matching.limits import MOST_COMPARED, accept_limits
+from ssml_jax.matching.limits import MOST_COMPARED, accept_limits, compared
 from ssml_jax.matching.model import as_distances, whitened_scores
 from ssml_jax.matching.selection import FLOORS, ModelSelection, normal_scores_to_try
 from ssml_jax.metric.tuning import SHRINKAGES
@@ -332,7 +332,7 @@ class SubjectMatcher(RepeatedMeasures):
     def _limits(self, rate: float, x: np.ndarray) -> dict[str, Any]:
         """The `keywords` of `accept_limits` for these rows. Raises where they promise nothing."""
         held_out = jax.tree.map(lambda x: padded(x, bucket(len(x) + 1), np.nan), self.held_out_)
-        rows = by_rows(self.model_.whiten, x[:: -(-len(x) // MOST_COMPARED)])
+        rows = by_rows(self.model_.whiten, compared(x))
         probes = padded(rows, MOST_COMPARED, np.nan)
         with in_float64():
             arguments = self.model_, self._padded_gallery(), held_out, self._num_training, rate

@@ -23,7 +23,7 @@ from ssml_jax.matching.gallery import Gallery, mean_sizes
 from ssml_jax.matching.model import SubjectModel, whitened_scores
 
 MOST_COMPARED = 512  # Enrolled subjects, and new rows, whose pairs are looked at.
-_ERRORS, _PLAIN = 3.5, 0.8  # Distances fail the test if they fall by so many errors, to this share.
+_ERRORS, PLAIN = 3.5, 0.8  # Distances fail the test if they fall by so many errors, to this share.
 # A fall that does not fail the test tightens the limit on the distance, by this power of what is
 # beyond one error. Lost columns take that much more from the least distances than from the mean.
 _LEVER = 5
@@ -55,6 +55,11 @@ class _Sample(NamedTuple):
 
     distances: Array
     freedom: Array
+
+
+def compared(rows: Any) -> Any:
+    """Evenly spaced rows, few enough that all their pairs can be looked at."""
+    return rows[:: max(-(-len(rows) // MOST_COMPARED), 1)]
 
 
 def can_calibrate(rate: Any, subjects: Any) -> Any:
@@ -90,14 +95,16 @@ def accept_limits(
             -conformal_quantile(only_if(distinct, -x), each)
             for x in (pairs.distances, pairs.ratios)
         )
-        change, error = _compare(samples, _Sample(only_if(distinct, pairs.distances), size - 1))
+        usual = _Sample(only_if(distinct, pairs.distances), size - 1)
+        change, error = _compare(samples, usual)
+        room = _LEVER * jnp.minimum(change + error, 0) + _longer_tail(samples, usual, distance)
         keywords = {
             "threshold": conformal_quantile(pairs.different, each),
-            "max_distance": distance * jnp.exp(_LEVER * jnp.minimum(change + error, 0)),
+            "max_distance": distance * jnp.exp(room),
             "max_ratio": ratio,
         }
         enough = can_calibrate(each, size) & all_finite(*keywords.values()) & (each * count < 1)
-        too_alike = (change < -_ERRORS * error) & (change < math.log(_PLAIN))
+        too_alike = (change < -_ERRORS * error) & (change < math.log(PLAIN))
         # Out there normal scores are flat, so a batch can pass for the repeats of one subject.
         beyond = jnp.nanmedian(known.sizes) > 1.5 * jnp.nanmax(pairs.sizes)
         return Limits(keywords, enough, too_alike | beyond, jnp.exp(change))
@@ -152,9 +159,32 @@ def _compare(samples: list[_Sample], usual: _Sample) -> tuple[Array, Array]:
     """
     low, high = (_quantile(usual.distances, share) for share in (0.005, 0.9))
     logs, *others = (jnp.log(jnp.clip(x.distances, low, high)) for x in (usual, *samples))
-    changes = jnp.stack([jnp.nanmean(x) for x in others]) - jnp.nanmean(logs)
-    weights = jnp.stack([x.freedom for x in samples])
-    weights = jnp.where((weights > 0) & ~jnp.isnan(changes), weights, 0)
-    change = safe_divide((weights * jnp.nan_to_num(changes)).sum(), weights.sum())
-    error = jnp.sqrt(jnp.nanvar(logs) * (1 / weights.sum() + 1 / usual.freedom))
+    change, freedom = _pooled([jnp.nanmean(x) - jnp.nanmean(logs) for x in others], samples)
+    error = jnp.sqrt(jnp.nanvar(logs) * (1 / freedom + 1 / usual.freedom))
     return change, jnp.nan_to_num(error)
+
+
+def _longer_tail(samples: list[_Sample], usual: _Sample, limit: Array) -> Array:
+    """What to add to the log of the usual limit, if the samples' distances are more spread.
+
+    Columns that come to depend on each other leave the mean distance as it was, and make small ones
+    more common. For a chi-square, both the variance of the log and the log of a far quantile go as
+    1 over the degrees of freedom. That variance is judged from the larger distances, since the
+    smaller may be repeats, and a rise of less than one error does not count.
+    """
+
+    def middle_and_variance(sample: _Sample) -> tuple[Array, Array]:
+        middle, high = (jnp.log(_quantile(sample.distances, share)) for share in (0.5, 0.9))
+        return middle, only_if(jnp.isfinite(high - middle), jnp.square(high - middle))
+
+    middle, variance = middle_and_variance(usual)
+    ratio, freedom = _pooled([middle_and_variance(x)[1] / variance for x in samples], samples)
+    error = jnp.sqrt(1 / freedom + 1 / usual.freedom)
+    return jnp.where(ratio > 1 + error, (jnp.log(limit) - middle) * (ratio - 1), 0)
+
+
+def _pooled(values: list[Array], samples: list[_Sample]) -> tuple[Array, Array]:
+    """The mean of a value from each sample, weighted by their freedom, and all of that freedom."""
+    stacked, weights = jnp.stack(values), jnp.stack([x.freedom for x in samples])
+    weights = jnp.where((weights > 0) & ~jnp.isnan(stacked), weights, 0)
+    return safe_divide((weights * jnp.nan_to_num(stacked)).sum(), weights.sum()), weights.sum()

@@ -20,7 +20,7 @@ from ssml_jax._kernels.roc import matrix_scores
 from ssml_jax._kernels.subjects import Subjects
 from ssml_jax.matching.calibration import HeldOutScores, held_out_pairs
 from ssml_jax.matching.gallery import Gallery
-from ssml_jax.matching.limits import accept_limits
+from ssml_jax.matching.limits import accept_limits, compared
 from ssml_jax.matching.marginals import Marginals, normal_marginals
 from ssml_jax.matching.model import (
     DEFAULT_FLOOR,
@@ -115,7 +115,7 @@ class ModelSelection:
         >>> float(found.limits(enroll(found.model, x, groups, num_groups=2), 0.01)["threshold"])
         nan
         """
-        probes = None if x is None else self.model.whiten(x)
+        probes = None if x is None else compared(self.model.whiten(x))
         limits = accept_limits(self.model, gallery, self.held_out, self.num_subjects, rate, probes)
         return only_if(limits.calibrated & ~limits.unlike, limits.keywords)
 

@@ -80,8 +80,7 @@ def view_moments(views: Rows) -> Moments:
     origin, unit = views[0, 0], unit_if_extreme(views[:: 1 + m // 64, :2].reshape(-1, d))
 
     def of_some(start: Array | int, size: int) -> Moments:
-        some = jax.lax.dynamic_slice_in_dim(views, start, size) - origin[None, None]
-        some /= unit
+        some = (jax.lax.dynamic_slice_in_dim(views, start, size) - origin[None, None]) * (1 / unit)
         means = some.mean(axis=1)
         centred, mean = centre(means)
         return balanced_moments(size, n, mean, n * scatter(centred), scatter_within(some, means))

@@ -15,11 +15,11 @@ from ssml_jax._kernels.clusters import (
     resolved,
     with_none_empty,
 )
-from ssml_jax._kernels.energies import mean_shifted_distances
+from ssml_jax._kernels.energies import energies, mean_shifted_distances
 from ssml_jax._kernels.neighbours import commonest
 from ssml_jax._kernels.permutations import distinct_draws, random_subsets, turns
 from ssml_jax._kernels.products import scatter, scatter_within
-from ssml_jax._kernels.sorting import conformal_quantile
+from ssml_jax._kernels.sorting import conformal_quantile, places_in
 from ssml_jax._kernels.tiles import TILE_ENTRIES, map_rows
 from ssml_jax._kernels.whitening import shrunk, whitener
 from tests.helpers import KEY, assert_rate, blobs, inertia_of, keys
@@ -122,3 +122,26 @@ def test_turns_by_counting_are_those_by_sorting(monkeypatch):
     counted = turns(KEY, owners)
     monkeypatch.setattr(permutations, "_FEW", 0)
     np.testing.assert_array_equal(counted, turns(KEY, owners))
+
+
+@pytest.mark.parametrize("exponent", [1, 2])
+@pytest.mark.parametrize("size", [3, 9])
+def test_energies_and_their_spreads_are_those_of_the_mean_distances(exponent, size):
+    rng = np.random.default_rng(0)
+    z = rng.uniform(-1, 1, (12, 3)).astype(np.float32)
+    members = np.stack([rng.permutation(12) < size for _ in range(5)], axis=1)
+    found = jax.jit(energies, static_argnums=2)(z, members, exponent, None)
+    distances = np.linalg.norm(z[:, None] - z[None], axis=2) ** exponent
+    for i, arm in enumerate(members.T):
+        within = [distances[x][:, x].sum() / (x.sum() * (x.sum() - 1)) for x in (arm, ~arm)]
+        statistic = 2 * distances[arm][:, ~arm].mean() - sum(within)
+        assert found.statistic[i] == pytest.approx(statistic, abs=1e-5)
+        assert found.spread[i] == pytest.approx(within[0] / size + within[1] / (12 - size), 1e-4)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("size", [1, 8, 13])
+def test_places_are_those_of_searchsorted(side, size):
+    ordered = np.sort(np.random.default_rng(0).integers(5, size=size)).astype(np.float32)
+    values = np.float32([-np.inf, *np.arange(-1, 6, 0.5), np.inf])
+    assert (places_in(ordered, values, side) == np.searchsorted(ordered, values, side)).all()

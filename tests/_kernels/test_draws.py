@@ -78,3 +78,11 @@ def test_streams_under_one_vmap_and_keys_under_another(size):
     keys_outside = jax.vmap(jax.vmap(draw, (None, 0)), (0, None), out_axes=1)(many, streams)
     np.testing.assert_allclose(streams_outside, loop, atol=1e-5)
     np.testing.assert_allclose(keys_outside, loop, atol=1e-5)
+
+
+@pytest.mark.parametrize("partitionable", [True, False])
+def test_a_split_gives_the_keys_of_jax(partitionable):
+    key = jax.random.key(7)
+    with jax.threefry_partitionable(partitionable):
+        for count in (1, 2, 5):
+            assert (draws.split(key, count) == jax.random.split(key, count)).all()

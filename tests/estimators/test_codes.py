@@ -91,6 +91,12 @@ def test_row_numbers_are_refused_by_name(numbers):
             use(TABLE.assign(id=numbers[SUBJECTS] if numbers[0] > 300 else 1001 + 7 * SUBJECTS))
 
 
+def test_a_few_unordered_ids_with_gaps_are_refused():
+    ids = np.random.default_rng(1).choice(50, 30, replace=False)[SUBJECTS[:90]]
+    with pytest.raises(ValueError, match=r"only count rows.*\['id'\]"):
+        compare_groups(TABLE[:90].assign(id=ids), SUBJECTS[:90] % 2, SUBJECTS[:90])
+
+
 def test_a_row_in_the_wrong_arm_is_refused_by_its_subject():
     x, arms = TABLE.add(3 * ARMS, axis=0), np.where(np.arange(180) == 16, 1, ARMS)
     for options in ({}, {"within": False}, {"strata": SUBJECTS % 2}):

@@ -57,6 +57,8 @@ BATCHES = {
     "two stuck": ("plain", first(2, 1.0), 10),
     "clipped": ("plain", lambda x: x.clip(-0.3, 9), 5),
     "rounded down": ("plain", np.trunc, 10),
+    "half copy the others": ("plain", lambda x: np.hstack([x[:, :5], x[:, :5]]), 10),
+    "neighbours mixed": ("plain", lambda x: (x + np.roll(x, 1, axis=1)) / 2**0.5, 20),
 }
 
 
@@ -70,6 +72,10 @@ def test_an_ordinary_batch_is_answered(enrolled):
     strangers, known = shares("plain", lambda x: x, enrolled)
     assert_holds(strangers)
     assert not np.isnan(known).any() and known.mean() > 0.25
+
+
+def test_a_batch_that_is_shifted_a_little_keeps_the_rate():
+    assert_holds(shares("plain", lambda x: x + 1.5, 24, trials=8)[0])
 
 
 def test_many_rows_of_a_few_subjects_are_answered():

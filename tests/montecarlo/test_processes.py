@@ -84,13 +84,14 @@ def test_two_processes_on_loopback_share_a_sweep_and_its_store(tmp_path, clean, 
     store = tmp_path / "store"
     same = lambda key, scale, size: study.replicate(key, scale * 2 / 2, size)  # noqa: E731
     sj.sweep(same, jax.random.key(0), num_replicates=7, grid=study.GRID, store=store)
-    sweeps = [{"store": store, "if_changed": "replay"}]
+    sweeps = [{"store": tmp_path / "new"}, {"store": store, "if_changed": "replay"}]
     launch_both(
         *(command(engine, process=i, sweeps=sweeps, out=tmp_path / f"{i}.npz") for i in (0, 1))
     )
     for i in (0, 1):
         assert np.load(tmp_path / f"{i}.npz")["devices"] == 4
         assert_same(np.load(tmp_path / f"{i}.npz"), clean)
+    assert_same(sj.load_sweep(tmp_path / "new").values, clean)
 
 
 @pytest.mark.slow
