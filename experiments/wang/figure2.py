@@ -7,7 +7,6 @@ from jax import Array
 from experiments.report import Run, panels, show
 from experiments.wang import comparison
 from ssml_jax import plot, studies, theory
-from ssml_jax.studies.replicates import spread_over
 
 
 def fixed_mean(key: Array, lam: Array) -> dict[str, Array]:
@@ -18,7 +17,7 @@ def fixed_mean(key: Array, lam: Array) -> dict[str, Array]:
 def asymptotic_power(run: Run, setting: str, x: float) -> list[dict[str, object]]:
     """Theorem 3's power for the known metrics."""
     r, lam = (x, 1.0) if setting == "r" else (0.3 / x, x)
-    model = studies.Design().model(run.key, lam=lam, rank=10, shift=spread_over(r, 4, 10))
+    model = studies.Design().model(run.key, lam=lam, rank=10, shift=studies.spread_over(r, 4, 10))
     return [
         {"x": x, "metric": k, "asymptotic": float(theory.energy_power(model, m, num_samples=500))}
         for k, m in comparison.known_metrics(model).items()

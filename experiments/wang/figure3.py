@@ -7,7 +7,6 @@ from jax import Array
 from experiments.report import Run, panels, show
 from experiments.wang import comparison
 from ssml_jax import plot, studies, theory
-from ssml_jax.studies.replicates import spread_over
 
 SIZES = list(range(500, 5001, 500))
 STYLES = {
@@ -19,7 +18,7 @@ STYLES = {
 
 def bayes_error(run: Run, r: float) -> float:
     """The least error of any classifier at this r."""
-    model = studies.Design().model(run.key, lam=2.0, rank=10, shift=spread_over(r, 5, 10))
+    model = studies.Design().model(run.key, lam=2.0, rank=10, shift=studies.spread_over(r, 5, 10))
     return float(theory.bayes_error(model))
 
 

@@ -6,7 +6,6 @@ import pandas as pd
 from experiments.report import Run, panels, show
 from experiments.wang import comparison
 from ssml_jax import plot, studies, theory
-from ssml_jax.studies.replicates import spread_over
 
 GRID: dict[str, list] = {"rank": [10, 50], "separation": [1.0, 2.0, 3.0, 4.0, 5.0]}
 
@@ -18,7 +17,7 @@ def exact_power(run: Run) -> pd.DataFrame:
         model = studies.Design().model(run.key, lam=4.0, rank=rank)
         for name, metric in comparison.known_metrics(model).items():
             for x in GRID["separation"]:
-                difference = spread_over(x, rank // 2, rank, rank)
+                difference = studies.spread_over(x, rank // 2, rank, rank)
                 power = theory.identification_power(model, metric, difference=difference)
                 rows.append({"rank": rank, "x": x, "metric": name, "exact": float(power)})
     return pd.DataFrame(rows)

@@ -143,7 +143,7 @@ def _run(fn: Callable[..., T], nested: Any, static: tuple[str, ...], given: dict
 
 def _explicit_mesh(leaves: list[Any]) -> Any:
     """The mesh over which an argument is sharded, if its axes are part of the argument's type."""
-    meshes = (jax.typeof(x).sharding.mesh for x in leaves if isinstance(x, Array))
+    meshes = (jax.typeof(x).sharding.mesh for x in leaves if isinstance(x, Array) and x.ndim)
     return next((x for x in meshes if x.are_all_axes_explicit), None)
 
 

@@ -4,17 +4,17 @@ A centroid at infinity is *absent*: no point is nearest to it, and it stays wher
 program can serve several numbers of clusters.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from ssml_jax._kernels.guards import all_finite, epsilon, if_needed, only_if, safe_divide
+from ssml_jax._kernels.guards import epsilon, if_needed, only_if, safe_divide
 from ssml_jax._kernels.origins import exact_origin
-from ssml_jax._kernels.products import einsum, matmul
+from ssml_jax._kernels.products import einsum, matmul, transposed
 from ssml_jax._kernels.tiles import TILE_ENTRIES, map_rows
 
 _FEW = 8  # Clusters, whose scores are compared in one pass.
@@ -30,68 +30,122 @@ class Run(NamedTuple):
     iteration: Array
 
 
+class Points:
+    """(s, d) points, and the steps of Lloyd's iterations on them. These are exact at any scale."""
+
+    def __init__(self, z: Array) -> None:
+        self.z = z
+
+    def nearest(self, centroids: Array) -> Array:
+        """Each point's nearest centroid, the first among equals."""
+
+        def compare(state: tuple[Array, Array], cluster: Array) -> tuple[tuple[Array, Array], None]:
+            distances = jnp.square(self.z - centroids[cluster][None]).sum(axis=1)
+            labels = jnp.where(distances < state[0], cluster, state[1])
+            return (jnp.fmin(distances, state[0]), labels), None
+
+        start = jnp.full(len(self.z), jnp.inf, self.z.dtype), jnp.zeros(len(self.z), jnp.int32)
+        return jax.lax.scan(compare, start, jnp.arange(len(centroids), dtype=jnp.int32))[0][1]
+
+    def first_labels(self, start: Array) -> Array:
+        """`nearest` for a start, whose centroids may lie much closer together than means do."""
+        return self.nearest(start)
+
+    def cluster_means(self, labels: Array, num_clusters: int) -> Array:
+        """The mean of each cluster's points, which is absent if it has none."""
+        _, means, sizes = cluster_residuals(self.z, labels, num_clusters)
+        return jnp.where(sizes[:, None] > 0, means, jnp.inf)
+
+    def with_none_empty(self, labels: Array, centroids: Array) -> Array:
+        """The labels, after each empty cluster has taken the point farthest from its centroid."""
+
+        def fill(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            labels, sizes = carry
+            errors = jnp.square(self.z - centroids[labels]).sum(axis=1)
+            farthest = jnp.argmax(jnp.where(sizes[labels] > 1, errors, -1))
+            empty = jnp.argmin(sizes).astype(labels.dtype)
+            sizes = sizes.at[labels[farthest]].add(-1).at[empty].set(1)
+            return labels.at[farthest].set(empty), sizes
+
+        sizes = jnp.where(_present(centroids), jnp.bincount(labels, length=len(centroids)), 1)
+        return jax.lax.fori_loop(0, (sizes == 0).sum(), fill, (labels, sizes))[0]
+
+
+class QuickPoints(Points):
+    """The same steps as one matrix product each. They are right if the centroids are `resolved`."""
+
+    def __init__(self, z: Array) -> None:
+        self.z, self.lifted = z, _lifted(z)
+        self.across, self.total = transposed(self.lifted), self.lifted.sum(axis=0)
+
+    def nearest(self, centroids: Array) -> Array:
+        """From how much nearer each centroid is than the first, which is linear in the point."""
+        if len(centroids) == 1:
+            return jnp.zeros(len(self.z), jnp.int32)
+        steps, middles = centroids[1:] - centroids[:1], (centroids[1:] + centroids[:1]) / 2
+        planes = jnp.concatenate([steps, -(steps * middles).sum(axis=1, keepdims=True)], axis=1)
+        planes = jnp.where(jnp.isfinite(steps[:, :1]), planes, 0)
+        if len(self.z) * len(centroids) <= TILE_ENTRIES:
+            return _most_gain(matmul(planes, self.across))
+        return map_rows(lambda x: _most_gain(matmul(planes, x.T)), self.lifted, len(centroids))
+
+    def cluster_means(self, labels: Array, num_clusters: int) -> Array:
+        """From each cluster's sum and size."""
+        sums, sizes = self.sums(labels, num_clusters)
+        return jnp.where(sizes > 0, sums / sizes, jnp.inf)
+
+    def sums(self, labels: Array, num_clusters: int) -> tuple[Array, Array]:
+        """As `_sums`. Of two clusters only the smaller is summed, and the other has the rest."""
+        if num_clusters != 2:
+            return _sums(self.lifted, labels, num_clusters)
+        smaller = (2 * labels.sum(dtype=jnp.int32) < len(labels)).astype(labels.dtype)
+        own = matmul((labels == smaller).astype(self.z.dtype), self.lifted)[None]
+        is_smaller = jnp.arange(2, dtype=labels.dtype)[:, None] == smaller
+        sums = jnp.where(is_smaller, own, self.total[None] - own)
+        return sums[:, :-1], sums[:, -1:]
+
+
+class _Trial(QuickPoints):
+    """The quickest steps, for a run that is checked afterwards. A cluster that empties is lost."""
+
+    def first_labels(self, start: Array) -> Array:
+        exactly = Points(self.lifted[:, :-1]).nearest
+        return if_needed(~resolved(start, start), lambda _: exactly(start), self.nearest(start))
+
+    def with_none_empty(self, labels: Array, centroids: Array) -> Array:
+        return labels
+
+
 def from_each_start(
-    iterate: Callable[[Array, Array, Array, bool, bool], Run], z: Array, starts: Array, limit: Array
+    iterate: Callable[[Points, Array], Run], z: Array, starts: Array
 ) -> tuple[Run, Array]:
-    """`iterate(z, start, limit, quick, refill)` from each start, and their `inertias_of` or NaN.
+    """`iterate(points, start)` from each start, and their `inertias_of`, or NaN for bad points.
 
     The runs go together and quickly. One that rounding or an empty cluster may mislead is redone.
     """
 
     def mended(lane: tuple[Run, Array, Array]) -> Run:
         run, start, sound = lane
-        return if_needed(~sound, lambda _: iterate(z, start, limit, False, True), run)
+        return if_needed(~sound, lambda _: iterate(Points(points.lifted[:, :-1]), start), run)
 
+    z, starts = jax.lax.stop_gradient((z, starts))
     origin = exact_origin(z)
-    z, starts = jax.lax.stop_gradient((z - origin[None], starts - origin[None, None]))
-    valid = all_finite(jnp.square(2 * z).sum())
-    limit = jnp.where(valid, limit, 0)
-    runs = jax.vmap(lambda start: iterate(z, start, limit, True, False))(starts)
+    points, starts = _Trial(z - origin[None]), starts - origin[None, None]
+    squares = _square_sums(points.lifted)[:-1].sum()
+    valid = jnp.isfinite(4 * squares)
+    runs = jax.vmap(functools.partial(iterate, points))(only_if(valid, starts))
     sound = jax.vmap(resolved)(runs.centroids, starts) | ~valid
     runs = if_needed(~sound.all(), lambda runs: jax.lax.map(mended, (runs, starts, sound)), runs)
-    return runs, only_if(valid, inertias_of(z, runs.labels, runs.centroids))
+    return runs, only_if(valid, inertias_of(points, runs.labels, runs.centroids, squares))
 
 
-def nearest(z: Array, centroids: Array, quick: bool = False) -> Array:
-    """Each point's nearest centroid, the first among equals. `quick` needs them `resolved`."""
-    if quick:
-        return _nearest_by_product(z, centroids)
-
-    def compare(state: tuple[Array, Array], cluster: Array) -> tuple[tuple[Array, Array], None]:
-        distances = jnp.square(z - centroids[cluster][None]).sum(axis=1)
-        labels = jnp.where(distances < state[0], cluster, state[1])
-        return (jnp.fmin(distances, state[0]), labels), None
-
-    start = jnp.full(len(z), jnp.inf, z.dtype), jnp.zeros(len(z), jnp.int32)
-    return jax.lax.scan(compare, start, jnp.arange(len(centroids), dtype=jnp.int32))[0][1]
+def inertia_of(residuals: Array) -> Array:
+    """The sum of their squares, in two stages so that it rounds little."""
+    return _square_sums(residuals).sum()
 
 
-def first_labels(z: Array, start: Array) -> Array:
-    """`nearest`, quickly if that is exact. Unlike means, a start's centroids may lie very close."""
-    return if_needed(~resolved(start, start), lambda _: nearest(z, start), nearest(z, start, True))
-
-
-def cluster_means(z: Array, labels: Array, num_clusters: int, quick: bool = False) -> Array:
-    """The mean of each cluster's points, which is absent if it has none."""
-    if quick:
-        sums, sizes = _sums(z, labels, num_clusters)
-        return jnp.where(sizes > 0, sums / sizes, jnp.inf)
-    _, means, sizes = cluster_residuals(z, labels, num_clusters)
-    return jnp.where(sizes[:, None] > 0, means, jnp.inf)
-
-
-def with_none_empty(z: Array, labels: Array, centroids: Array) -> Array:
-    """The labels, after each empty cluster has taken the point farthest from its own centroid."""
-
-    def fill(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        labels, sizes = carry
-        errors = jnp.square(z - centroids[labels]).sum(axis=1)
-        farthest = jnp.argmax(jnp.where(sizes[labels] > 1, errors, -1))
-        empty = jnp.argmin(sizes).astype(labels.dtype)
-        return labels.at[farthest].set(empty), sizes.at[labels[farthest]].add(-1).at[empty].set(1)
-
-    sizes = jnp.where(_present(centroids), jnp.bincount(labels, length=len(centroids)), 1)
-    return jax.lax.fori_loop(0, (sizes == 0).sum(), fill, (labels, sizes))[0]
+def _square_sums(x: Array) -> Array:
+    return jax.lax.optimization_barrier(jnp.square(x).sum(axis=0))
 
 
 def cluster_residuals(z: Array, labels: Array, num_clusters: int) -> tuple[Array, Array, Array]:
@@ -99,27 +153,34 @@ def cluster_residuals(z: Array, labels: Array, num_clusters: int) -> tuple[Array
 
     Each cluster is measured from one of its own points, so a far one loses no precision.
     """
-    rows = jnp.zeros(num_clusters, jnp.int32).at[labels].max(jnp.arange(len(z), dtype=jnp.int32))
+    places = jnp.arange(len(z), dtype=jnp.int32)
+    if num_clusters <= _FEW:
+        rows = jnp.where(_members(labels, num_clusters), places[None], 0).max(axis=1)
+    else:
+        rows = jnp.zeros(num_clusters, jnp.int32).at[labels].max(places)
     anchors = jax.lax.stop_gradient(z[rows])
-    z = z - anchors[labels]
-    sums, sizes = _sums(z, labels, num_clusters)
+    lifted = _lifted(z - anchors[labels])
+    sums, sizes = _sums(lifted, labels, num_clusters)
     steps = safe_divide(sums, sizes)
-    return z - steps[labels], anchors + steps, sizes[:, 0]
+    return lifted[:, :-1] - steps[labels], anchors + steps, sizes[:, 0]
 
 
-def inertias_of(z: Array, labels: Array, centroids: Array) -> Array:
-    """The inertia of each of several runs, less a constant."""
+def inertias_of(points: QuickPoints, labels: Array, centroids: Array, squares: Array) -> Array:
+    """The inertia of each of several runs, less a constant. `squares` sums those of the points."""
 
     def explained(labels: Array, centroids: Array) -> Array:
-        sums, sizes = _sums(z, labels, len(centroids))
+        sums, sizes = points.sums(labels, len(centroids))
         return jnp.where(sizes > 0, centroids * (2 * sums - sizes * centroids), 0).sum()
 
     def exactly(_: Array) -> Array:
-        return jax.lax.map(lambda run: jnp.square(z - run[1][run[0]]).sum(), (labels, centroids))
+        z = points.lifted[:, :-1]
+        return jax.lax.map(lambda run: inertia_of(z - run[1][run[0]]), (labels, centroids))
 
+    if len(labels) == 1:
+        return jnp.zeros(1, squares.dtype)
     # The explained squares are as precise as the inertia if they are the smaller of the two.
-    squares = jax.vmap(explained)(labels, centroids)
-    return if_needed(~(2 * jnp.abs(squares).max() < jnp.square(z).sum()), exactly, -squares)
+    found = jax.vmap(explained)(labels, centroids)
+    return if_needed(~(2 * jnp.abs(found).max() < squares), exactly, -found)
 
 
 def resolved(centroids: Array, start: Array) -> Array:
@@ -138,39 +199,31 @@ def _present(centroids: Array) -> Array:
     return jnp.isfinite(centroids[:, 0])
 
 
-def _lifted(z: Array, axis: int = 1) -> Array:
-    """With a feature of ones, a product also adds a level, or counts. A loop makes it only once."""
-    return jnp.concatenate([z, jnp.ones_like(z.take(np.array([0]), axis))], axis)
+def _lifted(z: Array) -> Array:
+    """With a feature of ones, a product also adds a level, or counts."""
+    return jnp.pad(z, [(0, 0), (0, 1)], constant_values=1)
 
 
-def _nearest_by_product(z: Array, centroids: Array) -> Array:
-    """From how much nearer each centroid is than the first, which is linear in the point."""
-    if len(centroids) == 1:
-        return jnp.zeros(len(z), jnp.int32)
-    steps, middles = centroids[1:] - centroids[:1], (centroids[1:] + centroids[:1]) / 2
-    planes = jnp.concatenate([steps, -(steps * middles).sum(axis=1, keepdims=True)], axis=1)
-    planes = jnp.where(jnp.isfinite(steps[:, :1]), planes, 0)
-
-    def best(rows: Array) -> Array:
-        gains = matmul(planes, _lifted(rows.T, axis=0))
-        if len(centroids) > _FEW:
-            most, clusters = gains.max(axis=0), jnp.arange(len(gains), dtype=jnp.int32)[:, None]
-            return jnp.where(
-                most > 0, 1 + jnp.where(gains == most[None], clusters, len(gains)).min(axis=0), 0
-            )
-        most, labels = jnp.zeros_like(gains[0]), jnp.zeros(len(rows), jnp.int32)
-        for cluster, gain in enumerate(gains, 1):
-            most, labels = jnp.maximum(gain, most), jnp.where(gain > most, cluster, labels)
-        return labels
-
-    return map_rows(best, z, len(centroids))
+def _most_gain(gains: Array) -> Array:
+    """For each column, 1 + the first row with its largest gain, or 0 if none is positive."""
+    if len(gains) >= _FEW:
+        most, clusters = gains.max(axis=0), jnp.arange(len(gains), dtype=jnp.int32)[:, None]
+        first = jnp.where(gains == most[None], clusters, len(gains)).min(axis=0)
+        return jnp.where(most > 0, 1 + first, 0)
+    most, labels = jnp.zeros_like(gains[0]), jnp.zeros(gains.shape[1], jnp.int32)
+    for cluster, gain in enumerate(gains, 1):
+        most, labels = jnp.maximum(gain, most), jnp.where(gain > most, cluster, labels)
+    return labels
 
 
-def _sums(z: Array, labels: Array, num_clusters: int) -> tuple[Array, Array]:
+def _members(labels: Array, num_clusters: int) -> Array:
+    return labels[None] == jnp.arange(num_clusters, dtype=labels.dtype)[:, None]
+
+
+def _sums(lifted: Array, labels: Array, num_clusters: int) -> tuple[Array, Array]:
     """Each cluster's sum of its points, and its size as a column."""
-    if num_clusters > 2 * _FEW and len(z) * num_clusters > TILE_ENTRIES:
-        sums = jax.ops.segment_sum(_lifted(z), labels, num_clusters)
+    if num_clusters > 2 * _FEW and len(lifted) * num_clusters > TILE_ENTRIES:
+        sums = jax.ops.segment_sum(lifted, labels, num_clusters)
     else:
-        members = labels[None] == jnp.arange(num_clusters, dtype=labels.dtype)[:, None]
-        sums = matmul(members.astype(z.dtype), _lifted(z))
+        sums = matmul(_members(labels, num_clusters).astype(lifted.dtype), lifted)
     return sums[:, :-1], sums[:, -1:]

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +13,7 @@ from ssml_jax._kernels.factorisations import eigenpairs, orthonormal
 from ssml_jax._kernels.guards import epsilon, if_needed, only_if, safe_divide, safe_sqrt
 from ssml_jax._kernels.origins import centre
 from ssml_jax._kernels.products import diagonal, einsum, matmul, scatter
-from ssml_jax._kernels.subspaces import iterated_eigenpairs, iterated_factors
+from ssml_jax._kernels.subspaces import iterated_eigenpairs
 
 _SPARE = 6  # Columns that `principal_scores` iterates beyond those that are wanted.
 _POWER_STEPS = 12
@@ -32,28 +31,6 @@ def top_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
         return _decomposed(matrix, count)
     values, vectors, proved = iterated_eigenpairs(matrix, count)
     return if_needed(~proved, lambda _: _decomposed(matrix, count), (values, vectors))
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
-def top_factors(matrix: Array, count: int) -> tuple[Array, Array]:
-    """Orthonormal axes U for the top eigenvalues, and L with ULL'U' = sum l_k u_k u_k'.
-
-    An eigenvalue that is not positive has an axis of zeros. With no eigenvectors to find, this is
-    faster than `top_eigenpairs`.
-    """
-    if _is_small(matrix, count):
-        return _as_factors(*_decomposed(matrix, count))
-    axes, root, proved = iterated_factors(matrix, count)
-    return if_needed(~proved, lambda _: _as_factors(*_decomposed(matrix, count)), (axes, root))
-
-
-@top_factors.defjvp
-def _top_factors_jvp(count: int, primals: tuple[Array], tangents: tuple[Array]) -> Any:
-    return jax.jvp(lambda x: _as_factors(*top_eigenpairs(x, count)), primals, tangents)
-
-
-def _as_factors(values: Array, vectors: Array) -> tuple[Array, Array]:
-    return jnp.where(values[None] <= 0, 0, vectors), jnp.diag(safe_sqrt(values))
 
 
 def _is_small(matrix: Array, count: int) -> bool:

@@ -110,13 +110,19 @@ def orthonormal_rows(rows: Array, shift: Array) -> Array:
     return matmul(inverse_root(inner_products(rows) * (1 + shift * identity)), rows)
 
 
+def lower_root(matrix: Array) -> Array:
+    """Cholesky's factor of a symmetric matrix, or NaN. LAPACK takes the transpose with no copy."""
+    return jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False)
+
+
 def inverse_root(matrix: Array) -> Array:
     """The inverse of the lower Cholesky factor."""
 
     def solve(matrix: Array) -> Array:
-        factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
         identity = jnp.eye(len(matrix), dtype=matrix.dtype)
-        return jax.lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
+        return jax.lax.linalg.triangular_solve(
+            lower_root(matrix), identity, left_side=True, lower=True
+        )
 
     return unstacked(solve, matrix)
 

@@ -2,13 +2,15 @@
 
 import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 T = TypeVar("T")
+
+_STEPS_A_TEST = 8
 
 
 def epsilon(x: Array) -> float:
@@ -52,29 +54,39 @@ def if_needed(needed: Array, step: Callable[[T], T], state: T) -> T:
     def taken(state: T) -> T:
         return jax.tree.map(functools.partial(jnp.where, needed), step(state), state)
 
-    return jax.lax.cond(_in_any_lane(needed), taken, lambda state: state, state)
+    return jax.lax.cond(in_any_lane(needed), taken, lambda state: state, state)
 
 
 @jax.custom_batching.custom_vmap
-def _in_any_lane(flag: Array) -> Array:
-    """One flag for all the lanes of a `vmap`, under which a `cond` would run both its branches."""
+def in_any_lane(flag: Array) -> Array:
+    """One flag for all the lanes of a `vmap`, so that a `cond` or a loop treats them alike."""
     return flag
 
 
-_in_any_lane.def_vmap(lambda size, batched, flags: (_in_any_lane(flags.any()), False))
+in_any_lane.def_vmap(lambda size, batched, flags: (in_any_lane(flags.any()), False))
 
 
-def repeat_while(needed: Callable[[T], Array], step: Callable[[T], T], state: T, turns: int) -> T:
-    """`jax.lax.while_loop`, but an accelerator takes so many `turns` between two of its tests.
+def repeat_until_fixed(
+    step: Callable[[T], T], state: T, is_fixed: Callable[[T], Array], limit: Any
+) -> T:
+    """Take steps until the state is a fixed point of them, or `limit` have been taken.
 
-    It waits for the host at each test, and not in a counted loop. Spare turns change nothing.
+    Under `vmap` every lane goes on until the last is fixed, which is cheaper than to mask them. An
+    accelerator waits for the host at each test, so it takes several steps between two.
     """
+    limit = jnp.asarray(limit, jnp.int32)
 
-    def turn(_: Array, state: T) -> T:
-        return jax.tree.map(functools.partial(jnp.where, needed(state)), step(state), state)
+    def one(carry: tuple[Array, T]) -> tuple[Array, T]:
+        return carry[0] + 1, step(carry[1])
 
-    def several(state: T) -> T:
-        counted = functools.partial(jax.lax.fori_loop, 0, turns, turn)
-        return jax.lax.platform_dependent(state, cpu=step, default=counted)
+    def within_limit(_: Array, carry: tuple[Array, T]) -> tuple[Array, T]:
+        return jax.tree.map(functools.partial(jnp.where, carry[0] < limit), one(carry), carry)
 
-    return jax.lax.while_loop(needed, several, state)
+    def some(carry: tuple[Array, T]) -> tuple[Array, T]:
+        several = functools.partial(jax.lax.fori_loop, 0, _STEPS_A_TEST, within_limit)
+        return jax.lax.platform_dependent(carry, cpu=one, default=several)
+
+    def unfinished(carry: tuple[Array, T]) -> Array:
+        return in_any_lane(~is_fixed(carry[1])) & (carry[0] < limit)
+
+    return jax.lax.while_loop(unfinished, some, (jnp.int32(0), state))[1]

@@ -1,5 +1,7 @@
 """Exact nearest rows, and their votes."""
 
+import functools
+import itertools
 import math
 from collections.abc import Callable
 
@@ -32,36 +34,41 @@ def commonest(votes: Array, num_classes: int) -> Array:
     return jnp.take_along_axis(votes, runs.argmax(axis=1)[:, None], axis=1)[:, 0]
 
 
-def majority(
+def labels_of_nearest(
     z: Array,
     y: Array,
     queries: Array,
     k: int,
     num_classes: int,
-    padded: tuple[Array, Array] | None = None,
+    used: Array | None = None,
+    count: Array | None = None,
 ) -> Array:
-    """The `commonest` label among each query's k nearest rows. Among equals the earlier is nearer.
+    """(queries, k) the labels of the k nearest rows, in any order. Of equals the earlier is nearer.
 
-    `padded` is a traced number of rows to use, and a traced count of at most k to use in its place.
+    Only the `used` rows take part, and the others have to be finite. With a traced `count` of at
+    most k, only so many rows are taken, and `num_classes` fills the other places.
 
     A matrix product ranks the rows. Where its rounding could have changed the set, the query is
     done again `by_definition`, so the answer depends on no other query and on no offset.
     """
-    size, count = (len(z), k) if padded is None else padded
+    if k == len(z):
+        if used is None and count is None:
+            return jnp.broadcast_to(y[None], (len(queries), k))
+        # The proof of a ranking needs a row beyond the last place.
+        used = jnp.pad(jnp.ones(k, bool) if used is None else used, (0, 1))
+        z, y = jnp.pad(z, [(0, 1), (0, 0)]), jnp.pad(y, (0, 1))
     z, queries = jax.lax.stop_gradient((z, queries))
-    absent = jnp.where(jnp.arange(len(z), dtype=jnp.int32) < size, jnp.zeros((), z.dtype), jnp.inf)
+    absent = jnp.where(True if used is None else used, jnp.zeros(len(z), z.dtype), jnp.inf)
+    taken, places = k if count is None else count, jnp.arange(k, dtype=jnp.int32)[None]
 
-    def vote(neighbours: Array) -> Array:
-        counted = jnp.arange(k, dtype=jnp.int32)[None] < count
-        return commonest(jnp.where(counted, y[neighbours[:, :k]], num_classes), num_classes)
+    def labels_of(neighbours: Array) -> Array:
+        return jnp.where(places < taken, y[neighbours[:, :k]], num_classes)
 
     def by_definition(some: Array) -> Array:
         distances = jnp.square(z[None] - some[:, None]).sum(axis=2) + absent[None]
-        return vote(jax.lax.top_k(-distances, k)[1])
+        return labels_of(jax.lax.top_k(-distances, k)[1])
 
-    if k == len(z):
-        return jnp.broadcast_to(vote(jnp.arange(k)[None]), len(queries))
-    mean = centre(z)[1][None]
+    mean = centre(z, used)[1][None]
     rows, probes = z - mean, queries - mean  # Both have to lose the same rounded mean.
     norms, row_norms = jnp.square(probes).sum(axis=1), jnp.square(rows).sum(axis=1) + absent
 
@@ -72,12 +79,15 @@ def majority(
         scores, indices = _top_products(
             lifted, jnp.concatenate([rows, -row_norms[:, None] / 2], axis=1), k + 1
         )
-        return vote(indices), norms - 2 * scores[:, count - 1], norms - 2 * scores[:, count]
+        return labels_of(indices), norms - 2 * scores[:, taken - 1], norms - 2 * scores[:, taken]
 
     def by_counting() -> tuple[Array, Array, Array]:
         table = jnp.column_stack([-2 * rows, jnp.ones_like(row_norms), row_norms])
         lifted = jnp.column_stack([probes, norms, jnp.ones_like(norms)])
-        return votes_within_radius(table, lifted, y, count, k, num_classes)
+        votes, last, following = votes_within_radius(table, lifted, y, taken, k, num_classes)
+        ends = itertools.accumulate(votes.T[:, :, None])
+        labels = functools.reduce(jnp.add, ((places >= end).astype(y.dtype) for end in ends))
+        return labels, last, following
 
     on_cpu = by_counting if counting_pays(len(z), k, num_classes) else by_ranking
     labels, last, following = jax.lax.platform_dependent(cpu=on_cpu, default=by_ranking)

@@ -29,7 +29,7 @@ def counting_pays(rows: int, k: int, num_classes: int) -> bool:
 def votes_within_radius(
     rows: Array, probes: Array, y: Array, count: int | Array, most: int, num_classes: int
 ) -> tuple[Array, Array, Array]:
-    """Each probe's label, and bounds on the distances of its last voter and of the next row.
+    """Each probe's votes by class, and bounds on the distances of its last voter and the next.
 
     A distance is the product of a row and a probe, and a row's last feature is added to it. The
     first bound is infinite if ties left the `count` voters unknown. `most` is a bound on `count`.
@@ -56,7 +56,7 @@ def votes_within_radius(
         last, following = last.max(axis=0) | mask, following.min(axis=0) & ~mask
         last, following = (jax.lax.bitcast_convert_type(x, rows.dtype) for x in (last, following))
         last = jnp.where(votes.sum(axis=0, dtype=jnp.int32) == count, last, jnp.inf)
-        return votes.argmax(axis=0).astype(jnp.int32), last, following
+        return votes.T, last, following
 
     size = min(_LANES, len(probes))
     padded = jnp.pad(probes, [(0, -len(probes) % size), (0, 0)], "edge")

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssml_jax._kernels.factorisations import eigenpairs, orthonormal_rows, unstacked
+from ssml_jax._kernels.factorisations import eigenpairs, lower_root, orthonormal_rows, unstacked
 from ssml_jax._kernels.guards import epsilon, if_needed
 from ssml_jax._kernels.products import diagonal, einsum, matmul, transposed
 
@@ -32,19 +32,6 @@ def iterated_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array, Array]
     found = _excess(residuals, values, space.spread) <= 4
     vectors = matmul(transposed(space.q), rotation)
     return values * unit, vectors, _others_are_below(values[-1], a, space, found)
-
-
-def iterated_factors(matrix: Array, count: int) -> tuple[Array, Array, Array]:
-    """Q' and a root of H, and whether they are proved to hold the top eigenvalues, all positive.
-
-    If H is above two thirds of its diagonal, the proof can use that in place of its eigenvalues.
-    """
-    a, unit = _at_unit_scale(matrix)
-    space = _iterate(a, count)
-    floors = diagonal(space.h) * (2 / 3)
-    found = (space.excess <= 1) & _is_positive(space.h - jnp.diag(floors))
-    root = unstacked(jnp.linalg.cholesky, space.h) * jnp.sqrt(unit)
-    return space.q.T, root, _others_are_below(floors.min(), a, space, found)
 
 
 class _Subspace(NamedTuple):
@@ -112,4 +99,4 @@ def _others_are_below(floor: Array, a: Array, space: _Subspace, found: Array) ->
 
 
 def _is_positive(matrix: Array) -> Array:
-    return unstacked(jnp.linalg.cholesky, matrix)[-1, -1] > 0
+    return unstacked(lower_root, matrix)[-1, -1] > 0

@@ -28,9 +28,10 @@ def diverges(piece: Piece) -> bool:
 
 
 def largest_bytes(piece: Piece) -> int:
-    """Of the largest array that a replicate holds. Data that all replicates share do not count."""
+    """Of the largest array that a cell holds. Inputs that several cells share do not count."""
     made = (size_in_bytes(v) for x in piece.cpu_steps for v in x.outvars)
-    return max([*made, *(x.nbytes for x in piece.inputs if KEY in x.sources)], default=0)
+    own = (x.nbytes for x in piece.inputs if KEY in x.sources and x.sources == piece.sources)
+    return max([*made, *own], default=0)
 
 
 def work(piece: Piece) -> int:

@@ -9,7 +9,7 @@ from jax import Array
 from ssml_jax._boundary.casts import ArrayLike, as_float
 from ssml_jax._boundary.checks import check_shape
 from ssml_jax._boundary.jit import compiled
-from ssml_jax._kernels.clusters import cluster_means
+from ssml_jax._kernels.clusters import QuickPoints
 from ssml_jax._kernels.guards import all_finite, only_if
 from ssml_jax._kernels.seeds import draw_starts
 from ssml_jax.hilbert.gram import gram_points
@@ -70,9 +70,10 @@ def best_partition(key: Array, gram: Array, embedding: Array, count: Array) -> A
     points, size = gram_points(gram), embedding.shape[1]
 
     def labels(z: Array, *given: Array) -> Array:
+        quick = QuickPoints(z)
         starts = jnp.concatenate([*given, draw_starts(key, z, 10, size, count, "k-means++")])
-        runs = jax.vmap(lambda x: alternate(z, x, jnp.int32(300), quick=True, refill=True))(starts)
+        runs = jax.vmap(lambda x: alternate(quick, x, 300))(starts)
         inertias = jax.vmap(lambda run: jnp.square(z - run.centroids[run.labels]).sum())(runs)
         return runs.labels[inertias.argmin()]
 
-    return labels(points, cluster_means(points, labels(embedding), size, quick=True)[None])
+    return labels(points, QuickPoints(points).cluster_means(labels(embedding), size)[None])

@@ -13,7 +13,7 @@ from ssml_jax._boundary.roles import Measured, Rows
 from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels.eigen import top_eigenpairs, weighted_eigenvectors
 from ssml_jax._kernels.factorisations import orthonormal
-from ssml_jax._kernels.guards import safe_divide, safe_sqrt
+from ssml_jax._kernels.guards import safe_divide, safe_rsqrt, safe_sqrt
 from ssml_jax._kernels.products import einsum, matmul, scatter
 
 
@@ -82,6 +82,23 @@ class Metric:
         a, b, _ = as_floats(self._checked("a", a), self._checked("b", b), self.factor)
         a, b = jnp.broadcast_arrays(a, b)
         return jnp.square(self.transform(a - b)).sum(axis=-1)
+
+    @compiled()
+    def equalised(self) -> "Metric":
+        """The same directions with equal weights, which turns D* into D** at no further cost.
+
+        The factor's columns have to be orthogonal, as they are unless the metric is whitened.
+
+        Returns:
+            A `Metric` with the same `eigenvalues` and `rank`.
+
+        >>> flat = as_metric(factor=[[3.0, 0.0], [0.0, 1.0]]).equalised()
+        >>> [round(float(x), 3) for x in jnp.diag(flat.matrix)]
+        [0.707, 0.707]
+        """
+        squares = jnp.square(self.factor).sum(axis=-2, keepdims=True)
+        rank = jnp.sign(squares).sum(axis=-1, keepdims=True)
+        return Metric(self.factor * safe_rsqrt(squares * jnp.sqrt(rank)), self.eigenvalues)
 
     def _checked(self, name: str, x: ArrayLike) -> Array:
         x = jnp.asarray(x)
@@ -168,9 +185,9 @@ def metric_error(a: Metric, b: Metric, *, norm: str = "frobenius") -> Array:
     return safe_sqrt(jnp.square(difference).sum())
 
 
-def normalised_metric(factor: Array, eigenvalues: Array) -> Metric:
+def normalised_metric(factor: Array, eigenvalues: Array, orthogonal: bool = False) -> Metric:
     """The metric of a `signed` L, scaled to ||LL'||_F = 1."""
-    return Metric(unit_norm(signed(factor)), eigenvalues)
+    return Metric(unit_norm(signed(factor), orthogonal), eigenvalues)
 
 
 def signed(factor: Array) -> Array:
@@ -178,14 +195,8 @@ def signed(factor: Array) -> Array:
     return factor * jnp.where(factor.max(axis=0) < -factor.min(axis=0), -1, 1)[None]
 
 
-def unit_norm(factor: Array) -> Array:
-    """The multiple of L with ||LL'||_F = 1, or zero if L is."""
+def unit_norm(factor: Array, orthogonal: bool = False) -> Array:
+    """The multiple of L with ||LL'||_F = 1, or zero if L is. `orthogonal` saves a product."""
     factor = safe_divide(factor, jnp.abs(factor).max())
-    squares = jnp.square(scatter(factor)).sum()
+    squares = jnp.square(jnp.square(factor).sum(axis=0) if orthogonal else scatter(factor)).sum()
     return factor * jnp.where(squares == 0, 1, squares) ** -0.25
-
-
-def equalised(metric: Metric) -> Metric:
-    """The isotropic form of a metric with orthogonal columns: equal weights on those it keeps."""
-    lengths = safe_sqrt(jnp.square(metric.factor).sum(axis=0))
-    return normalised_metric(safe_divide(metric.factor, lengths[None]), metric.eigenvalues)

@@ -61,7 +61,7 @@ def spectral_metric(
     values, vectors = top_eigenpairs(r_hat, rank)
     variances = matmul(total_variances(moments), jnp.square(vectors))
     factor = weighted_eigenvectors(r_hat, values, vectors, WEIGHTS[weighting], variances)
-    return normalised_metric(factor, unit * (unit * values))
+    return normalised_metric(factor, unit * (unit * values), orthogonal=True)
 
 
 def whitened_factor(

@@ -12,7 +12,7 @@ from ssml_jax._boundary.casts import ArrayLike
 from ssml_jax._boundary.checks import check_shape
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._kernels.guards import only_if
-from ssml_jax._kernels.products import einsum, inner_products, matmul
+from ssml_jax._kernels.products import inner_products, matmul
 from ssml_jax._kernels.variates import fair_binomial, wishart_factors
 from ssml_jax.metric.moments import Moments, balanced_moments
 from ssml_jax.simulate.model import FactorModel, class_loadings, colour_noise
@@ -102,17 +102,3 @@ def sample_moments(
         mean += (2 * share - 1) * model.class_mean
     within = gain * colour_noise(model, within.T).T
     return balanced_moments(gain * m, n, mean, inner_products(between), inner_products(within))
-
-
-def sample_r_hat(key: Array, eigenvalues: Array, noise: Array, dim: int, m: Any, n: Any) -> Array:
-    """The law of `signal_covariance(sample_moments(...))` in the basis of B, for isotropic noise.
-
-    FF' - GG' is the symmetric part of (F + G)(F - G)', which is one product.
-    """
-    m, n = jnp.asarray(m, noise.dtype), jnp.asarray(n, noise.dtype)
-    between, within = m - 1, m * (n - 1)
-    f, g, _ = wishart_factors(key, dim, between, dim, within)
-    variances = jnp.pad(eigenvalues, (0, dim - len(eigenvalues))) + noise / n
-    f, g = f[:, :dim] * jnp.sqrt(variances / between)[:, None], g * jnp.sqrt(noise / n / within)
-    product = einsum("ik,jk->ij", f + g, f - g)
-    return (product + product.T) / 2

@@ -156,4 +156,4 @@ def target_metric(
     factor, values = model.loadings[:, order], model.eigenvalues[order]
     if weighting == "isotropic":
         factor = safe_divide(factor, safe_sqrt(values)[None])
-    return normalised_metric(factor, values)
+    return normalised_metric(factor, values, orthogonal=True)

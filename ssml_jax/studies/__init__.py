@@ -6,7 +6,7 @@ for `anisotropic` (D*) and `isotropic` (D**), the estimates `_m1000` and `_m5000
 """
 
 from ssml_jax.studies.convergence import loss_convergence
-from ssml_jax.studies.design import Design, distances
+from ssml_jax.studies.design import Design, distances, spread_over, under_each
 from ssml_jax.studies.replicates import classification, clustering, identification, two_sample
 
 __all__ = [
@@ -16,5 +16,7 @@ __all__ = [
     "distances",
     "identification",
     "loss_convergence",
+    "spread_over",
     "two_sample",
+    "under_each",
 ]

@@ -1,25 +1,26 @@
 """What the four studies share: the model, and the distances that they compare."""
 
-import functools
+import math
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 
 from ssml_jax._boundary.casts import ArrayLike, as_float
 from ssml_jax._boundary.checks import check_choice, check_count
-from ssml_jax._boundary.jit import compiled
-from ssml_jax._kernels.eigen import top_factors
-from ssml_jax._kernels.products import matmul
-from ssml_jax.metric.mahalanobis import Metric, equalised
+from ssml_jax.metric.mahalanobis import Metric
 from ssml_jax.metric.spectral import spectral_metric
-from ssml_jax.simulate.exact import sample_moments, sample_r_hat
-from ssml_jax.simulate.model import FactorModel, factor_model, target_metric, within_unit_ball
+from ssml_jax.simulate.exact import sample_moments
+from ssml_jax.simulate.model import FactorModel, factor_model, target_metric
 from ssml_jax.simulate.views import sample_raw_moments
+
+T = TypeVar("T")
+Transform = Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,13 @@ class Design:
             raise ValueError(f"num_views and unlabelled_sizes need whole numbers from 2 up: {self}")
 
     def model(
-        self, key: Array, *, lam: ArrayLike, rank: int, shift: ArrayLike | None = None
+        self,
+        key: Array,
+        *,
+        lam: ArrayLike,
+        rank: int,
+        shift: ArrayLike | None = None,
+        aligned: bool = False,
     ) -> FactorModel:
         """The model with eigenvalues lam^2 (K - k + 1) / K. The paper omits the square.
 
@@ -59,6 +66,8 @@ class Design:
             lam: The root of the largest eigenvalue.
             rank: K, the number of factors.
             shift: (K,) alpha, as in `factor_model`.
+            aligned: If the noise is one number, put the factors along the first axes. Every task
+                then has the same law, and a sweep makes the model only once.
 
         Returns:
             A `FactorModel`.
@@ -66,9 +75,18 @@ class Design:
         >>> Design(dim=12).model(jax.random.key(0), lam=2.0, rank=3).loadings.shape
         (12, 3)
         """
-        eigenvalues = _eigenvalues(lam, rank)
+        check_count("rank", rank, high=self.dim, of="the dimension")
+        lam, directions = as_float(lam), None
+        eigenvalues = lam**2 * jnp.arange(rank, 0, -1, dtype=lam.dtype) / rank
+        if aligned and np.ndim(self.noise) == 0:
+            key, directions = jax.random.key(0), np.eye(self.dim, rank)
         return factor_model(
-            key, dim=self.dim, eigenvalues=eigenvalues, noise=self.noise, shift=shift
+            key,
+            dim=self.dim,
+            eigenvalues=eigenvalues,
+            noise=self.noise,
+            shift=shift,
+            directions=directions,
         )
 
 
@@ -100,63 +118,54 @@ def distances(key: Array, model: FactorModel, design: Design = PAPER) -> dict[st
         moments = draw(own_key, unlabelled, num_samples=m, num_views=design.num_views)
         fits[f"m{m}"] = spectral_metric(moments, rank=rank, weighting="anisotropic")
     fits["true"] = target_metric(unlabelled, weighting="anisotropic")
-    flat = {f"isotropic_{name}": equalised(x) for name, x in fits.items()}
+    flat = {f"isotropic_{name}": x.equalised() for name, x in fits.items()}
     return {f"anisotropic_{name}": x for name, x in fits.items()} | flat
 
 
-def aligned_model(
-    key: Array, design: Design, lam: ArrayLike, rank: int, shift: Array | None = None
-) -> FactorModel:
-    """`Design.model` in the basis of B, where isotropic noise gives every task the same law."""
-    if np.ndim(design.noise):
-        return design.model(key, lam=lam, rank=rank, shift=shift)
-    check_count("rank", rank, high=design.dim, of="the dimension")
-    lengths = jnp.sqrt(_eigenvalues(lam, rank))
-    loadings = jnp.eye(design.dim, rank, dtype=lengths.dtype) * lengths[None]
-    noise_root = jnp.sqrt(jnp.asarray(design.noise, lengths.dtype))
-    shift = None if shift is None else within_unit_ball(shift.astype(lengths.dtype))
-    return FactorModel(loadings, noise_root, shift)
+def under_each(
+    task: Callable[[Transform], T], metrics: dict[str, Metric], *, together: bool = False
+) -> dict[str, T]:
+    """A task's result under the Euclidean distance, and under each of the metrics.
+
+    Args:
+        task: Gets the function that maps points to where their Euclidean distance is the metric's.
+        metrics: By name, as from `distances`. They have one shape, so the task compiles once.
+        together: Run the metrics under `vmap`, and not in turn. They then share whatever in the
+            task does not depend on them. A task that iterates is faster in turn.
+
+    Returns:
+        The results by name, with "euclidean" first.
+
+    >>> metrics = {"across": as_metric(factor=[1.0, 0.0])}
+    >>> lengths = under_each(lambda f: jnp.linalg.norm(f(jnp.array([3.0, 4.0]))), metrics)
+    >>> {name: float(x) for name, x in lengths.items()}
+    {'euclidean': 5.0, 'across': 3.0}
+    """
+
+    def under(metric: Metric) -> T:
+        return task(metric.transform)
+
+    stack = jax.tree.map(lambda *x: jnp.stack(x), *metrics.values())
+    found = jax.vmap(under)(stack) if together else jax.lax.map(under, stack)
+    each = (jax.tree.map(operator.itemgetter(i), found) for i in range(len(metrics)))
+    return {"euclidean": task(jnp.asarray)} | dict(zip(metrics, each, strict=True))
 
 
-def distance_maps(key: Array, model: FactorModel, design: Design) -> dict[str, Partial]:
-    """The identity, and the transforms of the `distances` at some scale, for an `aligned_model`."""
-    maps, sizes = {"euclidean": Partial(jnp.asarray)}, design.unlabelled_sizes
-    if np.ndim(design.noise) or design.sampler == "raw":
-        metrics = distances(key, model, design).items()
-        return maps | {name: Partial(Metric.transform, x) for name, x in metrics}
-    signal, noise = model.eigenvalues, model.noise_root**2
-    found = {
-        f"m{m}": _estimate(own_key, signal, noise, design.dim, m, design.num_views)
-        for own_key, m in zip(jax.random.split(key, len(sizes)), sizes, strict=True)
-    }
-    return (
-        maps
-        | {f"anisotropic_{name}": Partial(_through, both) for name, both in found.items()}
-        | {"anisotropic_true": Partial(_leading, jnp.sqrt(signal))}
-        | {f"isotropic_{name}": Partial(_through, both[:1]) for name, both in found.items()}
-        | {"isotropic_true": Partial(_leading, jnp.sign(signal))}
-    )
+def spread_over(length: ArrayLike, start: int, stop: int, rank: int = 10) -> Array:
+    """A vector of factors with this length, as the paper's alpha and Z1 - Z2 are.
 
+    Args:
+        length: Its Euclidean length.
+        start: The first factor that has a share, counting from 0.
+        stop: The one after the last. The shares are equal.
+        rank: K, the number of factors.
 
-def _through(factors: tuple[Array, ...], x: Array) -> Array:
-    """The points times each factor in turn, so that D* and D** share a product."""
-    return functools.reduce(matmul, factors, x)
+    Returns:
+        (K,) the vector.
 
-
-def _leading(scales: Array, x: Array) -> Array:
-    """In the basis of B, a target only drops and scales features."""
-    z = x[..., : len(scales)]
-    return z * jnp.broadcast_to(scales, z.shape)
-
-
-@compiled("dim")
-def _estimate(
-    key: Array, signal: Array, noise: Array, dim: int, m: ArrayLike, n: ArrayLike
-) -> tuple[Array, Array]:
-    """R-hat's `top_factors` in one call, which compiles once for all the sizes and studies."""
-    return top_factors(sample_r_hat(key, signal, noise, dim, m, n), len(signal))
-
-
-def _eigenvalues(lam: ArrayLike, rank: int) -> Array:
-    lam = as_float(lam)
-    return lam**2 * jnp.arange(rank, 0, -1, dtype=lam.dtype) / rank
+    >>> spread_over(2.0, 0, 4, rank=5).tolist()
+    [1.0, 1.0, 1.0, 1.0, 0.0]
+    """
+    check_count("stop", stop, low=start + 1, high=rank, of="the rank")
+    entry = as_float(length) / math.sqrt(stop - start)
+    return jnp.zeros(rank, entry.dtype).at[start:stop].set(entry)

@@ -1,51 +1,30 @@
-"""The four studies of Wang's Section 6.1, one replicate each."""
+"""The four studies of Wang's Section 6.1, one replicate each.
 
-import functools
-import math
-from collections.abc import Callable
+They use public names alone, so each can be copied into a notebook and changed. `compiled` is
+`jax.jit` with the named arguments static.
+"""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 
 from ssml_jax._boundary.arguments import as_static
-from ssml_jax._boundary.casts import ArrayLike, as_float
+from ssml_jax._boundary.casts import ArrayLike
 from ssml_jax._boundary.checks import check_count
 from ssml_jax._boundary.jit import compiled
-from ssml_jax._kernels.guards import all_finite, only_if
-from ssml_jax._kernels.neighbours import majority
-from ssml_jax._kernels.seeds import draw_starts
 from ssml_jax.simulate.model import FactorModel
-from ssml_jax.simulate.views import sample_labelled, sample_noise
-from ssml_jax.studies.design import PAPER, Design, aligned_model, distance_maps
+from ssml_jax.simulate.views import sample_labelled
+from ssml_jax.studies.design import Design, Transform, distances, spread_over, under_each
 from ssml_jax.tasks.energy import energy_test
 from ssml_jax.tasks.identification import identification_threshold, identify
-from ssml_jax.tasks.kmeans import lloyd_runs
+from ssml_jax.tasks.kmeans import kmeans, lloyd
+from ssml_jax.tasks.knn import knn_predict
 from ssml_jax.tasks.misclustering import misclustering_rate
 
-_RANK = 10
-
-
-def spread_over(length: ArrayLike, start: int, stop: int, rank: int = _RANK) -> Array:
-    """A (rank,) vector of this length, spread evenly over the entries `start` to `stop` - 1."""
-    entry = as_float(length) / math.sqrt(stop - start)
-    return jnp.zeros(rank, entry.dtype).at[start:stop].set(entry)
-
-
-def _rate(events: Array, valid: Array) -> Array:
-    return only_if(valid.all(), events.astype(jnp.float32).mean())
-
-
-def _under_each(
-    task: Callable[..., Array], maps: dict[str, Partial], *points: Array, at_once: bool = False
-) -> dict[str, Array]:
-    """The task on the points' images under each metric, which have one shape and compile once."""
-    names = [name for name in maps if name != "euclidean"]
-    images = [jnp.stack([maps[name](x) for name in names]) for x in points]
-    found = jax.vmap(task)(*images) if at_once else jax.lax.map(lambda x: task(*x), images)
-    return dict(zip(names, found, strict=True))
+PAPER = Design()
 
 
 @compiled("rank", "num_null_pairs", "design")
@@ -53,7 +32,7 @@ def identification(
     key: Array,
     *,
     separation: ArrayLike,
-    rank: int = _RANK,
+    rank: int = 10,
     lam: ArrayLike = 4.0,
     level: ArrayLike = 0.05,
     num_null_pairs: int = 499,
@@ -80,42 +59,27 @@ def identification(
     >>> float(identification(jax.random.key(0), separation=50.0, design=small)["euclidean"])
     1.0
     """
-    check_count("rank", rank)
     model_key, fit_key, noise_key = jax.random.split(key, 3)
-    model = aligned_model(model_key, design, lam, rank)
-    maps = distance_maps(fit_key, model, design)
-    direction = model.loadings[:, rank // 2 :].sum(axis=1) / math.sqrt(rank - rank // 2)
-    thresholds, parts = _calibrate(noise_key, model, maps, direction, level, num_null_pairs)
-    length = jnp.asarray(separation, direction.dtype)
-    pairs = {name: noise + length * signal for name, (noise, signal) in parts.items()}
-    verdicts = identify(_lengths(pairs), jnp.zeros(1, length.dtype), threshold=thresholds)
-    return {name: _rate(x, x >= 0) for name, x in zip(sorted(maps), verdicts, strict=True)}
+    model = design.model(model_key, lam=lam, rank=rank, aligned=True)
+    # Only a pair's difference matters. For one subject that is noise, with twice the variance.
+    repeats = FactorModel(0 * model.loadings[:, :1], 2**0.5 * model.noise_root, None)
+    noise, _ = sample_labelled(noise_key, repeats, num_samples=num_null_pairs + 1)
+    shift = (model.loadings * spread_over(separation, rank // 2, rank, rank)[None]).sum(axis=1)
 
+    metrics = distances(fit_key, model, design)
 
-@compiled("count")
-def _calibrate(
-    key: Array,
-    model: FactorModel,
-    maps: dict[str, Partial],
-    direction: Array,
-    level: ArrayLike,
-    count: int,
-) -> tuple[Array, dict[str, Array]]:
-    """Each distance's threshold, and its images of one more null pair and of the `direction`.
+    def lengths(differences: Array) -> Array:
+        """Under each distance, as points on a line, so that one call serves all seven."""
+        found = under_each(
+            lambda f: jnp.linalg.norm(f(differences), axis=-1), metrics, together=True
+        )
+        return jnp.stack(list(found.values()))[..., None]
 
-    Only a pair's difference matters, and its noise is that of one view times sqrt(2). As this is
-    one call, a sweep never stores the `count` null pairs.
-    """
-    noise = math.sqrt(2) * sample_noise(key, model, count + 1)
-    null = _lengths({name: f(noise) for name, f in maps.items()})[:, 1:]
-    origin = jnp.zeros(1, null.dtype)
-    thresholds = jax.vmap(lambda x: identification_threshold(x, origin, level=level))(null)
-    return thresholds, {name: f(jnp.stack([noise[0], direction])) for name, f in maps.items()}
-
-
-def _lengths(images: dict[str, Array]) -> Array:
-    """The lengths as points on a line, stacked by name, so that one call serves every distance."""
-    return jnp.stack([jnp.linalg.norm(images[k], axis=-1, keepdims=True) for k in sorted(images)])
+    null, origin = lengths(noise)[:, 1:], jnp.zeros(1, noise.dtype)
+    thresholds = jax.vmap(lambda z: identification_threshold(z, origin, level=level))(null)
+    verdicts = identify(lengths(noise[0] + shift), origin, threshold=thresholds)
+    rejects = jnp.where(verdicts < 0, jnp.nan, verdicts.astype(jnp.float32))
+    return dict(zip(["euclidean", *metrics], rejects, strict=True))
 
 
 @compiled("num_samples", "num_permutations", "design")
@@ -148,15 +112,14 @@ def two_sample(
     1.0
     """
     model_key, fit_key, data_key, test_key = jax.random.split(key, 4)
-    model = aligned_model(model_key, design, lam, _RANK, spread_over(r, 4, 10))
+    model = design.model(model_key, lam=lam, rank=10, shift=spread_over(r, 4, 10), aligned=True)
     x, y = sample_labelled(data_key, model, num_samples=num_samples)
 
-    def rejects(z: Array) -> Array:
-        test = energy_test(test_key, z, y, num_permutations=num_permutations)
+    def rejects(transform: Transform) -> Array:
+        test = energy_test(test_key, transform(x), y, num_permutations=num_permutations)
         return test.rejects(level).astype(jnp.float32)
 
-    maps = distance_maps(fit_key, model, design)
-    return {"euclidean": rejects(x)} | _under_each(rejects, maps, x, at_once=True)
+    return under_each(rejects, distances(fit_key, model, design), together=True)
 
 
 @compiled("num_samples", "num_starts", "design")
@@ -191,26 +154,31 @@ def clustering(
     True
     """
     model_key, fit_key, data_key, start_key = jax.random.split(key, 4)
-    model = aligned_model(model_key, design, lam, _RANK, spread_over(r, 0, 4))
+    model = design.model(model_key, lam=lam, rank=10, shift=spread_over(r, 0, 4), aligned=True)
     x, y = sample_labelled(data_key, model, num_samples=num_samples)
     means = jnp.stack([-model.class_mean, model.class_mean])
-    maps = distance_maps(fit_key, model, design)
-    errors = functools.partial(_clustering_errors, start_key, y, num_starts)
-    rates = {"euclidean": errors(x, means)} | _under_each(errors, maps, x, means)
-    starts = enumerate(("random_start", "perfect_start"))
-    return {f"{start}/{name}": rate[i] for i, start in starts for name, rate in rates.items()}
+    options: dict[str, Any] = {"num_clusters": 2, "num_starts": num_starts, "init": "random"}
+
+    def errors(transform: Transform) -> dict[str, Array]:
+        z = transform(x)
+        found = {
+            "random_start": kmeans(start_key, z, **options, max_iterations=100),
+            "perfect_start": lloyd(z, transform(means), max_iterations=100),
+        }
+        return {k: misclustering_rate(run.labels, y, num_clusters=2) for k, run in found.items()}
+
+    rates = under_each(errors, distances(fit_key, model, design))
+    return {f"{start}/{name}": x[start] for name, x in rates.items() for start in x}
 
 
-@compiled("num_starts")
-def _clustering_errors(key: Array, y: Array, num_starts: int, z: Array, means: Array) -> Array:
-    """Those of `kmeans` from random starts and of `lloyd` from the means, which run together."""
-    check_count("num_starts", num_starts)
-    starts = jnp.concatenate([draw_starts(key, z, num_starts, 2, 2, "random"), means[None]])
-    runs, inertias = lloyd_runs(z, starts, 100)
-    both = only_if(all_finite(inertias), (runs.labels[inertias[:-1].argmin()], runs.labels[-1]))
-    return jnp.stack([misclustering_rate(x, y, num_clusters=2) for x in both])
+def _bound_the_samples(given: dict[str, Any]) -> None:
+    """With no bound, the number of samples fixes the shapes itself."""
+    if given.get("max_samples") is None:
+        given["max_samples"] = as_static("num_samples", given.get("num_samples", 2000))
+        check_count("num_samples", given["max_samples"])
 
 
+@compiled("num_queries", "design", "max_samples", read=_bound_the_samples)
 def classification(
     key: Array,
     *,
@@ -246,43 +214,25 @@ def classification(
     >>> bool(0 <= errors["euclidean"] <= 1)
     True
     """
-    size = as_static("num_samples", num_samples if max_samples is None else max_samples)
-    check_count("num_samples" if max_samples is None else "max_samples", size)
-    return _classification(key, r, num_samples, lam, size, num_queries, design)
-
-
-@compiled("size", "num_queries", "design")
-def _classification(
-    key: Array,
-    r: ArrayLike,
-    num_samples: ArrayLike,
-    lam: ArrayLike,
-    size: int,
-    num_queries: int,
-    design: Design,
-) -> dict[str, Array]:
+    size: Any = num_samples if max_samples is None else max_samples
+    check_count("max_samples", size)
     model_key, fit_key, data_key, query_key = jax.random.split(key, 4)
-    model = aligned_model(model_key, design, lam, _RANK, spread_over(r, 5, 10))
+    model = design.model(model_key, lam=lam, rank=10, shift=spread_over(r, 5, 10), aligned=True)
     x, y = sample_labelled(data_key, model, num_samples=size)
     queries, truth = sample_labelled(query_key, model, num_samples=num_queries)
     s = jnp.asarray(num_samples, jnp.int32)
+    every_k = 2 * np.ceil(np.arange(size + 1) ** (6 / (6 + np.array([[design.dim], [10]]))))
+    ks = jnp.asarray(every_k, jnp.int32)[:, s]
+    options: dict[str, Any] = {"num_neighbors": int(every_k.max()), "num_classes": 2}
+    used = (jnp.arange(size, dtype=jnp.int32) < s) & (s <= size)
 
-    counts = 2 * np.ceil(np.arange(size + 1) ** (6 / (6 + np.array([[design.dim], [_RANK]]))))
-    most = int(counts.max())
-    check_count("k", most, high=size, of="the number of samples")
-    ks = jnp.asarray(counts, jnp.int32)[:, s]
+    def error(transform: Transform, k: Array = ks[1]) -> Array:
+        labels = knn_predict(
+            transform(x), y, transform(queries), **options, num_voters=k, where=used
+        )
+        return jnp.where(labels < 0, jnp.nan, (labels != truth).astype(jnp.float32)).mean()
 
-    def error(k: Array, z: Array, queries: Array) -> Array:
-        labels = _padded_knn(z, y, queries, s, k, most)
-        return _rate(labels != truth, (labels >= 0) & (k > 0) & (k <= s) & (s <= size))
-
-    maps = distance_maps(fit_key, model, design)
-    own, matched = jax.vmap(lambda k: error(k, x, queries))(ks)  # They share their distances.
-    errors = _under_each(functools.partial(error, ks[1]), maps, x, queries)
-    return {"euclidean": own, "euclidean_matched": matched} | errors
-
-
-@compiled("most")
-def _padded_knn(z: Array, y: Array, queries: Array, size: Array, k: Array, most: int) -> Array:
-    """`knn_predict` for two classes among the first `size` rows, with a traced k up to `most`."""
-    return only_if(all_finite(z, queries), majority(z, y, queries, most, 2, padded=(size, k)))
+    errors = under_each(error, distances(fit_key, model, design))
+    # Under one `vmap` the two values of k share their distances.
+    own, matched = jax.vmap(lambda k: error(jnp.asarray, k))(ks)
+    return errors | {"euclidean": own, "euclidean_matched": matched}

@@ -1,5 +1,6 @@
 """Lloyd's iterations, and restarts (Wang, Section 4.3)."""
 
+import functools
 from dataclasses import dataclass, replace
 
 import jax
@@ -11,17 +12,9 @@ from ssml_jax._boundary.checks import check_choice, check_count, check_shape
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Rows
 from ssml_jax._boundary.shifts import Shift
-from ssml_jax._kernels.clusters import (
-    Run,
-    cluster_means,
-    cluster_residuals,
-    first_labels,
-    from_each_start,
-    nearest,
-    with_none_empty,
-)
+from ssml_jax._kernels.clusters import Points, Run, cluster_residuals, from_each_start, inertia_of
 from ssml_jax._kernels.eigen import principal_scores
-from ssml_jax._kernels.guards import all_finite, only_if, repeat_while
+from ssml_jax._kernels.guards import all_finite, only_if, repeat_until_fixed
 from ssml_jax._kernels.scales import unit_of
 from ssml_jax._kernels.seeds import draw_starts
 
@@ -80,32 +73,24 @@ def _times(unit: Array, found: Clustering) -> Clustering:
     return replace(found, centroids=unit * found.centroids, inertia=unit * (unit * found.inertia))
 
 
-def alternate(z: Array, start: Array, limit: Array, quick: bool, refill: bool) -> Run:
-    """Lloyd's algorithm from (K, d) centroids: average and assign, until no label changes.
-
-    `quick` picks the kernels' faster form. Without `refill`, a cluster that empties is lost.
-    """
+def alternate(points: Points, start: Array, limit: ArrayLike) -> Run:
+    """Lloyd's algorithm from (K, d) centroids: average and assign, until no label changes."""
 
     def step(run: Run) -> Run:
-        members = with_none_empty(z, run.labels, run.centroids) if refill else run.labels
-        centroids = cluster_means(z, members, len(start), quick)
-        labels = nearest(z, centroids, quick)
+        members = points.with_none_empty(run.labels, run.centroids)
+        centroids = points.cluster_means(members, len(start))
+        labels = points.nearest(centroids)
         changed = (labels != run.labels).sum(dtype=jnp.int32)
-        return Run(members, centroids, labels, changed, run.iteration + 1)
+        return Run(members, centroids, labels, changed, run.iteration + jnp.sign(run.changed))
 
-    labels = nearest(z, start, quick) if refill else first_labels(z, start)
-    first = Run(labels, start, labels, jnp.int32(len(z)), jnp.int32(0))
-    return repeat_while(lambda run: (run.changed > 0) & (run.iteration < limit), step, first, 8)
-
-
-def lloyd_runs(z: Array, starts: Array, max_iterations: ArrayLike) -> tuple[Run, Array]:
-    """The runs from (runs, K, d) starts, and each one's inertia less a constant."""
-    return from_each_start(alternate, z, starts, jnp.asarray(max_iterations, jnp.int32))
+    labels = points.first_labels(start)
+    first = Run(labels, start, labels, jnp.int32(len(labels)), jnp.int32(0))
+    return repeat_until_fixed(step, first, lambda run: run.changed == 0, limit)
 
 
 def best_run(z: Array, starts: Array, max_iterations: ArrayLike) -> Clustering:
     """The run with the least inertia, from (runs, K, d) starts. Absent centroids take no part."""
-    runs, inertias = lloyd_runs(z, starts, max_iterations)
+    runs, inertias = from_each_start(functools.partial(alternate, limit=max_iterations), z, starts)
     run, start = jax.tree.map(lambda x: x[inertias.argmin()], (runs, starts))
 
     # The iterations only find the labels. The rest follows from them, and so has a gradient.
@@ -115,7 +100,7 @@ def best_run(z: Array, starts: Array, max_iterations: ArrayLike) -> Clustering:
     result = Clustering(
         labels=run.labels,
         centroids=centroids,
-        inertia=jnp.square(jnp.where(settled, residuals, z - centroids[run.labels])).sum(),
+        inertia=inertia_of(jnp.where(settled, residuals, z - centroids[run.labels])),
         num_iterations=run.iteration,
         converged=run.changed == 0,
         residual=run.changed.astype(z.dtype) / len(z),
@@ -175,4 +160,4 @@ def with_spectral_start(key: Array, z: Array, starts: Array, count: int | Array)
     scores = jnp.where(jnp.arange(size - 1, dtype=jnp.int32)[None] < count - 1, scores, 0)
     seeds = draw_starts(key, scores, num_starts, size, count, "k-means++")
     labels = best_run(scores, seeds, 100).labels
-    return jnp.concatenate([starts, cluster_means(z, labels, size)[None]])
+    return jnp.concatenate([starts, Points(z).cluster_means(labels, size)[None]])
