@@ -228,6 +228,10 @@ STUDIES = {
     "loss_convergence": lambda key, r, lam, design: studies.loss_convergence(
         key, num_samples=20, eigenvalues=lam[None], noise=r
     ),
+    "spread_over": lambda key, r, lam, design: studies.spread_over(r, 1, 3),
+    "under_each": lambda key, r, lam, design: studies.under_each(
+        lambda f: f(jnp.stack([r, lam])).sum(), {"across": sj.as_metric(factor=[1.0, 0.0])}
+    ),
     "two_sample": functools.partial(studies.two_sample, num_samples=40),
 }
 EXPORTED = CASES | {

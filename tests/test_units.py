@@ -139,7 +139,8 @@ def test_the_turns_for_tied_neighbours_do_not_grow_with_the_queries(monkeypatch)
 
     monkeypatch.setattr(jax.lax, "while_loop", counted)
     z, queries = jnp.zeros((10, 1)), jnp.zeros((4096, 1))
-    jax.jit(lambda: neighbours.majority(z, jnp.zeros(10, int), queries, 3, 2))().block_until_ready()
+    nearest = jax.jit(lambda: neighbours.labels_of_nearest(z, jnp.zeros(10, int), queries, 3, 2))
+    nearest().block_until_ready()
     assert 0 < len(turns) <= 1024
 
 

@@ -28,6 +28,8 @@ WORKLOADS: dict[str, tuple] = {
     **{f"pieces_{name}": ("sweeps", "in_pieces", name) for name in ("estimator", *STUDIES)},
     "kmeans": ("routines", "kmeans", 10),
     "kmeans_d100": ("routines", "kmeans", 100),
+    "kmeans_apart": ("routines", "kmeans", 10, True),
+    "kmeans_apart_d100": ("routines", "kmeans", 100, True),
     "kmeans_sweep": ("routines", "kmeans_sweep"),
     "energy": ("routines", "energy", 500),
     "energy512": ("routines", "energy", 512),

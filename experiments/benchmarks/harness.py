@@ -41,6 +41,7 @@ class Workload:
         larger: This library at ten times the size.
         growth: How much more work the algorithm needs at that size.
         naive: The same job as most people would write it.
+        smaller: What `larger` is compared with, if not `ours`.
     """
 
     title: str
@@ -50,6 +51,7 @@ class Workload:
     larger: Contender | None = None
     growth: float = 10
     naive: Contender | None = None
+    smaller: Contender | None = None
 
 
 def same_means(ours: np.ndarray, theirs: np.ndarray) -> bool:
@@ -89,8 +91,9 @@ def measure(build: Callable[[], Workload]) -> list[dict[str, Any]]:
     if work.larger:
         answers.append(work.larger.timed()[1])  # This call may compile for the new size.
         times = _warm(work.larger, _SECONDS / _ROUNDS)
+        smaller = _warm(work.smaller, _SECONDS / _ROUNDS) if work.smaller else [usual]
         shared |= {
-            "time_at_10x": statistics.median(times) / usual,
+            "time_at_10x": statistics.median(times) / statistics.median(smaller),
             "work_at_10x": work.growth,
             "peak_mb_at_10x": peak_megabytes(),
         }

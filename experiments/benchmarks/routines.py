@@ -34,13 +34,19 @@ def _sklearn_inertia(x: np.ndarray, seed: int = 0) -> float:
     return KMeans(2, init="random", n_init=10, tol=0, random_state=seed).fit(x).inertia_
 
 
-def _inertia(key: Array, x: Array) -> Array:
-    return sj.kmeans(key, x, num_clusters=2, init="random").inertia
+def _inertia(key: Array, x: Array, most: int = 300) -> Array:
+    return sj.kmeans(key, x, num_clusters=2, init="random", max_iterations=most).inertia
 
 
-def kmeans(dim: int) -> Workload:
-    """One call. Both run ten random starts until no label changes."""
-    x, larger = labelled(500, dim)[0], labelled(5000, dim)[0]
+def kmeans(dim: int, apart: bool = False) -> Workload:
+    """One call. Both run ten random starts until no label changes.
+
+    More points need more iterations, so the growth in time is that of calls with ten of them.
+    """
+    (x, y), larger = labelled(500, dim), labelled(5000, dim)[0]
+    if apart:
+        x = x + np.outer(y, np.full(dim, 20 / dim**0.5)).astype(x.dtype)
+    counted = functools.partial(_inertia, most=10)
 
     def agree(ours: Array, theirs: float) -> bool:
         """The starts are random, so hold the laws together, and the answers within their range."""
@@ -50,11 +56,12 @@ def kmeans(dim: int) -> Workload:
         return same_means(mine, peers) and bool(abs(ours - theirs) <= room)
 
     return Workload(
-        f"k-means, d = {dim}, one call",
+        f"k-means, d = {dim}, {'well apart' if apart else 'overlapping'}",
         _ours(_inertia, KEY, x),
         {"scikit-learn": Contender(lambda: _sklearn_inertia(x))},
         agree,
-        _ours(_inertia, KEY, larger),
+        None if apart else _ours(counted, KEY, larger),
+        smaller=None if apart else _ours(counted, KEY, x),
     )
 
 

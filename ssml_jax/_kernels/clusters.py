@@ -17,6 +17,7 @@ from ssml_jax._kernels.origins import exact_origin
 from ssml_jax._kernels.products import einsum, matmul, transposed
 from ssml_jax._kernels.tiles import TILE_ENTRIES, map_rows
 
+_NARROW = 32  # Features, below which a CPU sums faster along the points than across them.
 _FEW = 8  # Clusters, whose scores are compared in one pass.
 
 
@@ -99,7 +100,11 @@ class QuickPoints(Points):
         if num_clusters != 2:
             return _sums(self.lifted, labels, num_clusters)
         smaller = (2 * labels.sum(dtype=jnp.int32) < len(labels)).astype(labels.dtype)
-        own = matmul((labels == smaller).astype(self.z.dtype), self.lifted)[None]
+        members = (labels == smaller).astype(self.z.dtype)
+        if len(self.across) < _NARROW:
+            own = einsum("n,dn->d", members, self.across)[None]
+        else:
+            own = matmul(members, self.lifted)[None]
         is_smaller = jnp.arange(2, dtype=labels.dtype)[:, None] == smaller
         sums = jnp.where(is_smaller, own, self.total[None] - own)
         return sums[:, :-1], sums[:, -1:]

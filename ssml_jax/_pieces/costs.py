@@ -1,8 +1,8 @@
 """What decides how many replicates a CPU should run side by side."""
 
 import math
-from collections.abc import Iterable
-from typing import Any
+import weakref
+from typing import Any, NamedTuple
 
 from jax.extend.core import primitives
 
@@ -29,25 +29,36 @@ def diverges(piece: Piece) -> bool:
 
 def largest_bytes(piece: Piece) -> int:
     """Of the largest array that a cell holds. Inputs that several cells share do not count."""
-    made = (size_in_bytes(v) for x in piece.cpu_steps for v in x.outvars)
     own = (x.nbytes for x in piece.inputs if KEY in x.sources and x.sources == piece.sources)
-    return max([*made, *own], default=0)
+    return max([_cost(piece.jaxpr).largest, *own])
 
 
 def work(piece: Piece) -> int:
     """Roughly, how many entries it computes."""
-    return _work(piece.jaxpr.eqns)
+    return _cost(piece.jaxpr).work
 
 
-def _work(steps: Iterable[Any]) -> int:
-    total = 0
-    for step in steps:
+class _Cost(NamedTuple):
+    work: int
+    largest: int
+
+
+# A routine's jaxpr outlives a sweep, and reading it again would be a tenth of a short one.
+_known: weakref.WeakKeyDictionary[Any, _Cost] = weakref.WeakKeyDictionary()
+
+
+def _cost(jaxpr: Any) -> _Cost:
+    if jaxpr in _known:
+        return _known[jaxpr]
+    total = largest = 0
+    for step in jaxpr.eqns:
         turns = 1
         if step.primitive is primitives.scan_p:
             turns = step.params["length"]
         elif step.primitive is primitives.while_p:
             turns = _UNKNOWN_TURNS
-        total += turns * sum(_work(body.eqns) for body in bodies(step, "cpu"))
-        entries = sum(map(size_in_bytes, step.outvars)) // 4
-        total += entries * (32 if step.primitive in _DRAWS else 1)
-    return total
+        inner, sizes = list(map(_cost, bodies(step, "cpu"))), list(map(size_in_bytes, step.outvars))
+        total += turns * sum(x.work for x in inner)
+        total += sum(sizes) // 4 * (32 if step.primitive in _DRAWS else 1)
+        largest = max([largest, *sizes, *(x.largest for x in inner)])
+    return _known.setdefault(jaxpr, _Cost(total, largest))

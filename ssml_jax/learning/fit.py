@@ -169,20 +169,20 @@ def _fit(
     objective = Objective(loss, sample.views, *batches)
     frame = Frame.of(objective, sample, weighting, margin, rank)
 
-    def batch_loss(parameters: Array, key: Array) -> Array:
-        anchors, positives = matmul(frame.rows[objective.draw(key)], frame.factor(parameters))
-        return frame.boost * objective.value(anchors, positives, frame.scaled_margin)
+    def batch_loss(factor: Array, key: Array) -> Array:
+        anchors, positives = matmul(frame.rows[objective.draw(key)], factor)
+        return objective.value(anchors, positives, frame.scaled_margin)
 
     def error(parameters: Array) -> Array | None:
         return None if target is None else metric_error(frame.metric(parameters), target)
 
     start_key, batch_key, check_key = draws.split(key, 3)
-    start = frame.start(start_key)
+    start, conditioned = frame.start(start_key), frame.conditioned(batch_loss)
     # A weak column's gradient can be far below Adam's usual epsilon.
     solver = as_optimizer(optimizer, learning_rate, frame.rate, num_steps, start.dtype, 1e-18)
-    run = train(batch_key, batch_loss, start, solver, num_steps, error)
+    run = train(batch_key, conditioned, start, solver, num_steps, error)
 
-    residual = factor_residual(check_key, batch_loss, frame, start, run)
+    residual = factor_residual(check_key, conditioned, frame, start, run)
     metric, norm = frame.principal_form(run.params)
     fit = MetricFit(
         metric=metric,

@@ -1,6 +1,7 @@
 """The units and axes in which a linear fit is well conditioned. They change no minimum."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,6 +21,8 @@ from ssml_jax.learning.charts import Chart, chart_for
 from ssml_jax.learning.objectives import DEFAULT_TEMPERATURE, Objective, OwnLoss, takes_margin
 from ssml_jax.metric.mahalanobis import Metric, normalised_metric
 from ssml_jax.metric.moments import group_moments, signal_covariance, view_moments
+
+BatchLoss = Callable[[Array, Array], Array]  # Also takes the key of a minibatch.
 
 _SMALL = 2**17  # Entries of a sample.
 
@@ -80,6 +83,10 @@ class Frame:
         """L for the `rows`. Unless the loss is free of scale, L brings back the data's units."""
         gain = 1 if self.objective.scale_free else jnp.where(self.unit > 0, self.unit, 1) ** 0.5
         return gain * self.chart.factor(parameters)
+
+    def conditioned(self, loss: BatchLoss) -> BatchLoss:
+        """A loss of the factor as the optimiser gets it: a loss of its parameters, rescaled."""
+        return lambda parameters, key: self.boost * loss(self.factor(parameters), key)
 
     @property
     def scaled_margin(self) -> Array:

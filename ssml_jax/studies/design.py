@@ -112,11 +112,18 @@ def distances(key: Array, model: FactorModel, design: Design = PAPER) -> dict[st
     4
     """
     unlabelled, sizes = FactorModel(model.loadings, model.noise_root, None), design.unlabelled_sizes
-    draw: Any = sample_moments if design.sampler == "exact" else sample_raw_moments
-    rank, fits = model.loadings.shape[1], {}
-    for own_key, m in zip(jax.random.split(key, len(sizes)), sizes, strict=True):
-        moments = draw(own_key, unlabelled, num_samples=m, num_views=design.num_views)
-        fits[f"m{m}"] = spectral_metric(moments, rank=rank, weighting="anisotropic")
+    keys = jax.random.split(key, len(sizes))
+
+    def fit(key: Array, m: Any) -> Metric:
+        draw: Any = sample_moments if design.sampler == "exact" else sample_raw_moments
+        moments = draw(key, unlabelled, num_samples=m, num_views=design.num_views)
+        return spectral_metric(moments, rank=model.loadings.shape[1], weighting="anisotropic")
+
+    if design.sampler == "exact":  # Its m is traced, so the sizes can go together.
+        stack = jax.vmap(fit)(keys, jnp.asarray(sizes, float))
+        fits = {f"m{m}": jax.tree.map(operator.itemgetter(i), stack) for i, m in enumerate(sizes)}
+    else:
+        fits = {f"m{m}": fit(key, m) for key, m in zip(keys, sizes, strict=True)}
     fits["true"] = target_metric(unlabelled, weighting="anisotropic")
     flat = {f"isotropic_{name}": x.equalised() for name, x in fits.items()}
     return {f"anisotropic_{name}": x for name, x in fits.items()} | flat

@@ -63,9 +63,9 @@ def lloyd(z: Rows, centroids: ArrayLike, *, max_iterations: ArrayLike = 300) -> 
     z, centroids = as_points("z", z), as_points("centroids", centroids)
     check_shape("centroids", centroids, "clusters", z.shape[1])
     check_count("the number of centroids", len(centroids), high=len(z), of="the number of points")
-    unit = unit_of(z)
-    found = best_run(z / unit, centroids[None] / unit, max_iterations)
-    return only_if(all_finite(centroids / unit), _times(unit, found))
+    z, start = z / (unit := unit_of(z)), centroids / unit
+    found = best_run(z, start[None], max_iterations)  # The one run of `alternate`, below.
+    return only_if(all_finite(start), _times(unit, found))
 
 
 def _times(unit: Array, found: Clustering) -> Clustering:

@@ -35,11 +35,12 @@ def misclustering_rate(labels: Clusters, truth: Clusters, *, num_clusters: int) 
     size = len(labels)
     labels = as_labels("labels", labels, size, num_clusters)
     truth = as_labels("truth", truth, size, num_clusters)
-    table = jnp.zeros((num_clusters, num_clusters), jnp.int32).at[labels, truth].add(1)
     if num_clusters <= 2:
-        matched = jnp.maximum(jnp.trace(table), jnp.trace(table[::-1]))
+        same = (labels == truth).sum(dtype=jnp.int32)
+        matched = jnp.maximum(same, size - same)
     else:
+        table = jnp.zeros((num_clusters, num_clusters), jnp.int32).at[labels, truth].add(1)
         with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
             matched = table[optax.assignment.hungarian_algorithm(-table.astype(float))].sum()
     rate = (size - matched).astype(jnp.float32) / size
-    return only_if((labels >= 0).all() & (truth >= 0).all(), rate)
+    return only_if(((labels >= 0) & (truth >= 0)).all(), rate)

@@ -3,18 +3,13 @@
 import itertools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist, pdist
 
 from ssml_jax._kernels import permutations
-from ssml_jax._kernels.clusters import (
-    cluster_means,
-    inertias_of,
-    nearest,
-    resolved,
-    with_none_empty,
-)
+from ssml_jax._kernels.clusters import Points, QuickPoints, inertias_of, resolved
 from ssml_jax._kernels.energies import energies, mean_shifted_distances
 from ssml_jax._kernels.neighbours import commonest
 from ssml_jax._kernels.permutations import distinct_draws, random_subsets, turns
@@ -31,13 +26,23 @@ FAR = np.where(LABELS[:, None] == 2, np.float32(1e12) + 1e6 * X, X)
 
 @pytest.mark.parametrize(("quick", "z", "size"), [(False, FAR, 4), (True, X, 4), (True, X, 12)])
 def test_nearest_and_cluster_means_with_absent_clusters(quick, z, size):
-    means = np.asarray(jax.jit(cluster_means, static_argnums=(2, 3))(z, LABELS, size, quick))
+    points = (QuickPoints if quick else Points)(jnp.asarray(z))
+    means = np.asarray(jax.jit(points.cluster_means, static_argnums=1)(LABELS, size))
     exact = [z[k == LABELS].mean(axis=0, dtype=float) for k in range(3)]
     np.testing.assert_allclose(means, exact + [[np.inf] * 2] * (size - 3), rtol=1e-6, atol=1e-6)
     for centroids in (means, z[np.arange(size) % 3]):
-        found = jax.jit(nearest, static_argnums=2)(z, centroids, quick)
+        found = jax.jit(points.nearest)(centroids)
         np.testing.assert_array_equal(found, cdist(z, centroids).argmin(axis=1))
     assert resolved(means, means) == quick and not resolved(means, z[:size])
+
+
+@pytest.mark.parametrize("dim", [2, 40])
+@pytest.mark.parametrize("lone", [0, 1])
+def test_a_lone_point_beside_a_large_cluster_keeps_its_digits(dim, lone):
+    z = np.random.default_rng(0).normal(3, size=(20_000, dim)).astype(np.float32)
+    labels = np.where(np.arange(20_000) == 7, lone, 1 - lone).astype(np.int32)
+    means = jax.jit(lambda z: QuickPoints(z).cluster_means(labels, 2))(z)
+    np.testing.assert_allclose(means, [z[labels == k].mean(0, float) for k in (0, 1)], rtol=1e-5)
 
 
 @pytest.mark.parametrize("apart", [False, True])
@@ -46,12 +51,13 @@ def test_inertias_are_right_but_for_a_constant(apart):
     z = np.where(LABELS[:, None] == 2, 1e4, X) if apart else np.sort(X, axis=0) - X.mean(axis=0)
     means = np.float32([[z[x == k].mean(axis=0) for k in range(3)] for x in labels])
     exact = np.diff([inertia_of(z, x) for x in labels])
-    np.testing.assert_allclose(np.diff(jax.jit(inertias_of)(z, labels, means)), exact, atol=1e-3)
+    found = jax.jit(lambda z: inertias_of(QuickPoints(z), labels, means, jnp.square(z).sum()))(z)
+    np.testing.assert_allclose(np.diff(found), exact, atol=1e-3)
 
 
 def test_empty_clusters_take_the_farthest_points():
     centroids, labels = np.float32([[0, 0], [9, 9], [np.inf] * 2, [8, 8]]), 0 * LABELS
-    found = jax.jit(with_none_empty)(X, labels, centroids)
+    found = jax.jit(Points(jnp.asarray(X)).with_none_empty)(labels, centroids)
     labels[np.argsort(-np.square(X).sum(axis=1))[:2]] = 1, 3
     np.testing.assert_array_equal(found, labels)
 

@@ -3,8 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from ssml_jax._kernels.eigen import top_eigenpairs, top_factors
-from ssml_jax._kernels.subspaces import iterated_eigenpairs, iterated_factors, start_rows
+from ssml_jax._kernels.eigen import top_eigenpairs
+from ssml_jax._kernels.subspaces import iterated_eigenpairs, start_rows
 
 SIZE, COUNT = 64, 4
 BULK = np.linspace(0.1, -0.1, SIZE - COUNT)
@@ -21,7 +21,6 @@ SPECTRA = {
 }
 top = jax.jit(lambda matrix: top_eigenpairs(matrix, COUNT))
 proved = jax.jit(lambda matrix: iterated_eigenpairs(matrix, COUNT)[2])
-factors = jax.jit(lambda matrix: top_factors(matrix, COUNT))
 
 
 def planted(spectrum, basis=None):
@@ -38,30 +37,16 @@ def assert_top(matrix, values, vectors):
     assert np.linalg.norm(matrix @ vectors - vectors * exact, axis=0).max() <= 4e-6 * norm
 
 
-def assert_factors(matrix, axes, root):
-    """The axes span an invariant subspace, on which the matrix is LL' and has its top values."""
-    matrix, axes, root = (np.asarray(x, float) for x in (matrix, axes, root))
-    exact, norm = np.linalg.eigvalsh(matrix)[::-1][:COUNT], np.linalg.norm(matrix, 2)
-    values = np.linalg.eigvalsh(root @ root.T)[::-1]
-    np.testing.assert_allclose(values, np.maximum(exact, 0), atol=4e-6 * norm, rtol=0)
-    np.testing.assert_allclose(axes.T @ axes, np.diag(root.any(axis=0)), atol=1e-5)
-    assert np.linalg.norm(matrix @ axes - axes @ root @ root.T, axis=0).max() <= 4e-6 * norm
-
-
 @pytest.mark.parametrize("scale", [1e-10, 1, 1e9])
 @pytest.mark.parametrize("name", SPECTRA)
 def test_agrees_with_float64(name, scale):
     matrix = planted(scale * np.array(SPECTRA[name]))
     assert_top(matrix, *top(matrix))
-    assert_factors(matrix, *factors(matrix))
 
 
 def test_the_iteration_proves_easy_spectra_and_no_hard_one():
     assert all(proved(planted(SPECTRA[name])) for name in ("apart", "clustered", "repeated"))
     assert not any(proved(planted(SPECTRA[name])) for name in ("no gap", "negative bulk"))
-    prove = jax.jit(lambda matrix: iterated_factors(matrix, COUNT)[2])
-    easy = {name for name, spectrum in SPECTRA.items() if prove(planted(spectrum))}
-    assert {"apart", "clustered", "repeated"} <= easy <= {"apart", "clustered", "repeated", "steep"}
 
 
 @pytest.mark.parametrize("lead", [1.001, 5])
@@ -69,14 +54,12 @@ def test_top_directions_that_are_orthogonal_to_the_start(lead):
     basis = np.linalg.qr(start_rows(SIZE, COUNT).T, mode="complete")[0]
     matrix = planted([1, 1, 1, 1, *BULK[:-2], lead, lead], basis)
     assert_top(matrix, *top(matrix))
-    assert_factors(matrix, *factors(matrix))
 
 
 def test_one_nan_makes_every_axis_nan():
     matrix = planted(SPECTRA["apart"])
     matrix[40, 50] = matrix[50, 40] = np.nan
     assert np.isnan(top(matrix)[1]).all()
-    assert np.isnan(factors(matrix)[0]).all()
 
 
 def test_lanes_that_need_the_fallback_beside_lanes_that_do_not():
@@ -89,6 +72,4 @@ def test_the_gradient_of_the_top_sum_is_the_projector():
     matrix = planted(SPECTRA["apart"])
     vectors = np.linalg.eigh(matrix.astype(float))[1][:, -COUNT:]
     gradient = jax.grad(lambda x: top(x)[0].sum())(jnp.asarray(matrix))
-    np.testing.assert_allclose(gradient, vectors @ vectors.T, atol=1e-5)
-    gradient = jax.grad(lambda x: jnp.square(factors(x)[1]).sum())(jnp.asarray(matrix))
     np.testing.assert_allclose(gradient, vectors @ vectors.T, atol=1e-5)

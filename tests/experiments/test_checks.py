@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -21,7 +23,9 @@ def test_at_full_size_the_claims_hold_and_the_controls_fail(name, make_run):
     "name", [pytest.param("theorem6", marks=pytest.mark.full), "hanson_wright", "factor_detection"]
 )
 def test_two_replicates_prove_nothing(name, make_run):
-    frame = checks.main(make_run(2), [name])
-    computed = frame.low == frame.high
-    assert (frame.verdict[~computed] == "inconclusive").all()
-    assert frame.as_expected[computed].all() and not frame.contradicts.any()
+    run = make_run(2)
+    frame, again = (checks.main(x, [name]) for x in (run, dataclasses.replace(run, seed=1)))
+    simulated = frame.measured != again.measured
+    assert simulated.any() and (frame.verdict[simulated] == "inconclusive").all()
+    assert not frame.contradicts.any()
+    assert frame.as_expected[frame.verdict != "inconclusive"].all()

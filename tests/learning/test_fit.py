@@ -144,7 +144,10 @@ def test_every_key_finds_the_same_minimum_inside_the_ball(loss):
     errors = late.std(axis=1, ddof=1) / np.sqrt(40)
     assert (np.abs(late.mean(axis=1) - late.mean()) < 4 * errors).all()
     # At so small a margin the default minibatches leave an error near the tolerance.
-    close = sj.fit_metric(KEY, views, batch_size=8192, **options)
+    close, other = (
+        sj.fit_metric(key, views, batch_size=8192, **options) for key in (KEY, keys(1)[0])
+    )
+    assert other.converged and sj.metric_error(other.metric, close.metric) < 0.15
     distances = jax.vmap(sj.metric_error, (0, None))(fits.metric, close.metric)
     assert close.converged and (distances[fits.converged] < 0.15).all()
     assert 0.5 < np.median(fits.residual / distances) < 2

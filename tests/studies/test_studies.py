@@ -3,13 +3,10 @@ import functools
 import jax
 import numpy as np
 import pytest
-import scipy.stats
 
 import ssml_jax as sj
 from ssml_jax import studies, theory
-from ssml_jax.simulate.exact import sample_r_hat
-from ssml_jax.studies.replicates import _clustering_errors
-from tests.helpers import KEY, assert_mean, assert_rate, assert_trees_close, blobs, keys
+from tests.helpers import KEY, assert_mean, assert_rate, assert_trees_close, keys
 
 SMALL = studies.Design(dim=16, num_views=3, unlabelled_sizes=(40,))
 
@@ -62,35 +59,3 @@ def test_a_traced_number_of_samples_gives_the_static_ones_errors():
     for name, errors in static.items():
         se = np.std(padded[name] - errors) / 1000**0.5
         assert abs(np.mean(padded[name] - errors)) < 4 * se < np.mean(errors - full[name])
-
-
-@pytest.mark.parametrize("m", [3, 50])
-def test_r_hat_in_the_basis_of_b_has_the_law_of_raw_views(m):
-    eigenvalues, u, v = np.float32([4, 1]), np.array([1.0, 0.5, -1, 2]), np.array([0.3, 1, 1, 0])
-    draw = jax.vmap(lambda key: sample_r_hat(key, eigenvalues, np.float32(2), 4, m, 2))
-    rng = np.random.default_rng(0)
-    views = rng.normal(size=(2, 20_000, m, 4)) * 2**0.5 + rng.normal(size=(20_000, m, 4)) * [
-        2,
-        1,
-        0,
-        0,
-    ]
-    means, gaps = views.mean(axis=0), views[0] - views[1]
-    means -= means.mean(axis=1, keepdims=True)
-    raw = means.mT @ means / (m - 1) - gaps.mT @ gaps / (4 * m)
-    for summary in (
-        lambda r: r @ u @ v,
-        lambda r: r[:, 3, 3],
-        lambda r: np.linalg.eigvalsh(r)[:, -1],
-    ):
-        assert (
-            scipy.stats.ks_2samp(summary(np.asarray(draw(keys(20_000)))), summary(raw)).pvalue
-            > 1e-3
-        )
-
-
-def test_the_joint_runs_of_table_4_are_those_of_kmeans_and_lloyd():
-    z, y = blobs(0, 60, clusters=2, separation=1)
-    runs = sj.kmeans(KEY, z, num_clusters=2, init="random"), sj.lloyd(z, z[:2])
-    expected = [sj.misclustering_rate(run.labels, y, num_clusters=2) for run in runs]
-    assert _clustering_errors(KEY, y, 10, z, z[:2]).tolist() == expected

@@ -10,7 +10,6 @@ from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
 import ssml_jax as sj
-from ssml_jax._kernels.clusters import first_labels
 from tests.helpers import KEY, assert_rate, blobs, inertia_of, keys, working_bytes
 
 
@@ -141,6 +140,24 @@ def test_a_lane_of_nan_beside_one_that_needs_the_exact_steps():
 def test_close_starts_beside_a_far_one_are_told_apart():
     z, start = np.float32([-1000, *np.linspace(0.999, 1.001, 59)]), np.float32([-1000, 1, 1.0001])
     expected = cdist(z[:, None], start[:, None]).argmin(axis=1)
-    np.testing.assert_array_equal(
-        first_labels(jnp.array(z[:, None]), jnp.array(start[:, None])), expected
-    )
+    np.testing.assert_array_equal(sj.lloyd(z, start, max_iterations=0).labels, expected)
+
+
+def test_a_random_start_is_uniform_over_the_rows_that_differ_from_the_first():
+    def start(key):
+        options = {"num_clusters": 2, "num_starts": 1, "max_iterations": 0}
+        return sj.kmeans(key, [0, 0, 0, 1, 3], init="random", **options).centroids.sum()
+
+    sums = np.asarray(jax.vmap(start)(keys(5000))).round()
+    assert set(sums) == {1, 3, 4}
+    assert_rate(sums == 4, 2 / 5 * 1 / 4)
+
+
+def test_lanes_keep_their_own_limits_and_counts():
+    z, limits = blobs(1, 200, separation=2)[0], np.array([0, 1, 3, 300])
+    together = jax.vmap(lambda limit: sj.lloyd(z, z[:3], max_iterations=limit))(limits)
+    last = KMeans(3, init=z[:3], n_init=1, tol=0).fit(z).n_iter_ - 1
+    assert together.num_iterations.tolist() == [0, 1, 3, last]
+    sets = np.stack([z, blobs(1, 200, separation=30)[0]])
+    counts = jax.vmap(lambda z: sj.lloyd(z, z[:3]).num_iterations)(sets)
+    assert counts.tolist() == [sj.lloyd(x, x[:3]).num_iterations for x in sets] != [last, last]

@@ -105,3 +105,20 @@ def test_a_bad_label_or_an_overflowing_row_among_few_rows_and_many_neighbours():
     predict = functools.partial(sj.knn_predict, queries=[0, 70], num_neighbors=35, num_classes=2)
     assert predict(z, jnp.array(y).at[3].set(7)).tolist() == [-1, -1]
     assert predict(z.at[30].set(1e25), y).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(("rows", "most"), [(60, 12), (60, 3), (9, 9)])
+def test_a_traced_k_and_a_padded_sample_give_scikit_learns_labels(rows, most):
+    rng = np.random.default_rng(0)
+    z, y = rng.normal(size=(rows, 3)).astype(np.float32), rng.integers(3, size=rows)
+    queries, used = rng.normal(size=(40, 3)).astype(np.float32), np.arange(rows) % 3 > 0
+    given = np.where(used[:, None], z, np.nan), np.where(used, y, -1), queries
+
+    def predict(k):
+        return sj.knn_predict(*given, num_neighbors=most, num_classes=3, num_voters=k, where=used)
+
+    for k, labels in enumerate(jax.vmap(predict)(np.arange(most + 2))):
+        expected = -1
+        if 0 < k <= min(most, used.sum()):
+            expected = KNeighborsClassifier(k).fit(z[used], y[used]).predict(queries)
+        np.testing.assert_array_equal(labels, expected)

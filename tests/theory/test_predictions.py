@@ -49,11 +49,15 @@ def test_errors_and_rates_in_closed_form():
         assert theory.centroid_error(model, metric) == pytest.approx(exact, rel=1e-4)
         rate = theory.kmeans_rate(model, metric, num_samples=1e8)
         assert rate == pytest.approx(np.exp(-(1.6**2) / (8 * 2.36)), rel=1e-4)
-    signals = [
-        theory.kmeans_required_signal(model, m, num_samples=10)
-        for m in (None, sj.target_metric(model))
-    ]
-    np.testing.assert_allclose(signals, [6 + 64.36 / 10, 6 + 8.36 / 10], rtol=1e-4)
+    x, y = map(np.asarray, sj.sample_labelled(KEY, model, num_samples=200_000))
+    axes = np.linalg.svd(model.loadings, full_matrices=False)[0]
+    for metric, z in {None: x, "target": x @ axes}.items():
+        spectrum = np.linalg.eigvalsh(np.cov(z[y == 1].T))
+        signal = theory.kmeans_required_signal(
+            model, metric and sj.target_metric(model), num_samples=10
+        )
+        # A variance from 100,000 points has a relative standard error of sqrt(2 / 100,000).
+        assert signal == pytest.approx(spectrum[-1] + spectrum.sum() / 10, rel=4 * 0.0045)
     assert theory.knn_rate(num_samples=400, dim=2, condition=2) == pytest.approx(0.1)
 
 
@@ -83,6 +87,24 @@ def test_the_rates_follow_the_exact_error_and_ignore_the_units(weighting):
         ratios.append([error / lower, error / 8 / (operator**2 / np.log(d + m))])
     # The errors span eleven orders of magnitude.
     assert np.min(ratios) > 1 / 20 and np.max(ratios) < 5
+
+
+def test_the_rates_have_the_constants_of_the_first_order_error():
+    """With equal eigenvalues and small errors, perturbation theory gives 2 (d - K)(u + u^2) / m."""
+    rng, (d, m, n) = np.random.default_rng(0), (40, 100_000, 50)
+    spectrum, sizes = (
+        np.diag([0.01] * 2 + [0] * (d - 2)),
+        {"dim": d, "num_samples": m, "num_views": n},
+    )
+    between = stats.wishart(m - 1, (spectrum + np.eye(d) / n) / (m - 1)).rvs(400, rng)
+    within = stats.wishart(m * (n - 1), np.eye(d) / (m * (n - 1) * n)).rvs(400, rng)
+    errors = 2 - np.square(np.linalg.eigh(between - within)[1][:, :2, -2:]).sum(axis=(1, 2))
+    lower, upper = (
+        float(f([0.01] * 2, noise=1.0, **sizes)) for f in (theory.minimax_rate, theory.upper_rate)
+    )
+    # The within scatter adds 1 / (n - 1) to the term in u^2, which is two thirds of the whole.
+    assert_mean(errors, 2 * (d - 2) / d * lower * (1 + 2 / 3 / (n - 1)))
+    assert upper / lower == pytest.approx(11.513, rel=1e-4)  # log(d + m)
 
 
 def test_planners_give_the_least_sufficient_counts_with_subjects_to_spare():

@@ -7,9 +7,9 @@ from jax import Array
 
 import ssml_jax as sj
 from experiments.report import RATE, Run, control, erratum, panels, slope_of
+from experiments.wang.checks.bisection import bisect
 from experiments.wang.comparison import KNOWN, STYLES, known_metrics, under
 from ssml_jax import plot, theory
-from ssml_jax.theory.quadratic import bisect
 from ssml_jax.verdicts import Verdict, log_slope, mean
 
 SIZE = 1000
@@ -88,11 +88,7 @@ def needed_signal(noise: Array, step: Array) -> Array:
     """The |mu|^2 along `step` from which Lloyd misplaces at most a tenth of the points."""
     y = jnp.arange(len(noise)) * 2 // len(noise)
     return jnp.exp(
-        bisect(
-            lambda u: lloyd_error(noise + jnp.outer(y, step) * jnp.exp(u / 2), y) > 0.11,
-            jnp.float32(-3),
-            jnp.float32(15),
-        )
+        bisect(lambda u: lloyd_error(noise + jnp.outer(y, step) * jnp.exp(u / 2), y) > 0.11, -3, 15)
     )
 
 

@@ -1,16 +1,15 @@
 """Theorem 2 and its row of Table 1: the detection radius of sample identification."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 import ssml_jax as sj
 from experiments.report import Run, control, panels
+from experiments.wang.checks.bisection import bisect
 from experiments.wang.checks.table1 import Slope, check_slopes, table_metric
 from experiments.wang.comparison import KNOWN, STYLES, known_metrics, under
 from ssml_jax import plot, theory
-from ssml_jax.theory.quadratic import bisect
 from ssml_jax.verdicts import Verdict, mean
 
 
@@ -70,9 +69,7 @@ def measured_radius(key: Array, dim: int, rank: int, name: str) -> dict[str, Arr
     threshold = sj.identification_threshold(*under(metric, pairs(keys[1], model, 499)))
     (a, b), step = under(metric, pairs(keys[2], model, 500)), under(metric, model.loadings[:, 0])
     radius = bisect(
-        lambda r: sj.identify(a + r * step, b, threshold=threshold).mean() < 0.5,
-        jnp.float32(0),
-        jnp.float32(100),
+        lambda r: sj.identify(a + r * step, b, threshold=threshold).mean() < 0.5, 0, 100
     )
     return {"radius": radius}
 
