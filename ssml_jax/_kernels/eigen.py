@@ -41,7 +41,8 @@ def _decomposed(matrix: Array, count: int) -> tuple[Array, Array]:
     # Unless a huge column comes first, `eigh` loses the others' digits in its rounding.
     order = jnp.argsort(-jnp.abs(diagonal(matrix))).astype(jnp.uint32)
     values, vectors = eigenpairs(matrix[order][:, order])
-    return values[:count], vectors[jnp.argsort(order).astype(jnp.uint32), :count]
+    top = vectors[:, :count]
+    return values[:count], top.at[order].set(top, unique_indices=True)
 
 
 @top_eigenpairs.defjvp

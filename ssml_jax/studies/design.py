@@ -1,5 +1,6 @@
 """What the four studies share: the model, and the distances that they compare."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -137,8 +138,8 @@ def under_each(
     Args:
         task: Gets the function that maps points to where their Euclidean distance is the metric's.
         metrics: By name, as from `distances`. They have one shape, so the task compiles once.
-        together: Run the metrics under `vmap`, and not in turn. They then share whatever in the
-            task does not depend on them. A task that iterates is faster in turn.
+        together: Run the metrics under `vmap` on a CPU too, as on an accelerator. They then share
+            whatever in the task does not depend on them. A task that iterates is faster in turn.
 
     Returns:
         The results by name, with "euclidean" first.
@@ -153,7 +154,12 @@ def under_each(
         return task(metric.transform)
 
     stack = jax.tree.map(lambda *x: jnp.stack(x), *metrics.values())
-    found = jax.vmap(under)(stack) if together else jax.lax.map(under, stack)
+    at_once, in_turn = jax.vmap(under), functools.partial(jax.lax.map, under)
+    found = (
+        at_once(stack)
+        if together
+        else jax.lax.platform_dependent(stack, cpu=in_turn, default=at_once)
+    )
     each = (jax.tree.map(operator.itemgetter(i), found) for i in range(len(metrics)))
     return {"euclidean": task(jnp.asarray)} | dict(zip(metrics, each, strict=True))
 

@@ -112,7 +112,7 @@ def test_table_4_seldom_waits_for_the_host():
             lambda: sj.pure_sweep(sj.studies.clustering, KEY, num_replicates=4, grid=grid)
         )
         jax.block_until_ready(run())
-    assert 7 * 5 < len(waits) < 200
+    assert 4 * 5 < len(waits) < 85
 
 
 @pytest.mark.parametrize("platform", ["cpu", "cuda"])
