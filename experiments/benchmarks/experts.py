@@ -1,8 +1,8 @@
 """The sweeps' peers as an expert would write them in NumPy, SciPy and scikit-learn.
 
 They use the library's exact sampler, float32, a partial eigendecomposition and a process a core.
-They also work in B's own basis, which is free under isotropic noise. The library's studies do that
-too, and its general routines do not.
+They also work in B's own basis, which is free under isotropic noise. The library's studies put the
+factors along the axes too, but the routines that they call cannot know that.
 """
 
 import functools

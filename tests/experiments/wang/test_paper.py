@@ -4,9 +4,11 @@ import pytest
 from sklearn.neighbors import KNeighborsClassifier
 from typer.testing import CliRunner
 
+import ssml_jax as sj
 from experiments.__main__ import app
 from experiments.benchmarks import experts
 from experiments.wang import comparison, figure2, figure3, table3, table4
+from tests.helpers import KEY
 
 
 @pytest.mark.slow
@@ -20,6 +22,18 @@ def test_table3_is_the_exact_power_beside_every_published_cell(make_run):
     assert (known.exact - known.published).abs().max() < 0.07
     # A published row shares one cut-off, which moves its cells by up to that much.
     assert ((frame["mean"] - frame.published).abs() < 0.07 + 3 * frame.standard_error).all()
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("optimised", "standard_promotion")
+def test_table3_loses_as_much_to_estimation_as_in_numpy():
+    """Within a replicate an estimate and its target seldom disagree, so this is a sharp test."""
+    values = sj.sweep(sj.studies.identification, KEY, num_replicates=600, grid=table3.GRID).values
+    ours, rng = np.stack([values[k] for k in sorted(values)]), np.random.default_rng(0)
+    theirs = np.stack([experts.table3(rng) for _ in range(600)], axis=-1)
+    ours, theirs = ((x[[0, 1, 4, 5]] - x[[2, 2, 6, 6]]).mean(axis=2) for x in (ours, theirs))
+    errors = np.sqrt((ours.var(axis=-1) + theirs.var(axis=-1)) / 600)
+    assert (np.abs(ours.mean(axis=-1) - theirs.mean(axis=-1)) <= 4 * errors).all()
 
 
 @pytest.mark.slow
