@@ -97,7 +97,7 @@ def _draw(key: Array, size: int, law: Law, stream: Any) -> Array:
         With the key and the stream hidden too, all the small draws of a program share one kernel.
         """
         places = lax.iota(np.uint32, max(-(-size // 16) * 16, _LEAST))
-        hidden = map(lax.optimization_barrier, (words, stream))
+        hidden = lax.optimization_barrier(words), lax.optimization_barrier(stream)
         return lax.optimization_barrier(law(*_threefry(*hidden, places)))[:size]
 
     def by_primitive() -> Array:
@@ -144,7 +144,7 @@ def _normal_pair(a: Array, b: Array) -> Array:
     square = lax.mul(angle, angle)
 
     def series(first: int) -> Array:  # XLA's own cosine and sine are not vectorised.
-        terms = (real((-1) ** i / math.factorial(2 * i + first)) for i in reversed(range(7)))
+        terms: Any = (real((-1) ** i / math.factorial(2 * i + first)) for i in reversed(range(7)))
         return functools.reduce(lambda total, x: lax.add(lax.mul(total, square), x), terms)
 
     return lax.complex(lax.mul(radius, series(0)), lax.mul(lax.mul(radius, angle), series(1)))
