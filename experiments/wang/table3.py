@@ -1,13 +1,20 @@
 """Table 3: the power of sample identification."""
 
+import jax
 import numpy as np
 import pandas as pd
 
 from experiments.report import Run, panels, show
 from experiments.wang import comparison
-from ssml_jax import plot, studies, theory
+from ssml_jax import FactorModel, Metric, plot, studies, theory
 
 GRID: dict[str, list] = {"rank": [10, 50], "separation": [1.0, 2.0, 3.0, 4.0, 5.0]}
+
+
+@jax.jit
+def _powers(model: FactorModel, metric: Metric | None, steps: np.ndarray) -> jax.Array:
+    """Under one `vmap` the differences share their threshold, which is most of the work."""
+    return jax.vmap(lambda x: theory.identification_power(model, metric, difference=x))(steps)
 
 
 def exact_power(run: Run) -> pd.DataFrame:
@@ -15,11 +22,12 @@ def exact_power(run: Run) -> pd.DataFrame:
     rows = []
     for rank in GRID["rank"]:
         model = studies.Design().model(run.key, lam=4.0, rank=rank)
+        steps = np.outer(GRID["separation"], studies.spread_over(1.0, rank // 2, rank, rank))
         for name, metric in comparison.known_metrics(model).items():
-            for x in GRID["separation"]:
-                difference = studies.spread_over(x, rank // 2, rank, rank)
-                power = theory.identification_power(model, metric, difference=difference)
-                rows.append({"rank": rank, "x": x, "metric": name, "exact": float(power)})
+            for x, power in zip(
+                GRID["separation"], _powers(model, metric, steps).tolist(), strict=True
+            ):
+                rows.append({"rank": rank, "x": x, "metric": name, "exact": power})
     return pd.DataFrame(rows)
 
 

@@ -154,12 +154,12 @@ def _squared_forms(z: Array, inside: Array, share: Array | float) -> _Forms:
     row = jnp.argmax(norms)
     apart = jnp.arange(len(z), dtype=row.dtype) == row
     with_far = (z * z[row][None]).sum(axis=1)
-    terms = jnp.where(apart[:, None], 0, jnp.column_stack([z, norms, with_far]))
-    sums, totals = einsum("sp,sd->pd", inside, terms), terms.sum(axis=0)
-    centred = sums - share * totals[None]
-    whole = jnp.square(centred[:, :-2]).sum(axis=1)
-    own = _times_squares(sums[:, -2], totals[-2], share)
-    across = 2 * (inside[row] - share) * centred[:, -1]
+    terms = jnp.where(apart[None], 0, jnp.vstack([z.T, norms, with_far]))
+    sums, totals = matmul(terms, inside), terms.sum(axis=1)
+    centred = sums - share * totals[:, None]
+    whole = jnp.square(centred[:-2]).sum(axis=0)
+    own = _times_squares(sums[-2], totals[-2], share)
+    across = 2 * (inside[row] - share) * centred[-1]
     row_sums = jnp.where(apart, totals[-1], (z * totals[None, :-2]).sum(axis=1) + with_far - norms)
     sizes = whole + own + jnp.abs(across)
     return _Forms(-2 * (whole - own + across), 2 * sizes, -2 * row_sums, -2 * norms)
