@@ -20,6 +20,7 @@ from experiments.wang.checks import (
     plug_in,
     settings,
     sufficiency,
+    training,
     two_sample,
 )
 from ssml_jax import verdicts
@@ -44,6 +45,8 @@ CHECKS: dict[str, Callable[[Run], list[verdicts.Verdict]]] = {
     "table2": clustering.table2,
     "r_hat": estimation.r_hat,
     "settings": settings.settings,
+    "fresh_data": training.fresh_data,
+    "learning_order": training.learning_order,
     "hanson_wright": hanson_wright.hanson_wright,
     "assumption2_7": hanson_wright.assumption2_7,
     "theorem3_3": recovery.theorem3_3,

@@ -29,12 +29,14 @@ from ssml_jax.learning.losses import (
     spectral_contrastive_loss,
     triplet_loss,
 )
+from ssml_jax.learning.training import TrainingState
 from ssml_jax.matching.calibration import HeldOutScores, false_accept_threshold
 from ssml_jax.matching.gallery import Gallery, enroll, recognise
 from ssml_jax.matching.gaps import Completion, complete_rows, fill_gaps
 from ssml_jax.matching.marginals import Marginals, normal_marginals
 from ssml_jax.matching.model import SubjectModel, match_scores, subject_model
 from ssml_jax.matching.selection import ModelSelection, select_subject_model
+from ssml_jax.metric.angles import principal_angles
 from ssml_jax.metric.description import (
     Reliability,
     feature_importances,
@@ -120,6 +122,7 @@ __all__ = [
     "SubjectModel",
     "SweepPlan",
     "SweepResult",
+    "TrainingState",
     "ValidationScores",
     "Verification",
     "as_metric",
@@ -167,6 +170,7 @@ __all__ = [
     "permanova",
     "plan_sweep",
     "polynomial_gram",
+    "principal_angles",
     "pure_sweep",
     "rbf_gram",
     "recognise",

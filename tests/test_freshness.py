@@ -54,9 +54,13 @@ def curves(**options):
     return sj.curve_mixture([0, 0.3, 0.7], jnp.eye(2, 3), noise=1.0, **options)
 
 
-def encoder(apply=jnp.dot, **options):
-    fit = sj.fit_encoder(KEY, VIEWS, lambda w, x: apply(x, w), X[:2], num_steps=2, **options)
-    return fit.losses, fit.errors
+def draw(key, count):
+    return law(key, (count, 2, 2))
+
+
+def encoder(apply=jnp.dot, views=VIEWS, **options):
+    fit = sj.fit_encoder(KEY, views, lambda w, x: apply(x, w), X[:2], num_steps=2, **options)
+    return fit.losses, fit.errors, fit.history
 
 
 def sampler(name, source=model, **sizes):
@@ -77,6 +81,10 @@ CALLS = {
     ("fit_metric", "optimizer"): lambda: (
         sj.fit_metric(KEY, VIEWS, optimizer=OPTIMIZER, **METRIC).losses
     ),
+    ("fit_metric", "views"): lambda: sj.fit_metric(KEY, draw, **METRIC).losses,
+    ("fit_metric", "record"): lambda: sj.fit_metric(KEY, VIEWS, record=gained, **METRIC).history,
+    ("fit_encoder", "views"): lambda: encoder(views=draw),
+    ("fit_encoder", "record"): lambda: encoder(record=gained),
     ("fit_encoder", "apply"): lambda: encoder(lambda x, w: gained(x @ w)),
     ("fit_encoder", "loss"): lambda: encoder(loss=loss),
     ("fit_encoder", "optimizer"): lambda: encoder(optimizer=OPTIMIZER),

@@ -105,6 +105,22 @@ CASES = {
     "fit_metric": lambda x: (
         sj.fit_metric(KEY, views(x), rank=2, weighting="isotropic", num_steps=3).losses
     ),
+    "fit_metric_fresh": lambda x: (
+        sj.fit_metric(
+            KEY,
+            lambda key, count: views(x)[jax.random.randint(key, (count,), 0, 8, jnp.int32)],
+            rank=2,
+            weighting="anisotropic",
+            init=x[:2].T,
+            record=jnp.square,
+            batch_size=64,
+            num_steps=3,
+        ).history
+    ),
+    "principal_angles": lambda x: sj.principal_angles(metric(x), sj.as_metric(factor=x[:3].T)),
+    "learning_curves": lambda x: theory.learning_curves(
+        spectrum(x), noise=1.0, start=0.01, time=x[1] ** 2
+    ),
     "fit_encoder": lambda x: sj.fit_encoder(
         KEY,
         x,

@@ -27,8 +27,10 @@ def only_if(valid: Array, result: T) -> T:
     """The result where `valid`; otherwise NaN for floats, -1 for integers and False for flags."""
 
     def blank(x: Array) -> Array:
-        missing = {"b": False, "i": -1}.get(x.dtype.kind, jnp.nan)
-        return jnp.where(valid, x, missing)
+        for kind, missing in {jnp.inexact: jnp.nan, jnp.signedinteger: -1, jnp.bool: False}.items():
+            if jnp.issubdtype(x.dtype, kind):
+                return jnp.where(valid, x, missing)
+        return x  # Keys and unsigned integers have no value to spare.
 
     return jax.tree.map(blank, result)
 

@@ -85,6 +85,10 @@ class Views:
             return index.order[index.starts[subjects][None] + places.astype(jnp.int32)]
         return ((subjects * sizes)[None] + places).astype(jnp.int32)
 
+    def pairs(self, key: Array, width: int, count: int) -> Array:
+        """The rows (2, width, count, ...) that `draw` numbers."""
+        return self.rows[self.draw(key, width, count)]
+
 
 def as_views(views: Array, groups: ArrayLike | None, num_groups: Any) -> Views:
     """Read (m, n, ...) views, or (N, ...) rows with each one's subject."""
@@ -114,6 +118,8 @@ def as_views(views: Array, groups: ArrayLike | None, num_groups: Any) -> Views:
 def drop_single_rows(given: dict[str, Any]) -> None:
     """Unless the ids are traced: drop the subjects of one row, and count the others."""
     groups = given.get("groups")
+    if callable(given["views"]):
+        check_unused("views is a function", groups=groups, num_groups=given.get("num_groups"))
     if groups is None or is_traced(groups):
         return
     ids, views = np.asarray(groups), as_data("views", given["views"])

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -22,6 +22,7 @@ from ssml_jax._kernels.guards import all_finite, epsilon, only_if, safe_divide, 
 from ssml_jax._kernels.origins import centre
 from ssml_jax._kernels.products import matmul, scatter
 from ssml_jax.learning.batches import as_views
+from ssml_jax.learning.fresh import Draw, Fresh
 from ssml_jax.learning.objectives import (
     DEFAULT_TEMPERATURE,
     Loss,
@@ -31,7 +32,14 @@ from ssml_jax.learning.objectives import (
 )
 from ssml_jax.learning.parameters import Parameters
 from ssml_jax.learning.stationarity import embedding_residual
-from ssml_jax.learning.training import as_optimizer, train
+from ssml_jax.learning.training import (
+    TrainingState,
+    as_optimizers,
+    begin,
+    check_resumes,
+    result_of,
+    train,
+)
 
 
 @jax.tree_util.register_dataclass
@@ -42,12 +50,14 @@ class EncoderFit:
     Attributes:
         params: The parameters after the last step, in the structure that was given.
         losses: (num_steps,) the loss of each step's minibatch.
-        num_iterations: The number of steps.
+        num_iterations: The number of steps, with those of any fit that it resumed.
         residual: How far Newton's step from there would move the embedded views, relative to their
             spread. It is infinite if the encoder maps all of them to one point, or if a start with
             equal units or dependent outputs has held it at a saddle.
         converged: Whether the residual is at most 0.05. The minimum may be a local one.
         errors: (num_steps,) the value of `error` after each step, or None if none was given.
+        history: What `record` returned, with the steps on a first axis, or None without it.
+        state: The `TrainingState` at the end. A sweep does not keep it.
     """
 
     params: Any
@@ -56,11 +66,13 @@ class EncoderFit:
     residual: Array
     converged: Array
     errors: Array | None
+    history: Any
+    state: TrainingState = field(metadata={"output": False})
 
 
 def fit_encoder(
     key: Array,
-    views: ArrayLike,
+    views: ArrayLike | Draw,
     apply: Callable[..., Array],
     params: Any,
     *,
@@ -76,6 +88,10 @@ def fit_encoder(
     error: Callable[[Any], Array] | None = None,
     loss_of: str | None = None,
     trainable: Any = None,
+    record: Callable[[Any], Any] | None = None,
+    record_every: int | None = None,
+    resume: EncoderFit | None = None,
+    decay_steps: ArrayLike | None = None,
 ) -> EncoderFit:
     """Minimise a loss of `fit_metric` over the parameters of any encoder, with the same loop.
 
@@ -83,7 +99,9 @@ def fit_encoder(
 
     Args:
         key: Draws the minibatches.
-        views: (m, n, ...) n views of each of m subjects, or (N, ...) with `groups`.
+        views: (m, n, ...) n views of each of m subjects, or (N, ...) with `groups`. For fresh
+            data, a JAX function `draw(key, count)` that returns (count, n, ...) views of new
+            subjects. Step t calls it with `fold_in(key, t)`.
         apply: `apply(params, x)` maps a batch of views (batch, ...) to embeddings (batch, K). For
             Flax it is `model.apply`, and for Equinox `lambda model, x: jax.vmap(model)(x)`. If
             it also requires an argument named `key`, it gets a new one at each step, for dropout.
@@ -105,9 +123,14 @@ def fit_encoder(
         trainable: Flags in the structure of `params`, or of its upper levels, for what to train.
             The default is every array of floats, but for Flax only the collection "params", and for
             NNX only each `Param`.
+        record: `record(params)` returns any pytree after each step, which goes into `history`.
+        record_every: As in `fit_metric`.
+        resume: An earlier fit, from which to take `num_steps` more steps. The trained arrays and
+            the optimiser's state are then that fit's.
+        decay_steps: As in `fit_metric`.
 
     Returns:
-        An `EncoderFit`. A view that is not finite gives NaN throughout.
+        An `EncoderFit`. A view that is not finite gives NaN, on fresh data from its step on.
 
     >>> key = jax.random.key(0)
     >>> model = factor_model(key, dim=3, eigenvalues=[4.0])
@@ -133,6 +156,10 @@ def fit_encoder(
         start={"params": parts.start()},
         apply=embed,
         error=error and (lambda part: error(parts.whole(part))),
+        record=(lambda part: record(parts.whole(part))) if callable(record) else record,
+        record_every=record_every,
+        resume=resume,
+        decay_steps=decay_steps,
         loss_of=loss_of,
         loss=loss,
         margin=margin,
@@ -149,15 +176,19 @@ def fit_encoder(
 
 @compiled(
     *("apply", "error", "loss", "optimizer", "num_steps", "batch_size", "num_negatives"),
-    *("num_groups", "loss_of"),
+    *("num_groups", "loss_of", "record", "record_every"),
     read=read_arguments,
 )
 def _fit_encoder(
     key: Array,
-    views: Rows,
+    views: Rows | Draw,
     start: dict[str, Any],
     apply: Callable[[Any, Array, Array], Array],
     error: Callable[[Any], Array] | None,
+    record: Callable[[Any], Any] | None,
+    record_every: int | None,
+    resume: Any,
+    decay_steps: ArrayLike | None,
     loss_of: str | None,
     loss: Loss,
     margin: ArrayLike | None,
@@ -172,33 +203,36 @@ def _fit_encoder(
     if loss == "linear":
         raise ValueError("loss is 'linear', which has no minimum unless the encoder is constrained")
     check_options(loss, margin, num_negatives)
-    table = as_views(jnp.asarray(views), groups, num_groups)
-    objective = Objective.of(loss, table, batch_size, 512, num_negatives)
-    valid = objective.valid & all_finite(table.rows)
+    source = Fresh(views) if callable(views) else as_views(jnp.asarray(views), groups, num_groups)
+    objective = Objective.of(loss, source, batch_size, 512, num_negatives)
     params = jax.tree.map(lambda x: x.astype(x.dtype), start["params"])  # No weak types.
     dtype = as_float(jax.tree.leaves(params)[0]).dtype
     usual = DEFAULT_TEMPERATURE if loss == "info_nce" else 1.0
     level = jnp.asarray(usual if margin is None else margin, dtype)
     check_shape("margin", level)
 
-    def embed(params: Any, picks: Array, key: Array) -> Array:
-        z = as_float(apply(params, table.rows[picks.ravel()], fold_in(key, 2**31 - 1)))
-        check_shape("the result of apply", z, picks.size, "outputs")
+    def embed(params: Any, x: Array, key: Array) -> Array:
+        z = as_float(apply(params, x, fold_in(key, 2**31 - 1)))
+        check_shape("the result of apply", z, len(x), "outputs")
         return z
 
     def value(params: Any, key: Array) -> Array:
-        picks = objective.draw(key)
-        anchors, positives = embed(params, picks, key).reshape(*picks.shape, -1)
+        pairs = objective.pairs(key)
+        z = embed(params, pairs.reshape(-1, *pairs.shape[3:]), key)
+        anchors, positives = z.reshape(*pairs.shape[:3], -1)
         return objective.value(anchors, positives, level)
 
-    solver = as_optimizer(optimizer, learning_rate, 0.02, num_steps, dtype)
-    run = train(key, value, params, solver, num_steps, lambda x: error and error(x))
-    check_key = jax.random.fold_in(key, num_steps)
-    residual = embedding_residual(check_key, objective, level, params, run.params, embed)
-    fit = EncoderFit(
-        run.params, run.losses, jnp.int32(num_steps), residual, residual <= 0.05, run.observed
-    )
-    return only_if(valid & (level >= 0), fit)
+    steps, rate = (resume, num_steps), jnp.asarray(0.02, dtype)
+    optimizers = as_optimizers(optimizer, learning_rate, decay_steps, steps, rate)
+    state = begin(params, optimizers)
+    if resume:
+        check_resumes(resume, state)
+    run = train(key, value, resume or state, optimizers, num_steps, error, record, record_every)
+    found, count = result_of(run.state), run.state.step
+    residual = embedding_residual(fold_in(key, count), objective, level, params, found, embed)
+    valid = objective.valid & (level >= 0) & (isinstance(source, Fresh) or all_finite(source.rows))
+    fields = found, run.losses, count, residual, residual <= 0.05, run.errors, run.history
+    return EncoderFit(*only_if(valid, fields), run.state)
 
 
 @compiled(

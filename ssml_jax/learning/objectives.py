@@ -14,6 +14,8 @@ from ssml_jax._boundary.checks import check_choice, check_count, check_unused
 from ssml_jax._kernels.products import anchor_distances
 from ssml_jax.learning import losses
 from ssml_jax.learning.batches import Views, drop_single_rows
+from ssml_jax.learning.fresh import Fresh
+from ssml_jax.learning.training import TrainingState
 
 DISTANCE_LOSSES = ("contrastive", "triplet", "n_pair", "linear")
 LOSSES = (*DISTANCE_LOSSES, "info_nce", "spectral_contrastive")
@@ -41,8 +43,15 @@ class OwnLoss:
 
 
 def read_arguments(given: dict[str, Any]) -> None:
-    """Read a fit's ids and its loss. One of the library's loss functions stands for its name."""
+    """Read a fit's ids, its loss, and the fit that it resumes, of which it needs only the state.
+
+    One of the library's loss functions stands for its name.
+    """
     drop_single_rows(given)
+    if (earlier := given.get("resume")) is not None:
+        if not isinstance(getattr(earlier, "state", None), TrainingState):
+            raise ValueError(f"resume is a {type(earlier).__name__}, but needs to be a fit")
+        given["resume"] = earlier.state
     loss, kind = given.get("loss"), given.get("loss_of")
     fn, fixed = (loss.func, loss.keywords) if isinstance(loss, functools.partial) else (loss, {})
     name = next((x for x in LOSSES if fn is getattr(losses, f"{x}_loss")), None)
@@ -111,7 +120,7 @@ class Objective:
     """
 
     loss: Loss
-    views: Views
+    views: Views | Fresh
     width: int
     count: int
     raw_sums: bool
@@ -121,7 +130,7 @@ class Objective:
     def of(
         cls,
         loss: Loss,
-        views: Views,
+        views: Views | Fresh,
         batch_size: int | None,
         usual: int,
         num_negatives: int | None,
@@ -130,31 +139,40 @@ class Objective:
         """Read the public arguments. `usual` is the default number of anchors."""
         if batch_size is not None:
             check_count("batch_size", batch_size, low=1 if takes_distances(loss) else 2)
+        most = max(views.most_subjects, 2) if isinstance(views, Views) else None
         if takes_distances(loss):
             width = 1 + (num_negatives or (NUM_NEGATIVES if loss == "n_pair" else 1))
             count = -(-(batch_size or usual) // width)
         else:
-            most = max(views.most_subjects, 2)
             check_count("batch_size", batch_size or 2, high=most, of="the number of subjects")
-            width = batch_size or min(_BATCH, most)
+            width = batch_size or min(_BATCH, most or _BATCH)
             count = usual // _BATCH if callable(loss) and not batch_size and usual > 1024 else 1
         objective = cls(loss, views, width, count, raw_sums, num_negatives is not None)
-        views.check(objective.name, width)
+        if isinstance(views, Views):
+            views.check(objective.name, width)
+        else:
+            check_unused("fresh data have no number of pairs", raw_sums=raw_sums or None)
+            views.check(objective.size)
         return objective
 
     @property
-    def valid(self) -> Array:
+    def size(self) -> int:
+        """The number of anchors in a minibatch."""
+        return self.width * self.count
+
+    @property
+    def valid(self) -> Array | bool:
         """Whether there are subjects enough for a minibatch."""
-        return self.views.num_subjects >= self.width
+        return isinstance(self.views, Fresh) or self.views.num_subjects >= self.width
 
     @property
     def scale_free(self) -> bool:
         """Whether the loss is one of Wang's, which are the same in any unit of distance."""
         return self.loss in DISTANCE_LOSSES
 
-    def draw(self, key: Array) -> Array:
-        """The row numbers of a minibatch."""
-        return self.views.draw(key, self.width, self.count)
+    def pairs(self, key: Array) -> Array:
+        """A minibatch (2, width, count, ...): the anchors, and their positives."""
+        return self.views.pairs(key, self.width, self.count)
 
     @property
     def name(self) -> str:
@@ -174,9 +192,11 @@ class Objective:
             return losses.triplet_loss(similar, dissimilar[..., 0], margin=margin)
         if self.loss == "linear":
             return losses.linear_loss(similar, dissimilar)
-        # The paper's similar pairs are ordered, and its dissimilar pairs are not.
-        m, total = (x.astype(similar.dtype) for x in (self.views.num_subjects, self.views.num_rows))
-        weight = 2 * (total - m) / ((m - 1) * total) if self.raw_sums else 1.0
+        weight: Any = 1.0
+        if self.raw_sums and isinstance(views := self.views, Views):
+            # The paper's similar pairs are ordered, and its dissimilar pairs are not.
+            m, total = (x.astype(similar.dtype) for x in (views.num_subjects, views.num_rows))
+            weight = 2 * (total - m) / ((m - 1) * total)
         return losses.contrastive_loss(similar, dissimilar, margin=margin, similar_weight=weight)
 
     def _of_embeddings(self, anchors: Array, positives: Array, margin: Array) -> Array:

@@ -14,18 +14,28 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from ssml_jax._kernels import draws
 from ssml_jax._kernels.eigen import top_eigenpairs
 from ssml_jax._kernels.guards import epsilon, safe_divide
 from ssml_jax._kernels.origins import centre
 from ssml_jax._kernels.products import matmul, scatter
-from ssml_jax.learning.frame import Frame
+from ssml_jax.learning.fresh import Fresh
 from ssml_jax.learning.objectives import Objective, takes_distances
+from ssml_jax.learning.preconditioning import ADAM_EPS, Preconditioned
 from ssml_jax.learning.symmetry import is_trapped
-from ssml_jax.learning.training import Training, foreign_code
-from ssml_jax.metric.mahalanobis import Metric, metric_error
+from ssml_jax.learning.training import (
+    Training,
+    as_optimizers,
+    begin,
+    foreign_code,
+    result_of,
+    train,
+)
+from ssml_jax.metric.mahalanobis import Metric, metric_error, unit_norm
 
 _STEP = 0.05  # Relative to the size of what it changes.
 _MOST_STEPS = 20
+_ROWS = 512  # Subjects on which an encoder's moves are measured.
 _ANCHORS, _MOST_BATCHES = 2**13, 64  # In each set of minibatches.
 # Each search for a direction: its conjugate-gradient steps, and whether it scales the parameters.
 # Long and scaled ones find what the units hide, but a network's saturated units lead them astray.
@@ -42,17 +52,16 @@ def _relative_change(before: Array, after: Array) -> Array:
 
 
 @foreign_code()
-def factor_residual(
-    key: Array, loss: BatchLoss, frame: Frame, start: Array, run: Training
-) -> Array:
+def factor_residual(key: Array, seen: Preconditioned, start: Array, run: Training) -> Array:
     """The largest relative change of LL': on the way to the minimum, or since `run.earlier`.
 
     A slope that noise explains counts as none, since a fit that is not held by the loss wanders.
     That says nothing of a fit that has hardly left its start, so there the noise counts against it.
     In an isotropic fit a weak column matters as much as a strong one, so each is judged alone.
     """
-    params, objective, isotropic = run.params, frame.objective, frame.weighting == "isotropic"
-    axis, factor_of = 0 if isotropic else None, frame.chart.factor
+    params, problem, loss = result_of(run.state), seen.problem, seen.loss
+    objective, isotropic = problem.objective, problem.weighting == "isotropic"
+    axis, factor_of = 0 if isotropic else None, seen.chart.factor
 
     def scaled(total: Array, _: Array) -> Array:
         total = safe_divide(total, jnp.abs(total).max(axis))
@@ -63,12 +72,40 @@ def factor_residual(
     step = _to_minimum(key, loss, objective, params, scaled, lambda a, b: (a * b).sum(axis), doubt)
     others = jnp.stack([params - step, *run.earlier])
     change = jax.vmap(lambda x: _relative_change(factor_of(x), factor_of(params)))(others).max()
-    free = frame.weighting == "unconstrained"
+    free = problem.weighting == "unconstrained"
     if not takes_distances(objective.loss) or free or objective.raw_sums:
         return change
-    blur = _sampling_blur(frame.signal, frame.covariance, frame.rank, isotropic)
-    late_anchors = len(run.losses) * objective.width * objective.count / 2
-    return jnp.maximum(change, jnp.where(frame.reach > 1, blur / late_anchors**0.5, 0))
+    blur = _sampling_blur(problem.sample.signal, problem.sample.covariance, problem.rank, isotropic)
+    late_anchors = len(run.losses) * objective.size / 2
+    return jnp.maximum(change, jnp.where(seen.reach > 1, blur / late_anchors**0.5, 0))
+
+
+def residual_by_refitting(key: Array, seen: Preconditioned, factor: Array, num_steps: int) -> Array:
+    """The residual of a fit that may rest on a plateau, where no slope shows that it is not done.
+
+    It joins the distance from a preconditioned fit with a random start, and that fit's residual.
+    """
+    start_key, batch_key, check_key = draws.split(key, 3)
+    start, rate = seen.start(start_key), jnp.asarray(seen.rate, factor.dtype)
+    adam = as_optimizers(None, None, None, (None, num_steps), rate, ADAM_EPS)
+    run = train(batch_key, seen.loss, begin(start, adam), adam, num_steps)
+    gap = _factor_gap(check_key, seen, factor, seen.factor(run.state.params))
+    return jnp.hypot(gap, factor_residual(check_key, seen, start, run))
+
+
+@foreign_code()
+def _factor_gap(key: Array, seen: Preconditioned, factor: Array, best: Array) -> Array:
+    """How far LL' is from that of the `best` factor, relative to its size.
+
+    A loss of cosines leaves the size of L open, so then only the directions are compared.
+    """
+    problem, dual = seen.problem, seen.chart.dual
+    first, second = matmul(dual, factor), matmul(dual, best)
+    if not takes_distances(problem.objective.loss):
+        here, doubled = (problem.loss_at(x, problem.margin, key) for x in (best, 2 * best))
+        is_open = jnp.abs(doubled - here) <= 16 * epsilon(here) * jnp.abs(here)
+        first, second = (jnp.where(is_open, unit_norm(x), x) for x in (first, second))
+    return _relative_change(first, second)
 
 
 @foreign_code()
@@ -84,17 +121,22 @@ def embedding_residual(
 
     The step is Gauss-Newton's, which takes the encoder as linear in its parameters. So the units
     and offsets of the inputs hide nothing. It is infinite if the rows have collapsed to one point,
-    or if the `start` has held the encoder at a saddle. `embed` takes row numbers and a key.
+    or if the `start` has held the encoder at a saddle. `embed` takes views and a key.
     """
     rows_key, key = jax.random.split(key)
-    rows = objective.views.draw(rows_key, 1, 512)
+    if isinstance(views := objective.views, Fresh):
+        rows = views.sample(rows_key, objective.size, _ROWS)[:, :2]
+        rows = rows.reshape(-1, *rows.shape[2:])
+    else:
+        rows = views.pairs(rows_key, 1, _ROWS).reshape(-1, *views.rows.shape[1:])
     z, forward = jax.linearize(lambda x: embed(x, rows, rows_key), params)
     backward, spread = jax.linear_transpose(forward, params), jnp.linalg.norm(centre(z)[0])
 
     def loss(other: Any, key: Array) -> Array:
-        picks, step = objective.draw(key), optax.tree.sub(other, params)
-        here, change = jax.jvp(lambda x: embed(x, picks, key), [params], [step])
-        anchors, positives = (here + change).reshape(*picks.shape, -1)
+        pairs, step = objective.pairs(key), optax.tree.sub(other, params)
+        batch = pairs.reshape(-1, *pairs.shape[3:])
+        here, change = jax.jvp(lambda x: embed(x, batch, key), [params], [step])
+        anchors, positives = (here + change).reshape(*pairs.shape[:3], -1)
         return objective.value(anchors, positives, margin)
 
     def gauss_newton(iterations: Array, scaled: Array, mean: Any, rms: Any) -> Any:
@@ -165,7 +207,7 @@ def _to_minimum(
     def cast(tree: Any) -> Any:
         return jax.tree.map(lambda x, like: x.astype(like.dtype), tree, params)
 
-    params, size = jax.lax.stop_gradient(params), objective.width * objective.count
+    params, size = jax.lax.stop_gradient(params), objective.size
     keys = jax.random.split(key, (2, min(max(_ANCHORS // size, 8), _MOST_BATCHES)))
     step, slopes = jax.lax.scan(turn, optax.tree.zeros_like(params), jnp.arange(3))
     here, there = slopes[1], slopes[2]

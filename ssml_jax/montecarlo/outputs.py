@@ -1,5 +1,6 @@
 """From the pytree that a replicate returns to arrays with names."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -27,7 +28,10 @@ def named_outputs(result: Any) -> dict[str, Array | np.ndarray]:
 
 
 def _leaves(node: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """A dict keeps its order, and a list of numbers inside the result is one array."""
+    """A dict keeps its order, and a list of numbers inside the result is one array.
+
+    A dataclass may mark a field as no output, as a fit does with its optimiser's state.
+    """
     if isinstance(node, Mapping):
         children = [(str(name), child) for name, child in node.items()]
     elif jax.tree_util.all_leaves([node]) or (path and _shape(node) is not None):
@@ -36,8 +40,11 @@ def _leaves(node: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...],
     else:
         found = jax.tree.leaves_with_path(node, is_leaf=lambda x: x is not node)
         children = [(jax.tree_util.keystr(step, simple=True), child) for step, child in found]
+    fields = dataclasses.fields(node) if dataclasses.is_dataclass(node) else ()
+    left_out = {x.name for x in fields if x.metadata.get("output") is False}
     for name, child in children:
-        yield from _leaves(child, (*path, name))
+        if name not in left_out:
+            yield from _leaves(child, (*path, name))
 
 
 def _shape(node: Any) -> tuple[int, ...] | None:

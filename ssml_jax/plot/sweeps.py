@@ -74,7 +74,7 @@ def sweep(
             drawn.append(mean)
     if slope is not None:
         height = 0.8 * np.nanmin(np.array(drawn) / places**slope)
-        ax.plot(places, height * places**slope, "--", color="0.4", label=f"slope {slope:g}")
+        ax.plot(places, height * places**slope, "--", color="0.4", label=f"slope {slope:.3g}")
     ax.set(xlabel=as_text(x), ylabel=as_text(names[0]) if len(names) == 1 else "mean")
     if log:
         ax.set(xscale="log", yscale="log")

@@ -1,6 +1,7 @@
 """What the theorems predict, as pure functions. docs/theory.md maps them to the papers."""
 
 from ssml_jax.theory.detection import factor_overlap, factor_threshold
+from ssml_jax.theory.dynamics import learning_curves
 from ssml_jax.theory.estimation import (
     estimation_error,
     minimax_rate,
@@ -46,6 +47,7 @@ __all__ = [
     "kmeans_rate",
     "kmeans_required_signal",
     "knn_rate",
+    "learning_curves",
     "loss_minimiser",
     "minimax_rate",
     "population_loss",
