@@ -21,9 +21,11 @@ names = {"jax": jax, "sj": sj, "key": jax.random.key(0)}
 exec(re.findall(r"(?s)```python\n(.*?)```", readme)[-1], names)
 result = names["result"]
 assert result.mean("learnt")[1] > result.mean("Euclidean")[1]
+assert "learnt" in repr(result) and "<table>" in result._repr_html_()
 
 for needs_extra in [
     result.to_frame,
+    result.to_xarray,
     lambda: importlib.import_module("ssml_jax.estimators"),
     lambda: importlib.import_module("ssml_jax.plot"),
 ]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import ssml_jax as sj
 
 PACKAGE = Path(sj.__file__).parent
-OPTIONAL = ["pandas", "matplotlib", "sklearn", "typer", "pooch"]
+OPTIONAL = ["pandas", "matplotlib", "sklearn", "typer", "pooch", "xarray"]
 
 
 def test_importing_the_core_loads_no_optional_package_and_starts_no_backend():

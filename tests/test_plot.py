@@ -1,3 +1,7 @@
+import doctest
+import functools
+
+import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
@@ -71,3 +75,43 @@ def test_a_reference_line_has_its_slope(ax):
     result = sj.SweepResult({"y": np.array([[4.0, 4.0], [1.0, 1.0]])}, {"x": [1, 9]})
     x, y = np.log(plot.sweep(result, slope=-0.5, ax=ax).lines[-1].get_data())
     assert np.diff(y) / np.diff(x) == pytest.approx(-0.5) and ax.get_yscale() == "log"
+
+
+def test_trajectories_have_their_means_bands_and_predictions(ax):
+    draws = np.random.default_rng(0).uniform(1, 2, size=(2, 2, 40, 3))
+    draws[1, 0, 0, 2] = np.nan
+    result = sj.SweepResult({"u$": draws}, {"rate": [0.1, 0.2], "loss": ["_a", "b"]})
+    options = {"x": [10, 20, 30], "at": {"loss": "_a"}, "ax": ax}
+    plot.trajectories(result, "u$", predicted=lambda rate, loss: [rate] * 3, log="y", **options)
+    good = draws[1, 0, 1:]
+    np.testing.assert_allclose(ax.lines[1].get_xydata().T, [[10, 20, 30], good.mean(axis=0)])
+    top = ax.collections[1].get_paths()[0].vertices[:, 1].max()
+    assert top == pytest.approx((good.mean(axis=0) + 2 * scipy.stats.sem(good)).max())
+    assert [x.get_ydata()[0] for x in ax.lines[2:]] == [0.1, 0.2]
+    labels = [x.get_text() for x in ax.get_legend().get_texts()]
+    assert labels == ["rate = 0.1", "rate = 0.2 (1 failed)", "predicted"]
+    assert (ax.get_ylabel(), ax.get_xscale(), ax.get_yscale()) == (r"u\$", "linear", "log")
+
+    ax.clear()
+    plot.trajectories(result, "u$", show="spread", **options)
+    top = ax.collections[1].get_paths()[0].vertices[:, 1].max()
+    assert top == pytest.approx(np.quantile(good, 0.9, axis=0).max())
+    ax.clear()
+    plot.trajectories(result, "u$", show="replicates", **options)
+    np.testing.assert_array_equal(ax.lines[7].get_ydata(), draws[0, 0, 7])
+    for bad, message in [({"x": [1, 2]}, "has 3 positions"), ({"predicted": [1]}, "predicted has")]:
+        with pytest.raises(ValueError, match=message):
+            plot.trajectories(result, "u$", **options | bad)
+    with pytest.raises(ValueError, match="needs to be a curve"):
+        plot.trajectories(sj.SweepResult({"u": np.ones(3)}, {}), "u", ax=ax)
+
+
+@pytest.mark.parametrize("name", plot.__all__)
+def test_every_picture_takes_axes_and_labels_them(name, ax, standard_promotion):
+    """It is drawn by its docstring's example."""
+    picture = getattr(plot, name)
+    names = {"jax": jax, "np": np, "sj": sj, "SweepResult": sj.SweepResult}
+    names[name] = functools.partial(picture, ax=ax)
+    for example in doctest.DocTestParser().get_examples(picture.__doc__):
+        exec(example.source, names)
+    assert ax.has_data() and ax.get_xlabel() and ax.get_ylabel()

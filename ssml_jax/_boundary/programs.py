@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-_MAX_EQUATIONS = 60_000
+MAX_EQUATIONS = 60_000
 
 
 class Programs:
@@ -33,7 +33,7 @@ class Programs:
         size = 10 + num_equations
         with self._lock:
             total = size + sum(size for _, size in self._kept.values())
-            while self._kept and total > _MAX_EQUATIONS:
+            while self._kept and total > MAX_EQUATIONS:
                 total -= self._kept.pop(next(iter(self._kept)))[1]
             self._kept[key] = program, size
 

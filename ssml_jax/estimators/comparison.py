@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ssml_jax._boundary.checks import check_count
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax.estimators.codes import missing_code
 from ssml_jax.estimators.distances import read_distance
 from ssml_jax.estimators.ids import aligned, read_subjects
@@ -22,6 +23,7 @@ from ssml_jax.tasks.permutations import holm_adjusted
 _MAX_ARMS, _PERMUTATIONS = 100, 999
 
 
+@printed_briefly
 @dataclass(frozen=True)
 class GroupComparison:
     """The result of `compare_groups`.

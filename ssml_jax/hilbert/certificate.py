@@ -10,6 +10,7 @@ from jax import Array
 from ssml_jax._boundary.casts import ArrayLike, as_labels, as_points
 from ssml_jax._boundary.checks import check_count
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._boundary.roles import Clusters, Rows
 from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels.clusters import cluster_residuals
@@ -21,6 +22,7 @@ from ssml_jax.hilbert.gram import double_centre, gram_points
 from ssml_jax.hilbert.problem import MAX_POINTS
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Certificate:

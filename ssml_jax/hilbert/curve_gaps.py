@@ -11,6 +11,7 @@ from jax import Array
 from ssml_jax._boundary.casts import as_floats
 from ssml_jax._boundary.checks import check_count, check_shape
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._boundary.roles import Measured
 from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels.factorisations import inverse_root, unstacked
@@ -25,6 +26,7 @@ _ITERATIONS = 60
 _PRIOR_CURVES = 0.5  # The weight of a prior under which a gap is bridged by a straight line.
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class CurveModel:

@@ -9,6 +9,7 @@ from jax import Array
 from ssml_jax._boundary.casts import as_points
 from ssml_jax._boundary.checks import check_count
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._boundary.roles import Rows
 from ssml_jax._kernels.eigen import top_eigenpairs
 from ssml_jax._kernels.guards import all_finite, only_if, safe_divide, safe_sqrt
@@ -17,6 +18,7 @@ from ssml_jax.hilbert.gram import Kernel, kernel_times
 _FEATURES = 128  # Of the Nystrom map, unless there are over half as many clusters.
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class KernelFeatures:

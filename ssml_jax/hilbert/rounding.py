@@ -9,6 +9,7 @@ from jax import Array
 from ssml_jax._boundary.casts import ArrayLike, as_float
 from ssml_jax._boundary.checks import check_shape
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._kernels.clusters import QuickPoints
 from ssml_jax._kernels.guards import all_finite, only_if
 from ssml_jax._kernels.seeds import draw_starts
@@ -16,6 +17,7 @@ from ssml_jax.hilbert.gram import gram_points
 from ssml_jax.tasks.kmeans import alternate
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Rounding:

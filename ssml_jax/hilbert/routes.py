@@ -12,6 +12,7 @@ from ssml_jax._boundary.arguments import is_traced
 from ssml_jax._boundary.casts import ArrayLike, as_points
 from ssml_jax._boundary.checks import check_count, check_unused
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._boundary.roles import Rows
 from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels import draws
@@ -29,6 +30,7 @@ from ssml_jax.tasks.kmeans import Clustering, kmeans
 Solve = Callable[[Array, Array], SDPClustering]  # From a key and a Gram matrix.
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class CertifiedClustering:

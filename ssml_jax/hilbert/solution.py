@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._kernels.guards import safe_divide
 from ssml_jax.hilbert import admm
 from ssml_jax.hilbert.problem import Problem
@@ -15,6 +16,7 @@ from ssml_jax.hilbert.rounding import best_partition
 from ssml_jax.hilbert.tightness import is_tight
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class SDPClustering:

@@ -9,6 +9,7 @@ from jax import Array
 from ssml_jax._boundary.casts import ArrayLike, as_labels, as_points
 from ssml_jax._boundary.checks import check_count
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._boundary.roles import Clusters, Rows
 from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels import draws
@@ -22,6 +23,7 @@ from ssml_jax.hilbert.problem import MAX_POINTS, pose
 from ssml_jax.hilbert.solution import relative_gap
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class CertifiedGap:

@@ -14,6 +14,7 @@ from jax import Array
 from ssml_jax._boundary.casts import ArrayLike, as_float, as_floats
 from ssml_jax._boundary.checks import check_shape
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._boundary.roles import Ids, Rows
 from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels.draws import fold_in
@@ -42,6 +43,7 @@ from ssml_jax.learning.training import (
 )
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class EncoderFit:
@@ -67,7 +69,7 @@ class EncoderFit:
     converged: Array
     errors: Array | None
     history: Any
-    state: TrainingState = field(metadata={"output": False})
+    state: TrainingState = field(repr=False, metadata={"output": False})
 
 
 def fit_encoder(

@@ -12,6 +12,7 @@ from jax import Array
 from ssml_jax._boundary.casts import ArrayLike, as_float
 from ssml_jax._boundary.checks import check_choice, check_count, check_shape
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._boundary.roles import Ids, Measured, Rows
 from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels import draws
@@ -46,6 +47,7 @@ _STEPS = 400
 _SPARE_KEY = 2**31 - 1  # Folded into the key for all that is no step's minibatch.
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class MetricFit:
@@ -75,7 +77,7 @@ class MetricFit:
     norm: Array
     errors: Array | None
     history: Any
-    state: TrainingState = field(metadata={"output": False})
+    state: TrainingState = field(repr=False, metadata={"output": False})
 
 
 def _is_centred(given: dict[str, Any]) -> bool:

@@ -14,12 +14,14 @@ from jax import Array
 from ssml_jax._boundary.arguments import is_optimizer
 from ssml_jax._boundary.casts import ArrayLike
 from ssml_jax._boundary.checks import check_count, check_shape, check_unused
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._kernels import draws
 from ssml_jax._kernels.guards import only_if
 
 Optimizers = Callable[[Array], optax.GradientTransformation]  # The optimiser to use at a step.
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class TrainingState:

@@ -8,6 +8,7 @@ from jax import Array
 
 from ssml_jax._boundary.casts import ArrayLike, as_float
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._kernels import draws
 from ssml_jax._kernels.guards import only_if, safe_divide
 from ssml_jax._kernels.permutations import turns
@@ -21,6 +22,7 @@ FEWEST_SUBJECTS = 6
 _ROUNDS, _ROWS = 32, 96
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class HeldOutScores:

@@ -9,12 +9,14 @@ from jax import Array
 from ssml_jax._boundary.casts import ArrayLike
 from ssml_jax._boundary.ids import as_subjects
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._boundary.roles import Numbered, PerRow, Rows
 from ssml_jax._kernels.guards import only_if, safe_divide
 from ssml_jax._kernels.products import matmul
 from ssml_jax.matching.model import SubjectModel, size_weights, whitened_scores
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Gallery:

@@ -11,6 +11,7 @@ from ssml_jax._boundary.casts import ArrayLike, as_floats, as_points
 from ssml_jax._boundary.checks import check_shape
 from ssml_jax._boundary.ids import as_subjects
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._boundary.roles import Ids, PerRow, Rows
 from ssml_jax._kernels import draws
 from ssml_jax._kernels.guards import (
@@ -31,6 +32,7 @@ _LEAST_SHRINKAGE = 1e-3  # It bounds the condition of the equations for the gaps
 _MOST_STEPS = 2000
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Completion:

@@ -9,11 +9,13 @@ from jax import Array
 from ssml_jax._boundary.casts import as_floats, as_mask, as_points
 from ssml_jax._boundary.checks import check_count, check_shape
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._boundary.roles import PerRow, Rows
 from ssml_jax._kernels.guards import only_if, safe_divide
 from ssml_jax._kernels.sorting import places_in
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Marginals:

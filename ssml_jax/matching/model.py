@@ -11,6 +11,7 @@ from ssml_jax._boundary.casts import ArrayLike, as_floats, as_points
 from ssml_jax._boundary.checks import check_shape
 from ssml_jax._boundary.ids import as_subjects
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._boundary.roles import Ids, Measured, PerRow, Rows
 from ssml_jax._kernels.eigen import top_eigenpairs
 from ssml_jax._kernels.guards import all_finite, only_if, safe_divide, safe_rsqrt
@@ -31,6 +32,7 @@ from ssml_jax.metric.wide import is_wide
 DEFAULT_FLOOR = 0.5
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class SubjectModel:

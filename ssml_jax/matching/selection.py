@@ -12,6 +12,7 @@ from ssml_jax._boundary.casts import ArrayLike, as_points
 from ssml_jax._boundary.checks import check_choice, check_shape
 from ssml_jax._boundary.ids import as_subjects
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._boundary.roles import Ids, PerRow, Rows
 from ssml_jax._kernels import draws
 from ssml_jax._kernels.guards import all_finite, only_if, safe_divide
@@ -47,6 +48,7 @@ TOP1_WEIGHT = 0.5
 _MOST_RANKED = 2**24  # The most cells for which "auto" tries normal scores.
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class ModelSelection:

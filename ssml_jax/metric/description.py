@@ -10,6 +10,7 @@ from ssml_jax._boundary.casts import ArrayLike, as_floats, as_points
 from ssml_jax._boundary.checks import check_shape
 from ssml_jax._boundary.ids import as_subjects
 from ssml_jax._boundary.jit import compiled, whole
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._boundary.roles import Ids, PerRow, Rows
 from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels.guards import all_finite, epsilon, only_if, safe_divide
@@ -18,6 +19,7 @@ from ssml_jax.metric.mahalanobis import Metric
 from ssml_jax.metric.settings import standardised
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Reliability:

@@ -9,6 +9,7 @@ from jax import Array
 from ssml_jax._boundary.casts import ArrayLike, as_floats, as_points
 from ssml_jax._boundary.checks import check_choice, check_count, check_shape
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._boundary.roles import Measured, Rows
 from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels.eigen import top_eigenpairs, weighted_eigenvectors
@@ -17,6 +18,7 @@ from ssml_jax._kernels.guards import safe_divide, safe_rsqrt, safe_sqrt
 from ssml_jax._kernels.products import einsum, matmul, scatter
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Metric:

@@ -13,6 +13,7 @@ from ssml_jax._boundary.casts import ArrayLike, as_float, as_points
 from ssml_jax._boundary.checks import check_shape
 from ssml_jax._boundary.ids import as_subjects
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._boundary.roles import Ids, PerRow, Rows
 from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels.guards import all_finite, only_if, safe_divide
@@ -23,6 +24,7 @@ from ssml_jax._kernels.subjects import Subjects
 from ssml_jax._kernels.tiles import TILE_ENTRIES
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Moments:

@@ -10,6 +10,7 @@ from ssml_jax._boundary.casts import ArrayLike, as_points
 from ssml_jax._boundary.checks import check_count
 from ssml_jax._boundary.ids import as_subjects
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._boundary.roles import Ids, PerRow, Rows
 from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels import draws
@@ -24,6 +25,7 @@ from ssml_jax.metric.wide import row_coordinates
 NUM_FLIPS = 39
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class RankChoice:

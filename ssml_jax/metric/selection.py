@@ -11,6 +11,7 @@ from ssml_jax._boundary.casts import ArrayLike, as_labels, as_points
 from ssml_jax._boundary.checks import check_choice, check_count
 from ssml_jax._boundary.ids import as_subjects
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._boundary.roles import Ids, PerRow, PerSubject, Rows
 from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels import draws
@@ -28,6 +29,7 @@ RANK_RULES = ("auto", "sign_flip", "all")
 _LARGE = 1000  # Rows and columns, from which the largest eigenvalue hardly varies between flips.
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class MetricSelection:

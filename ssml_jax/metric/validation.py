@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._kernels.guards import all_finite, only_if
 from ssml_jax._kernels.products import squared_distances
 from ssml_jax._kernels.roc import matrix_scores
@@ -19,6 +20,7 @@ _CLOSE_ENOUGH = 0.001  # The AUC that is given up for the first rank, which is t
 _COLUMNS = 16  # That one pass adds to the distances.
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class ValidationScores:

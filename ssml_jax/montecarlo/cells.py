@@ -34,3 +34,8 @@ class Cells:
             values[where] = old
         self.done[where] = True
         return int(fresh.sum())
+
+
+def num_whole(done: np.ndarray) -> int:
+    """How many leading replicates are done at every point."""
+    return int(np.append(done.all(axis=tuple(range(done.ndim - 1))), False).argmin())

@@ -39,13 +39,22 @@ class Executable:
     """
 
     def __init__(
-        self, program: Program, key: Array, batch: Batch, devices: Sequence[Any], room: int
+        self,
+        program: Program,
+        key: Array,
+        batch: Batch,
+        devices: Sequence[Any],
+        room: int,
+        num_programs: int,
     ) -> None:
-        """`room` is the bytes on each device for arrays that are kept between calls."""
+        """`room` is the bytes on each device for arrays that are kept between calls.
+
+        Those that last for the whole sweep share it with the other programs' arrays.
+        """
         self.program, self.batch, self.devices = program, batch, devices
         self._room, self._x64 = room * len(devices) // 2, jax.config.jax_enable_x64
         self._everywhere, self._shares = sharding(devices, False), sharding(devices, True)
-        self._key, self._fixed = self._place(key), _Kept(self._room)
+        self._key, self._fixed = self._place(key), _Kept(self._room // num_programs)
         graph = program.graph
         self._constants = {v: self._place(x, v.dtype) for v, x in graph.constants.items()}
         widths = zip(batch.lanes, graph.pieces, strict=True)

@@ -59,13 +59,14 @@ def readable_grid(grid: Grid) -> Grid:
     }
 
 
-def describe_point(grid: Grid, place: Sequence[int]) -> str:
+def describe_point(grid: Grid, place: Sequence[int], form: str = "{}={!r}") -> str:
     """Those keywords, for a message."""
-    settings = (f"{name}={value!r}" for name, value in point_at(readable_grid(grid), place).items())
+    settings = itertools.starmap(form.format, point_at(readable_grid(grid), place).items())
     return ", ".join(settings) or "the only point"
 
 
-def _plain_scalar(value: Any) -> Any:
+def plain_scalar(value: Any) -> Any:
+    """A NumPy or JAX scalar as a Python one. Any other value stays as it is."""
     if getattr(value, "shape", None) != ():
         return value
     return as_written(value.item()) if value.dtype == np.float32 else value.item()
@@ -89,7 +90,7 @@ def read_points(points: Any) -> Grid:
             raise ValueError(
                 f"points[{index}] sets {list(row)}, but points[0] sets {list(rows[0])}"
             )
-    return {POINTS: [Point({name: _plain_scalar(row[name]) for name in rows[0]}) for row in rows]}
+    return {POINTS: [Point({name: plain_scalar(row[name]) for name in rows[0]}) for row in rows]}
 
 
 def typed_key(key: jax.Array) -> jax.Array:
@@ -117,7 +118,7 @@ def read_grid(
             raise ValueError(
                 f"grid[{name!r}] is {values!r}, but needs a list of values, or a dict by name"
             )
-        axes[name] = list(map(_plain_scalar, values))
+        axes[name] = list(map(plain_scalar, values))
         if not axes[name]:
             raise ValueError(f"grid[{name!r}] is empty, but needs at least one value")
     if unknown := set(static) - set(names := keywords(axes)[0]):

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from ssml_jax._boundary.freshness import traced_afresh
+from ssml_jax._boundary.printing import in_full
 from ssml_jax._pieces import digest
 from ssml_jax.montecarlo.cells import Cells
 from ssml_jax.montecarlo.grid import Grid, Point, as_written, keywords
@@ -43,7 +44,8 @@ def plain(value: Any) -> Any:
         return [plain(entry) for entry in value]
     if value is None or isinstance(value, str | int | float):
         return value
-    return {"repr": re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))}
+    with in_full():
+        return {"repr": re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))}
 
 
 def label(value: Any) -> str:

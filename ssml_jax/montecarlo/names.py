@@ -2,6 +2,8 @@
 
 from typing import Any, Self
 
+from ssml_jax._boundary.printing import is_brief
+
 
 class Named(str):
     """A name that a user gave to a grid's `value`. It stands for that value everywhere else."""
@@ -20,13 +22,13 @@ def without_names(point: dict[str, Any]) -> dict[str, Any]:
 
 
 def readable(keyword: str, values: list[Any]) -> list[Any]:
-    """The values, but with a function's name or else a number for any that prints as an address."""
+    """The values, but with a function's name or else a number for any with no text of its own."""
     distinct = list({id(x): x for x in values}.values())
     own = [getattr(x, "__name__", "") for x in distinct]
     names = {
         id(x): name if name.isidentifier() and own.count(name) == 1 else f"{keyword} {place}"
         for place, (x, name) in enumerate(zip(distinct, own, strict=True))
-        if " at 0x" in repr(x) and not isinstance(x, str)
+        if is_brief(x) or (" at 0x" in repr(x) and not isinstance(x, str))
     }
     return [names.get(id(x), x["repr"] if _is_stored(x) else x) for x in values]
 

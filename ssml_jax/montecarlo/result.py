@@ -1,7 +1,6 @@
 """What a sweep returns."""
 
 import functools
-import html
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -10,13 +9,15 @@ import jax
 import numpy as np
 
 from ssml_jax._boundary.checks import check_choice, check_unused
-from ssml_jax.montecarlo import crossings, summaries, trends, typesetting
+from ssml_jax.montecarlo import crossings, datasets, summaries, trends, typesetting
+from ssml_jax.montecarlo.display import Display
 from ssml_jax.montecarlo.estimates import relative_rounding, student
 from ssml_jax.montecarlo.frames import grid_frame
 from ssml_jax.montecarlo.grid import describe_point, every_point
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
 
 Truth = float | str | np.ndarray | Callable[..., Any]
 
@@ -126,6 +127,41 @@ class SweepResult:
             counts = {"num_replicates": np.full(mean.shape, self.num_replicates)}
             parts.append(columns | {"standard_error": error} | counts | {"num_failed": failed})
         return grid_frame(self.grid, parts)
+
+    def to_xarray(self) -> "xr.Dataset":
+        """A copy as an xarray Dataset, in which to select, derive, summarise, join and save.
+
+        Returns:
+            A Dataset. An output x has the grid's axes, "replicate", and then its own dimensions,
+            "x_dim_0" and so on. A list of points is the dimension "point", with a coordinate for
+            each of its settings. An output with the name of a setting gets the suffix "_output".
+
+        >>> result = SweepResult({"error": np.array([[1.0, 2.0, 9.0]])}, {"m": [50]})
+        >>> float(result.to_xarray().error.sel(m=50).median("replicate"))
+        2.0
+        """
+        return datasets.to_dataset(self.values, self.grid, self.reached_target)
+
+    @staticmethod
+    def from_xarray(data: "xr.Dataset | xr.DataArray") -> "SweepResult":
+        """The sweep that a data set holds, from `to_xarray` or from a study run elsewhere.
+
+        The grid is the dimensions that have coordinates, other than "replicate". So an output's own
+        dimension becomes an axis once you give it a coordinate. An output that lacks an axis is
+        repeated along it. Replicates are paired across the grid by their positions.
+
+        Args:
+            data: A Dataset or a DataArray of numbers, each with the dimension "replicate".
+
+        Returns:
+            A `SweepResult`.
+
+        >>> data = SweepResult({"error": np.array([[4.0, 2.0], [4.0, 2.0]])}, {}).to_xarray()
+        >>> data = data.rename(error_dim_0="step").assign_coords(step=[1, 4])
+        >>> SweepResult.from_xarray(data).slope(along="step").slope.round(3).tolist()
+        [-0.5]
+        """
+        return SweepResult(*datasets.from_dataset(data))
 
     def replicates(self) -> "pd.DataFrame":
         """A table with a row for each replicate at each grid point.
@@ -391,21 +427,15 @@ class SweepResult:
             raise ValueError(f"the outputs {output!r} and {like!r} have different shapes")
         return np.moveaxis(x, len(self.grid), -1).astype(float)
 
-    def __repr__(self) -> str:
+    @property
+    def _display(self) -> Display:
         axes = " x ".join(f"{len(x)} of {name}" for name, x in self.grid.items()) or "one point"
         stop = {None: "", True: " (target_error met)", False: " (target_error not met)"}
-        outputs = []
-        for name, x in self.values.items():
-            own = tuple(range(len(self.grid) + 1, x.ndim))
-            failed = np.count_nonzero(~np.isfinite(x).all(axis=own))
-            outputs.append(f"{name} ({failed} failed)" if failed else name)
         count = f"{self.num_replicates} replicates{stop[self.reached_target]}"
-        return f"<SweepResult: {count} at {axes}; outputs {', '.join(outputs)}>"
+        return Display(self._real, self.grid, f"SweepResult: {count} at {axes}")
 
-    def _repr_html_(self) -> str | None:
-        """In a notebook: the first and last rows of `to_frame`, under the short description."""
-        try:
-            table = self.to_frame().to_html(max_rows=20, index=False)
-        except (ImportError, ValueError):
-            return None
-        return f"<p>{html.escape(repr(self)[1:-1])}</p>{table}"
+    def __repr__(self) -> str:
+        return self._display.text()
+
+    def _repr_html_(self) -> str:
+        return self._display.html()

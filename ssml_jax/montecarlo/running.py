@@ -6,7 +6,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from ssml_jax.montecarlo.processes import agreed
 from ssml_jax.montecarlo.program import Block
 
 _CALL_SECONDS = 0.5
+_PATIENCE = 0.7  # Seconds for which a stopped sweep waits for the calls that are under way.
 
 Deliver = Callable[[tuple[Any, ...], dict[str, np.ndarray]], object]
 
@@ -41,33 +42,41 @@ def split(spans: Block, sizes: tuple[int, ...]) -> list[Block]:
 class Runner:
     """Hands replicates to threads, and their results back to the caller's thread."""
 
-    def __init__(self, executable: Executable, done: np.ndarray, threads: int, full: bool) -> None:
+    def __init__(self, executable: Executable, threads: int, full: bool) -> None:
         """With `full`, every call fills its batch. Otherwise calls grow while they are short."""
-        self._executable, self._done, self._threads, self._full = executable, done, threads, full
+        self._executable, self._threads, self._full = executable, threads, full
         self._count = executable.batch.replicates if full else executable.step
         self._lock, self._stop = threading.Lock(), threading.Event()
         self._results: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        # The fewest replicates that leave no device, thread or lane idle.
+        self.unit = self._count * threads * len(executable.devices)
 
-    def run(self, blocks: list[Block], deliver: Deliver) -> None:
-        """Finish the blocks, which share work.
+    def run(self, done: np.ndarray, deliver: Deliver) -> None:
+        """Finish the program's cells that are not `done`. The grid's points advance together.
 
-        After an error or Ctrl-C, the finished calls are still delivered.
+        After an error or Ctrl-C, the finished calls are still delivered. A long call that is under
+        way cannot be stopped, so it is left to end in the background.
         """
-        jobs = self._deal(blocks)
-        on_cpu = self._executable.devices[0].platform == "cpu"
-        limit = threadpoolctl.threadpool_limits(1, "blas") if on_cpu else contextlib.nullcontext()
-        with limit, ThreadPoolExecutor(self._threads) as pool:
+        executable = self._executable
+        blocks = split(unfinished(executable.program.spans, done)[:-1], executable.batch.block)
+        jobs, workers = self._deal(blocks, done), []
+        on_cpu = executable.devices[0].platform == "cpu"
+        with threadpoolctl.threadpool_limits(1, "blas") if on_cpu else contextlib.nullcontext():
+            pool = ThreadPoolExecutor(self._threads)
             try:
-                workers = [pool.submit(self._work, jobs) for _ in range(self._threads)]
+                workers += [pool.submit(self._work, jobs) for _ in range(self._threads)]
                 for _ in workers:
                     while result := self._next():
                         deliver(*result)
-            finally:
+            except BaseException:
                 self._stop.set()
-                pool.shutdown()
+                wait(workers, _PATIENCE)
                 while not self._results.empty():
                     if result := self._results.get():
                         deliver(*result)
+                raise
+            finally:
+                pool.shutdown(wait=False)
         for worker in workers:
             worker.result()
 
@@ -76,10 +85,12 @@ class Runner:
             with contextlib.suppress(queue.Empty):
                 return self._results.get(timeout=0.2)
 
-    def _deal(self, blocks: list[Block]) -> Iterator[tuple[np.ndarray, list[Block]]]:
+    def _deal(
+        self, blocks: list[Block], done: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, list[Block]]]:
         devices, step = len(self._executable.devices), self._executable.step
-        axes = tuple(range(self._done.ndim - 1))
-        missing = np.stack([~self._done[np.ix_(*block)].all(axis=axes) for block in blocks])
+        axes = tuple(range(done.ndim - 1))
+        missing = np.stack([~done[np.ix_(*block)].all(axis=axes) for block in blocks])
         rest = np.flatnonzero(missing.any(axis=0))
         while len(rest):
             share = -(-len(rest) // (devices * self._threads * step)) * step

@@ -23,7 +23,7 @@ from ssml_jax._boundary.archive import (
     write_archive,
 )
 from ssml_jax.montecarlo import identity
-from ssml_jax.montecarlo.cells import Cells
+from ssml_jax.montecarlo.cells import Cells, num_whole
 from ssml_jax.montecarlo.grid import POINTS, Grid, Point, read_grid
 from ssml_jax.montecarlo.identity import Request
 from ssml_jax.montecarlo.processes import from_first_process
@@ -130,14 +130,13 @@ def load_sweep(
     cells = Cells(axes, 1 + max(int(b.cells[:, -1].max()) for b in batches), outputs)
     for batch in batches:
         batch.copy_into(cells, axes)
-    count = np.append(cells.done.all(axis=tuple(range(len(axes)))), False).argmin()
-    if count == 0:
+    if (count := num_whole(cells.done)) == 0:
         place = np.argwhere(~cells.done[..., 0])[0]
         point = {name: axes[name][i] for name, i in zip(axes, place, strict=True)}
         raise ValueError(
             f"{store} lacks replicate 0 at {point}: narrow `grid`, or resume the sweep"
         )
-    return SweepResult(cells.leading(int(count)), axes)
+    return SweepResult(cells.leading(count), axes)
 
 
 class Store:

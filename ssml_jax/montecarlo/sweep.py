@@ -4,24 +4,24 @@ import contextlib
 import dataclasses
 import os
 import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
-from tqdm import tqdm
 
 from ssml_jax._boundary.checks import check_choice, check_count
 from ssml_jax.montecarlo import stopping
-from ssml_jax.montecarlo.cells import Cells
+from ssml_jax.montecarlo.cells import Cells, num_whole
 from ssml_jax.montecarlo.engine import Engine
 from ssml_jax.montecarlo.failures import failure_report
-from ssml_jax.montecarlo.grid import read_grid, typed_key
+from ssml_jax.montecarlo.grid import Grid, read_grid, typed_key
 from ssml_jax.montecarlo.identity import Request
 from ssml_jax.montecarlo.names import Named
-from ssml_jax.montecarlo.program import programs_of
+from ssml_jax.montecarlo.program import Program, programs_of
+from ssml_jax.montecarlo.progress import Progress
 from ssml_jax.montecarlo.pure import Replicate
 from ssml_jax.montecarlo.result import SweepResult
 from ssml_jax.montecarlo.store import open_store
@@ -50,6 +50,9 @@ def sweep(
     neither the batch size, the devices, the rest of the grid nor the number of replicates, and
     comparisons across the grid are paired.
 
+    The points advance together, so you can stop it at any time. The `KeyboardInterrupt` then has a
+    `result` with the replicates that every point has, or None if there are none yet.
+
     Args:
         fn: A pure function `fn(key, **point)` that returns a dict of arrays, a dataclass such as
             an `EnergyTest`, or any other pytree. Outputs are named by their paths, as in
@@ -66,7 +69,7 @@ def sweep(
             more replicates or grid values extends it. Another key or computation is refused.
         static: Names of axes to pass as Python values even though they could be traced.
         devices: Where to run. The default is every device of every process.
-        progress: Show a bar on standard error once the sweep has run for a second.
+        progress: After a second, show a bar with the time left, on standard error.
         points: Settings that are no full grid: a list of dicts with the same keywords, or a table
             with a row for each. They become the first axis, named "point", and are crossed with
             any `grid`. Their values are traced or static by the same rules.
@@ -97,19 +100,18 @@ def sweep(
         local = Engine(key, [engine.local_device], memory, batch_size)
         for program in programs:
             local.prepare(program, again.done)
-            local.finish(program, again.done, again.fill)
+        local.advance(again.done, lambda _, where, outputs: again.fill(where, outputs))
 
-    def deliver(where: tuple[Any, ...], outputs: dict[str, np.ndarray]) -> None:
-        bar.update(cells.fill(where, outputs))
+    def deliver(program: Program, where: tuple[Any, ...], outputs: dict[str, np.ndarray]) -> None:
+        meter.add(program, cells.fill(where, outputs))
         save(only_if_due=True)
 
     def run(count: int) -> SweepResult:
-        for program in programs:
-            engine.finish(program, cells.done[..., :count], deliver)
-            save()
-        return SweepResult(cells.leading(count), axes)
+        engine.advance(cells.done[..., :count], deliver, meter.start)
+        save()
+        return SweepResult(cells.leading(count), _by_name(axes))
 
-    with contextlib.ExitStack() as stack:
+    with _stoppable(axes) as begun, contextlib.ExitStack() as stack:
         stack.enter_context(no_mesh())
         key = _detached(typed_key(key))
         engine = Engine(key, list(devices or jax.devices()), memory, batch_size)
@@ -125,17 +127,46 @@ def sweep(
             fn, key, axes, list(traces.table.flat), rerun if if_changed == "replay" else None
         )
         save = stack.enter_context(open_store(store, request, cells, engine.shared))
+        begun.append(cells)  # Only now is it known that the stored cells are this sweep's.
         for program in programs:
             engine.prepare(program, cells.done, None if target_error is None else stopping.BATCH)
-        with _bar(cells, progress and not (engine.shared and jax.process_index() > 0)) as bar:
+        shown = progress and not (engine.shared and jax.process_index() > 0)
+        meter = Progress(programs, cells.done, shown)
+        with meter.bar:
             if target_error is None:
                 result = run(num_replicates)
             else:
                 result = _run_until(run, target_error, num_replicates)
-        if report := failure_report(fn, key, result, traces.columns):
+        if report := failure_report(
+            fn, key, dataclasses.replace(result, grid=axes), traces.columns
+        ):
             warnings.warn(report, stacklevel=2)
-        names = {k: [str(x) if isinstance(x, Named) else x for x in v] for k, v in axes.items()}
-        return dataclasses.replace(result, grid=names)
+        return result
+
+
+@contextlib.contextmanager
+def _stoppable(axes: Grid) -> Iterator[list[Cells]]:
+    """Give Ctrl-C the `result` so far, of the cells that the caller puts into the list."""
+    begun: list[Cells] = []
+    try:
+        yield begun
+    except KeyboardInterrupt:
+        stop: Any = KeyboardInterrupt("The sweep was stopped before every point had a replicate.")
+        stop.result = None
+        if count := num_whole(begun[0].done) if begun else 0:
+            values = {name: x.copy() for name, x in begun[0].leading(count).items()}
+            stop.result = SweepResult(values, _by_name(axes))
+            stop.args = (
+                f"The sweep was stopped with {count:,} replicates at every point. They are this "
+                "exception's `result`. In a notebook, run this next:\n\n"
+                "    import sys; result = sys.last_value.result",
+            )
+        raise stop from None
+
+
+def _by_name(axes: Grid) -> Grid:
+    """The grid of a result, which has a named value's name alone."""
+    return {k: [str(x) if isinstance(x, Named) else x for x in v] for k, v in axes.items()}
 
 
 def no_mesh() -> contextlib.AbstractContextManager[Any]:
@@ -162,15 +193,3 @@ def _detached(key: Array) -> Array:
     """The key, free of the caller's mesh."""
     bits: Any = np.asarray(jax.random.key_data(key))
     return jax.random.wrap_key_data(bits, impl=jax.random.key_impl(key))
-
-
-def _bar(cells: Cells, progress: bool) -> tqdm:
-    return tqdm(
-        total=cells.done.size,
-        initial=int(cells.done.sum()),
-        unit="replicate",
-        delay=1,
-        mininterval=0.5,
-        leave=False,
-        disable=not progress,
-    )

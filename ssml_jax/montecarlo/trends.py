@@ -15,6 +15,8 @@ from ssml_jax.montecarlo.frames import Columns
 from ssml_jax.montecarlo.grid import Grid, keywords
 from ssml_jax.montecarlo.verdicts import Verdict
 
+_MOST_ENDS = 64  # Positions between which a slope's verdict looks for a bend.
+
 Measure = Callable[[np.ndarray, np.ndarray], dict[str, Any]]  # Of the positions and a curve.
 
 
@@ -73,7 +75,11 @@ def slope(
 
 def _stray_stretch(x: np.ndarray, curve: np.ndarray, expected: float, tolerance: float) -> str:
     """Words for a stretch of the curve that contradicts a slope, or "" if there is none."""
-    for pair in map(list, itertools.combinations(range(len(x)), 2)):
+    ends: Any = range(len(x))
+    if len(x) > _MOST_ENDS:  # A training curve has thousands of positions.
+        spaced = np.searchsorted(x, np.geomspace(x[0], x[-1], _MOST_ENDS))
+        ends = np.unique(spaced.clip(max=len(x) - 1)).tolist()
+    for pair in map(list, itertools.combinations(ends, 2)):
         part = log_slope(x[pair], curve[pair])
         if Verdict("", part, "=", expected, tolerance).verdict == "fails":
             return f"bends: its slope from {x[pair[0]]:g} to {x[pair[1]]:g} is {part.value:.3g}"

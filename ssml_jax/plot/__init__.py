@@ -4,6 +4,7 @@ try:
     from ssml_jax.plot.clusters import cluster_path, curves
     from ssml_jax.plot.errors import detection_errors
     from ssml_jax.plot.fits import convergence, distances, embedding, membership, spectrum
+    from ssml_jax.plot.over_steps import trajectories
     from ssml_jax.plot.phases import heatmap
     from ssml_jax.plot.sweeps import qq, sweep, zip_plot
 except ModuleNotFoundError as error:
@@ -23,5 +24,6 @@ __all__ = [
     "qq",
     "spectrum",
     "sweep",
+    "trajectories",
     "zip_plot",
 ]

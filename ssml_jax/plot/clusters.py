@@ -71,4 +71,5 @@ def curves(
     for label, centre in enumerate([] if centres is None else np.asarray(centres)):
         outline = [withStroke(linewidth=4.5, foreground="white")]
         ax.plot(grid[order], centre[order], f"C{label}", lw=2.5, path_effects=outline)
+    ax.set(xlabel="position on the grid", ylabel="value of the curve")
     return ax

@@ -9,6 +9,7 @@ from scipy.special import ndtr, ndtri
 from sklearn.metrics import det_curve
 
 from ssml_jax.plot.axes import axes_of
+from ssml_jax.plot.selection import as_text
 
 _TICKS = (0.001, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95)
 
@@ -38,7 +39,7 @@ def detection_errors(scores: Any, *, ax: Axes | None = None) -> Axes:
             raise ValueError("scores needs pairs from one subject and from two: fit more subjects")
         truth = np.arange(len(same) + len(different)) < len(same)
         rates = det_curve(truth, np.concatenate([same, different]))[:2]
-        ax.plot(*np.clip(rates, low / 10, 1 - low), label=label)
+        ax.plot(*np.clip(rates, low / 10, 1 - low), label=as_text(label))
     ax.plot([low, high], [low, high], ":", color="0.6", lw=0.8)
     scale = (lambda p: ndtri(np.clip(p, 1e-9, 1 - 1e-9)), ndtr)
     ax.set_xscale("function", functions=scale)

@@ -72,7 +72,7 @@ def heatmap(
         spaced: Any = np.geomspace if ax.get_xscale() == "log" else np.linspace
         places, outline = spaced(across[0], across[-1], 60), withStroke(linewidth=3, foreground="k")
         style: Any = {"color": "w", "ls": ("-", "--", ":")[number % 3], "path_effects": [outline]}
-        ax.plot(places, [float(curve(u)) for u in places], label=label, **style)
+        ax.plot(places, [float(curve(u)) for u in places], label=as_text(label), **style)
     ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
     if curves:
         ax.legend(fontsize="small")

@@ -42,6 +42,14 @@ def as_text(name: Any) -> str:
     return f" {text}" if text.startswith("_") else text
 
 
+def named_together(names: list[str]) -> str:
+    """The label of an axis that shows these outputs: their names, or the part that they share."""
+    if len(text := ", ".join(names)) <= 45 or len(names) == 1:
+        return as_text(text)
+    shared = [x for x in names[0].split("/") if all(x in name.split("/") for name in names)]
+    return as_text("/".join(shared)) or "each output in the legend"
+
+
 def _position(name: str, value: Any, values: list[Any]) -> int:
     as_point = isinstance(values[0], Point) and isinstance(value, Mapping)
     wanted = identity.label(identity.plain(Point(value) if as_point else value))

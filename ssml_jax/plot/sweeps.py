@@ -11,7 +11,7 @@ from ssml_jax.montecarlo.names import readable
 from ssml_jax.montecarlo.result import SweepResult, Truth
 from ssml_jax.montecarlo.summaries import summarise
 from ssml_jax.plot.axes import axes_of, tidy_log_ticks
-from ssml_jax.plot.selection import as_text, held_axes, in_order, place_of
+from ssml_jax.plot.selection import as_text, held_axes, in_order, named_together, place_of
 
 _MOST_DRAWN = 1000  # Replicates, of which more would only blur a picture.
 
@@ -75,7 +75,7 @@ def sweep(
     if slope is not None:
         height = 0.8 * np.nanmin(np.array(drawn) / places**slope)
         ax.plot(places, height * places**slope, "--", color="0.4", label=f"slope {slope:.3g}")
-    ax.set(xlabel=as_text(x), ylabel=as_text(names[0]) if len(names) == 1 else "mean")
+    ax.set(xlabel=as_text(x), ylabel="mean of " * (len(names) > 1) + named_together(names))
     if log:
         ax.set(xscale="log", yscale="log")
         tidy_log_ticks(ax)

@@ -11,6 +11,7 @@ from jax import Array
 from ssml_jax._boundary.casts import ArrayLike, as_floats
 from ssml_jax._boundary.checks import check_count, check_shape
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._kernels.eigen import psd_root
 from ssml_jax._kernels.guards import only_if
 from ssml_jax._kernels.products import matmul
@@ -18,6 +19,7 @@ from ssml_jax.simulate.laws import Law, draw
 from ssml_jax.simulate.views import read_sizes
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class CurveMixture:

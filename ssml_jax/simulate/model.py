@@ -9,6 +9,7 @@ from jax import Array
 from ssml_jax._boundary.casts import ArrayLike, as_floats
 from ssml_jax._boundary.checks import check_choice, check_count, check_shape
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._kernels import draws
 from ssml_jax._kernels.eigen import psd_root
 from ssml_jax._kernels.factorisations import orthonormal
@@ -18,6 +19,7 @@ from ssml_jax.metric.mahalanobis import Metric, normalised_metric
 from ssml_jax.metric.spectral import DEFAULT_SHRINKAGE, WEIGHTS, whitened_factor
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class FactorModel:

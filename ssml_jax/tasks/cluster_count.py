@@ -9,6 +9,7 @@ from jax import Array
 from ssml_jax._boundary.casts import ArrayLike, as_points
 from ssml_jax._boundary.checks import check_count
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._boundary.roles import Rows
 from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels.guards import all_finite, epsilon, only_if, safe_divide
@@ -19,6 +20,7 @@ from ssml_jax.tasks.kmeans import best_run, with_spectral_start
 THRESHOLD = 6.0
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class ClusterPath:

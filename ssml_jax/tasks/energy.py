@@ -14,6 +14,7 @@ from ssml_jax._boundary.casts import ArrayLike, as_float, as_labels, as_points
 from ssml_jax._boundary.checks import check_choice, check_count, check_unused
 from ssml_jax._boundary.ids import as_subjects
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._boundary.roles import Ids, Rows, TwoArms
 from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels.energies import (
@@ -30,6 +31,7 @@ from ssml_jax._kernels.scales import unit_of
 from ssml_jax._kernels.subjects import Subjects
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class EnergyTest:

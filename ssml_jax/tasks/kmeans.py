@@ -10,6 +10,7 @@ from jax import Array
 from ssml_jax._boundary.casts import ArrayLike, as_floats, as_points
 from ssml_jax._boundary.checks import check_choice, check_count, check_shape
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._boundary.roles import Rows
 from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels.clusters import Points, Run, cluster_residuals, from_each_start, inertia_of
@@ -19,6 +20,7 @@ from ssml_jax._kernels.scales import unit_of
 from ssml_jax._kernels.seeds import draw_starts
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Clustering:

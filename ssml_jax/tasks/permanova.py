@@ -15,6 +15,7 @@ from ssml_jax._boundary.casts import ArrayLike, as_labels, as_points
 from ssml_jax._boundary.checks import check_count, check_shape, check_unused
 from ssml_jax._boundary.ids import as_subjects
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._boundary.roles import Arms, Ids, PerRow, Rows
 from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels.guards import all_finite, only_if, safe_divide
@@ -31,6 +32,7 @@ from ssml_jax.tasks.spreads import distances_to_centres
 MAX_DISTANCES = 10_000  # The most rows of a matrix of distances.
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Permanova:

@@ -12,6 +12,7 @@ from ssml_jax._boundary.arguments import is_traced
 from ssml_jax._boundary.casts import ArrayLike, as_labels, as_mask, as_points
 from ssml_jax._boundary.checks import check_count, check_shape
 from ssml_jax._boundary.jit import compiled
+from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._boundary.roles import Ids, PerRow, Rows
 from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels.guards import all_finite, only_if
@@ -22,6 +23,7 @@ MAX_ROWS = 65_000  # Pairs are counted in 32 bits.
 _MAX_STORED = 2**27  # Of rows x max_views, the distances that are sorted.
 
 
+@printed_briefly
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Verification:

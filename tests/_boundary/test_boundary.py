@@ -134,7 +134,7 @@ def test_a_callable_pytree_brings_its_weights():
 
 
 def test_old_programs_are_dropped(monkeypatch):
-    monkeypatch.setattr(programs, "_MAX_EQUATIONS", 100)
+    monkeypatch.setattr(programs, "MAX_EQUATIONS", 100)
     monkeypatch.setattr(programs.PROGRAMS, "_kept", {})
     for size in range(1, 12):
         assert sj.linear_loss(np.ones(size, np.float32), np.zeros(size, np.float32)) == 1

@@ -151,7 +151,7 @@ def test_a_point_at_which_all_fail_is_nan_and_counted():
     result = sj.SweepResult({"b": np.full(3, np.nan)}, {})
     row = result.performance("b", truth=0, standard_error="b").iloc[0]
     assert row.num_failed == 3 and row[MEASURES].isna().all()
-    assert repr(result) == "<SweepResult: 3 replicates at one point; outputs b (3 failed)>"
+    assert repr(result).splitlines()[-1].split() == ["b", "(3", "failed)"]
     assert "<table" in result._repr_html_()
 
 

@@ -96,7 +96,7 @@ def fresh_data(run: Run) -> list[Verdict]:
     ]
 
 
-def descent(key: Array, rate: Array) -> Array:
+def descent(key: Array, rate: Array) -> dict[str, Array]:
     """The squared length of L along each factor, as plain descent leaves a small start."""
     fit = sj.fit_metric(
         key,
@@ -111,7 +111,7 @@ def descent(key: Array, rate: Array) -> Array:
         record=lambda factor: jnp.square(factor[:3]).sum(axis=1),
         record_every=EVERY,
     )
-    return fit.history
+    return {"u": fit.history}
 
 
 def learning_order(run: Run) -> list[Verdict]:
@@ -119,15 +119,12 @@ def learning_order(run: Run) -> list[Verdict]:
     result = run.sweep(descent, 16, grid={"rate": [STEP_SIZE, 2 * STEP_SIZE]})
     steps = np.arange(EVERY, LAST_STEP + 1, EVERY)
     curves = theory.learning_curves(SIGNAL, noise=1.0, start=START, time=STEP_SIZE * steps)
-    found, predicted = result.values["value"], np.asarray(curves)
+    found, predicted = result.values["u"], np.asarray(curves)
 
-    figure, (ax,) = panels("Plain descent on the spectral contrastive loss")
-    for k, signal in enumerate(SIGNAL):
-        lines = ax.plot(steps, found[0, :, :, k].T, color=f"C{k}", lw=0.6, alpha=0.5)
-        lines[0].set(label=f"eigenvalue {signal:g}", alpha=1)
-    ax.plot(steps, predicted, "k--", lw=1)[0].set(label="closed form")
-    ax.set(xlabel="step", ylabel="squared length along the factor")
-    ax.legend(fontsize="small")
+    figure, (ax,) = panels(f"Plain descent, for factors with the eigenvalues {SIGNAL}")
+    at = {"rate": STEP_SIZE}
+    plot.trajectories(result, "u", x=steps, at=at, show="replicates", predicted=predicted, ax=ax)
+    ax.set(ylabel="u[k], the squared length along factor k")
     run.save_picture("learning_order", figure)
 
     right, doubled = (np.abs(found - predicted) / predicted[-1]).max(axis=(2, 3))
