@@ -67,8 +67,8 @@ def _described(value: Any) -> str:
     elif isinstance(value, list | tuple) and len(value) <= _FEW:
         text = f"({', '.join(map(_described, value))})"
     else:
-        text = reprlib.repr(value) if not _num_arrays(value) else None
-    if text is None or len(text) > _WIDTH - 16:
+        text = "" if _num_arrays(value) else reprlib.repr(value)
+    if not text or len(text) > _WIDTH - 16:
         return f"<{type(value).__name__} of {_num_arrays(value)} arrays>"
     return text
 

@@ -43,8 +43,8 @@ def to_dataset(values: Values, grid: Grid, reached_target: bool | None) -> "xr.D
         own = [f"{name}_dim_{axis}" for axis in range(x.ndim - len(grid) - 1)]
         attrs = {} if name == output else {"output": output}
         variables[name] = (*grid, REPLICATES, *own), np.array(x), attrs
-    attrs = {} if reached_target is None else {"reached_target": int(reached_target)}
-    return _xarray().Dataset(variables, coords, attrs)
+    stop = {} if reached_target is None else {"reached_target": int(reached_target)}
+    return _xarray().Dataset(variables, coords, stop)
 
 
 def _labels(values: list[Any]) -> np.ndarray:
