@@ -72,7 +72,9 @@ def doctest_setting(request: pytest.FixtureRequest) -> None:
         request.getfixturevalue("own_cache")
     test.globs.clear()
     part = test.name.removeprefix("ssml_jax.").removeprefix("simulate.").split(".")[0]
-    if test.name.startswith(("ssml_jax.montecarlo.estimates", "ssml_jax.montecarlo.verdicts")):
+    if test.name.startswith(
+        ("ssml_jax.montecarlo.results.estimates", "ssml_jax.montecarlo.results.verdicts")
+    ):
         part = "verdicts"
     public = ("laws", "studies", "theory", "verdicts", "estimators", "plot")
     part = f".{part}" if part in public else ""

@@ -33,8 +33,9 @@ markdown_extensions:
   - pymdownx.arithmatex: {generic: true}
 nav:
   - Start: index.md
+  - tutorial.md
   - concepts.md
-  - Guides: [own-data.md, recognition.md, embeddings.md, comparing.md, clustering.md, sweeps.md, losses.md, accelerators.md]
-  - Evidence: [experiments.md, theory.md, errata.md, performance.md]
+  - Simulation and theory: [sweeps.md, losses.md, clustering.md, accelerators.md, theory.md, errata.md, experiments.md]
+  - Your own data: [own-data.md, recognition.md, comparing.md, embeddings.md]
   - Reference: [api.md]
-  - Details: [limits.md, formats.md, changelog.md, contributing.md]
+  - Details: [performance.md, limits.md, formats.md, changelog.md, contributing.md]

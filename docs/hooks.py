@@ -60,7 +60,9 @@ def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
         for name in (name for *_, names in jobs() for name in names):
             short = name.rsplit(".", 1)[1]
             cell = rf"(?m)^(\|.*? )`{short}`(?=,| \|)"
-            markdown = re.sub(cell, rf"\1[`{short}`][{name}]", markdown, count=1)
+            # A core name is also in the table at the top.
+            count = 1 + (f"`{short}`" in markdown.split("\nThe tables")[0])
+            markdown = re.sub(cell, rf"\1[`{short}`][{name}]", markdown, count=count)
     return markdown.replace("](../experiments/notebooks/", "](notebooks/")
 
 

@@ -14,7 +14,7 @@ except ModuleNotFoundError as error:
     raise SystemExit(f'The experiments need {error.name}: run pip install ".[full]"') from error
 
 import ssml_jax as sj
-from experiments import benchmarks, checks, embeddings, phases
+from experiments import benchmarks, checks, embeddings, phases, tutorial
 from experiments.benchmarks import accelerator, deviceless
 from experiments.benchmarks.replicates import SWEEPS
 from experiments.chen_yang import choices
@@ -80,6 +80,7 @@ add("hostile", hostile.main)
 add("strangers", strangers.main)
 add("concepts", concepts.main)
 add("choices", choices.main)
+app.command("tutorial")(tutorial.main)
 
 
 @app.command("theory", help=checks.main.__doc__)

@@ -9,12 +9,12 @@ from typing import Any
 from ssml_jax import laws, studies, theory, verdicts
 from ssml_jax._boundary.cache import cache_compilations
 from ssml_jax.hilbert.certificate import Certificate, certify
+from ssml_jax.hilbert.certified import CertifiedClustering, certified_kmeans
 from ssml_jax.hilbert.curve_gaps import CurveModel, curve_model
 from ssml_jax.hilbert.curves import l2_gram, l2_points, sobolev_gram, sobolev_points
 from ssml_jax.hilbert.features import KernelFeatures, nystrom_features
 from ssml_jax.hilbert.gram import linear_gram, polynomial_gram, rbf_gram
 from ssml_jax.hilbert.rounding import Rounding, round_membership
-from ssml_jax.hilbert.routes import CertifiedClustering, certified_kmeans
 from ssml_jax.hilbert.sdp import sdp_kmeans
 from ssml_jax.hilbert.solution import SDPClustering
 from ssml_jax.hilbert.subsets import CertifiedGap, certified_gap
@@ -57,10 +57,10 @@ from ssml_jax.metric.selection import MetricSelection, select_metric
 from ssml_jax.metric.spectral import spectral_metric
 from ssml_jax.metric.validation import ValidationScores
 from ssml_jax.metric.wide import wide_spectral_metric
-from ssml_jax.montecarlo.preview import SweepPlan, plan_sweep
+from ssml_jax.montecarlo.plan_sweep import SweepPlan, plan_sweep
 from ssml_jax.montecarlo.pure import pure_sweep, run_replicate
-from ssml_jax.montecarlo.result import SweepResult
-from ssml_jax.montecarlo.store import load_sweep
+from ssml_jax.montecarlo.results.result import SweepResult
+from ssml_jax.montecarlo.store.batches import load_sweep
 from ssml_jax.montecarlo.sweep import sweep
 from ssml_jax.simulate.curves import CurveMixture, curve_mixture, sample_curves
 from ssml_jax.simulate.exact import sample_moments
@@ -79,11 +79,11 @@ from ssml_jax.tasks.identification import identification_threshold, identify
 from ssml_jax.tasks.kmeans import Clustering, kmeans, lloyd
 from ssml_jax.tasks.knn import knn_predict
 from ssml_jax.tasks.misclustering import misclustering_rate
-from ssml_jax.tasks.permanova import Permanova, permanova
-from ssml_jax.tasks.permutations import holm_adjusted
+from ssml_jax.tasks.permanova.analysis import Permanova, permanova
+from ssml_jax.tasks.permanova.permutations import holm_adjusted
 from ssml_jax.tasks.verification import Verification, verification_scores
 
-__version__ = "0.4.0.dev0"
+__version__ = "0.4.0"
 
 
 def __getattr__(name: str) -> Any:

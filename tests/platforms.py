@@ -7,8 +7,8 @@ from unittest import mock
 import jax
 
 from ssml_jax._boundary.programs import PROGRAMS
-from ssml_jax._pieces import cutter, graph
-from ssml_jax.montecarlo import plan
+from ssml_jax.montecarlo.engine import plan
+from ssml_jax.montecarlo.engine.pieces import cutter, graph
 
 _FORMS = jax.make_user_context("cpu")  # JAX's caches keep each platform's traces apart.
 _CUT = cutter.cut

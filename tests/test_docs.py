@@ -12,7 +12,7 @@ import pytest
 import typer
 
 import ssml_jax as sj
-from experiments import checks
+from experiments import checks, tutorial
 from experiments.__main__ import app
 from ssml_jax import estimators, plot
 
@@ -33,6 +33,7 @@ def upgraded(block):
 def programs():
     """Each page's examples, and those of each release unless today's page still has them all."""
     today = {page: blocks for page in PAGES if (blocks := found(r"```python\n(.*?)```", page))}
+    del today["tutorial"]  # CI runs it as a notebook.
     yield from (pytest.param(blocks, id=page) for page, blocks in today.items())
     for path in sorted(ROOT.glob("tests/released/*.json")):
         for page, blocks in json.loads(path.read_text(encoding="utf-8")).items():
@@ -69,6 +70,13 @@ def test_commands_parse_and_links_lead_somewhere(page):
             ]
 
 
+def test_the_tutorials_notebook_is_its_page():
+    """If this fails, run `python -m experiments tutorial`."""
+    stored = json.loads((tutorial.NOTEBOOKS / "tutorial.ipynb").read_text(encoding="utf-8"))
+    code = ["".join(x["source"]) + "\n" for x in stored["cells"] if x["cell_type"] == "code"]
+    assert stored == tutorial.notebook() and code[1:] == found(r"```python\n(.*?)```", "tutorial")
+
+
 def test_the_api_page_lists_every_public_name():
     public = {name for module in MODULES for name in module.__all__}
     rows = "".join(found(r"\n\|[^\n]*", "api"))
@@ -84,7 +92,10 @@ def lacks(value):
     text = inspect.getdoc(value) or ""
     names = [name for name in inspect.signature(value).parameters if name != "self"]
     missing = [name for name in names if not re.search(rf"(?m)^    (\w+, )*{name}[:,]", text)]
-    needed = [] if inspect.isclass(value) else [">>>", "\nReturns:\n"]
+    # An array or a number needs words. A class of ours, or matplotlib's axes, explains itself.
+    result = str(inspect.signature(value).return_annotation)
+    plain = re.fullmatch(r"None|.*Self|(<class '(ssml_jax|matplotlib)\..*)|[A-Z]\w+", result)
+    needed = [] if inspect.isclass(value) else [">>>", *["\nReturns:\n"] * (not plain)]
     return missing + [part for part in needed if part not in text]
 
 

@@ -17,7 +17,7 @@ from experiments.benchmarks import cold
 from experiments.benchmarks.harness import Workload, measure
 from experiments.benchmarks.replicates import STUDIES
 from experiments.report import InputError, Run, panels
-from ssml_jax.montecarlo.plan import cpu_cores
+from ssml_jax.montecarlo.engine.plan import cpu_cores
 
 # The module, the function that builds the workload, and its arguments. Some peers import slowly.
 WORKLOADS: dict[str, tuple] = {

@@ -14,10 +14,10 @@ from jax.experimental import topologies
 import ssml_jax as sj
 from experiments.benchmarks.replicates import SWEEPS
 from experiments.report import InputError, Run
-from ssml_jax._pieces import KEY, Graph, Value
-from ssml_jax.montecarlo import compiling, plan
-from ssml_jax.montecarlo.program import programs_of
-from ssml_jax.montecarlo.tracing import Traces
+from ssml_jax.montecarlo.engine import compiling, plan
+from ssml_jax.montecarlo.engine.pieces import KEY, Graph, Value
+from ssml_jax.montecarlo.engine.program import programs_of
+from ssml_jax.montecarlo.engine.tracing import Traces
 
 # The fields of XLA's description of a GPU.
 CARDS: dict[str, dict[str, Any]] = {

@@ -18,7 +18,7 @@ from numpy.random import Generator
 from sklearn.cluster import KMeans
 
 from experiments.benchmarks import loops
-from ssml_jax.montecarlo.plan import cpu_cores
+from ssml_jax.montecarlo.engine.plan import cpu_cores
 
 DIM, VIEWS, F32 = 100, 10, np.float32
 _UPPER = np.triu(np.ones((DIM, DIM), F32), 1)

@@ -12,7 +12,7 @@ import ssml_jax as sj
 from experiments.benchmarks import experts, loops, replicates
 from experiments.benchmarks.harness import Contender, Workload, same_means
 from experiments.wang import table3, table4
-from ssml_jax._pieces import cutter, graph
+from ssml_jax.montecarlo.engine.pieces import cutter, graph
 
 KEY = jax.random.key(0)
 

@@ -110,7 +110,7 @@ def _as_number(name: str, cell: Any) -> float:
 
 @dataclass(frozen=True)
 class _Rebuilt:
-    """A callable pytree less its arrays. Two that differ only in those share a compilation."""
+    """A callable pytree without its arrays, so that new array values need no new compilation."""
 
     tree: Any
     others: tuple[Any, ...]

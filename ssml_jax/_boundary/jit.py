@@ -1,7 +1,9 @@
 """The jit boundary of the public routines."""
 
 import functools
+import hashlib
 import inspect
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
@@ -20,13 +22,17 @@ from ssml_jax._boundary.arguments import (
     is_users_code,
     reads_no_global,
 )
-from ssml_jax._boundary.freshness import is_afresh, traced_afresh, traced_once
+from ssml_jax._boundary.freshness import is_afresh, refresh_casts, traced_afresh, traced_once
 from ssml_jax._boundary.ids import numbered
-from ssml_jax._boundary.programs import PROGRAMS, compiler_options
+from ssml_jax._boundary.programs import (
+    PROGRAMS,
+    compiler_options,
+    has_staged_reduction,
+    num_equations,
+)
 from ssml_jax._boundary.roles import roles_of
 from ssml_jax._boundary.screening import check_alignment, check_precision, complaints
 from ssml_jax._boundary.shifts import Shift
-from ssml_jax._pieces import Recording, count_steps, needs_tree_reductions, refresh_casts
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -93,7 +99,7 @@ def compiled(
 
 
 def whole(routine: Callable[P, Array]) -> Callable[P, Any]:
-    """Outside `jit`, a routine's one whole float becomes an `int`, which can be a size."""
+    """Outside `jit`, return a routine's scalar count as an `int`, so that it can be a size."""
 
     @functools.wraps(routine)
     def call(*args: P.args, **kwargs: P.kwargs) -> Any:
@@ -105,7 +111,7 @@ def whole(routine: Callable[P, Array]) -> Callable[P, Any]:
 
 
 def _run(fn: Callable[..., T], nested: Any, static: tuple[str, ...], given: dict[str, Any]) -> T:
-    """Call `fn` inside the caller's trace, or else as a program that can be dropped.
+    """Call `fn` inside the caller's trace, or else as a program in our bounded cache.
 
     A function of the user's may read a global that has changed, so it is traced on every call.
     """
@@ -123,9 +129,9 @@ def _run(fn: Callable[..., T], nested: Any, static: tuple[str, ...], given: dict
     if any(map(is_users_code, given.values())):
         if tracing and is_afresh():
             return jax.jit(fresh())(data)
+        refresh_casts()
         if not tracing:
             return _run_by_content(fresh(), data)
-        refresh_casts()
         with traced_afresh():
             return jax.jit(fresh())(data)
     with traced_once():
@@ -135,9 +141,8 @@ def _run(fn: Callable[..., T], nested: Any, static: tuple[str, ...], given: dict
         types = ((np.shape(x), getattr(x, "dtype", type(x))) for x in leaves)
         key: Any = (fn, tree, mesh, _setting(), *kinds, *types)
         if (program := PROGRAMS.get(key)) is None:
-            traced = jax.jit(body := fresh()).trace(data)
-            program = _jit(body, traced)
-            PROGRAMS.keep(key, program, count_steps(traced))
+            text = jax.jit(body := fresh()).lower(data).as_text()
+            PROGRAMS.keep(key, program := _jit(body, text), num_equations(text))
         return program(data)
 
 
@@ -152,21 +157,30 @@ def _setting() -> tuple[Any, ...]:
     return jax.default_backend(), jax.config.read("jax_disable_most_optimizations")
 
 
-def _jit(fn: Callable[..., T], traced: Any) -> Callable[..., T]:
-    return jax.jit(
-        fn, compiler_options=compiler_options(jax.default_backend(), needs_tree_reductions(traced))
-    )
+def _jit(fn: Callable[..., T], text: str, keep_unused: bool = False) -> Callable[..., T]:
+    options = compiler_options(jax.default_backend(), has_staged_reduction(text))
+    return jax.jit(fn, keep_unused=keep_unused, compiler_options=options)
 
 
 def _run_by_content(fn: Callable[..., T], data: dict[str, Any]) -> T:
-    """Trace `fn`, and compile it unless a program that computes the same is kept."""
+    """Trace `fn`, and compile it unless a program with the same lowered text is kept.
+
+    The arrays that it closes over become arguments, so that new values need no new program.
+    """
     with traced_afresh():
-        recording = Recording(fn, data)
-    piece, closed_over = recording.uncut()
-    key = piece.fingerprint, _setting()
-    if piece.fingerprint.opaque or (program := PROGRAMS.get(key)) is None:
-        program = _jit(piece, piece)
-        PROGRAMS.keep(key, program, piece.num_steps)
+        traced, shapes = jax.make_jaxpr(fn, return_shape=True)(data)
+    body, count = traced.jaxpr, len(traced.consts)
+    inputs = [*traced.consts, *jax.tree.leaves(data)]
+
+    @functools.wraps(fn, ("__name__",), ())
+    def opened(inputs: list[Any]) -> list[Any]:
+        return jax.core.eval_jaxpr(body, inputs[:count], *inputs[count:])
+
     with traced_once():
-        results = program(*jax.tree.leaves(data), *closed_over)
-    return jax.tree.unflatten(jax.tree.structure(recording.result), results)
+        text = jax.jit(opened, keep_unused=True).lower(inputs).as_text()
+        # The text does not show what a callback does, or the value of an argument that JAX adds.
+        hidden = re.search(rf"callback|is_host_transfer|@main\(.*%arg{len(inputs)}:", text)
+        key = hashlib.sha256(text.encode()).digest(), _setting()
+        if hidden or (program := PROGRAMS.get(key)) is None:
+            PROGRAMS.keep(key, program := _jit(opened, text, True), num_equations(text))
+        return jax.tree.unflatten(jax.tree.structure(shapes), program(inputs))

@@ -110,7 +110,7 @@ def _not_finite(name: str, x: np.ndarray, used: np.ndarray) -> Iterator[str]:
 
 
 def _blurred(name: str, x: np.ndarray) -> Iterator[str]:
-    """Look in some rows for neighbouring values whose ordinary distance the cast distorts."""
+    """Warn of nearby values that float32 can hardly tell apart, judged on a sample of the rows."""
     if not is_cast(x):
         return
     sample = some_rows(x)

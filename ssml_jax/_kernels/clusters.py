@@ -17,12 +17,12 @@ from ssml_jax._kernels.origins import exact_origin
 from ssml_jax._kernels.products import einsum, matmul, transposed
 from ssml_jax._kernels.tiles import TILE_ENTRIES, map_rows
 
-_NARROW = 32  # Features, below which a CPU sums faster along the points than across them.
-_FEW = 8  # Clusters, whose scores are compared in one pass.
+_NARROW = 32  # Below this many features, a CPU sums faster over a transposed copy.
+_FEW = 8  # Up to this many clusters, the comparisons are unrolled into one kernel.
 
 
 class Run(NamedTuple):
-    """The `centroids` are the means of the `members`, and the `labels` are nearest to them."""
+    """The state of Lloyd's loop: `members` gave the `centroids`, which gave the new `labels`."""
 
     members: Array
     centroids: Array
@@ -73,14 +73,14 @@ class Points:
 
 
 class QuickPoints(Points):
-    """The same steps as one matrix product each. They are right if the centroids are `resolved`."""
+    """The same steps by matrix products. Rounding is harmless if the centroids are `resolved`."""
 
     def __init__(self, z: Array) -> None:
         self.z, self.lifted = z, _lifted(z)
         self.across, self.total = transposed(self.lifted), self.lifted.sum(axis=0)
 
     def nearest(self, centroids: Array) -> Array:
-        """From how much nearer each centroid is than the first, which is linear in the point."""
+        """Compare each centroid with the first by their separating hyperplane, in one product."""
         if len(centroids) == 1:
             return jnp.zeros(len(self.z), jnp.int32)
         steps, middles = centroids[1:] - centroids[:1], (centroids[1:] + centroids[:1]) / 2
@@ -111,7 +111,7 @@ class QuickPoints(Points):
 
 
 class _Trial(QuickPoints):
-    """The quickest steps, for a run that is checked afterwards. A cluster that empties is lost."""
+    """Quick steps that do not refill empty clusters. `from_each_start` redoes a run with one."""
 
     def first_labels(self, start: Array) -> Array:
         exactly = Points(self.lifted[:, :-1]).nearest
@@ -189,7 +189,7 @@ def inertias_of(points: QuickPoints, labels: Array, centroids: Array, squares: A
 
 
 def resolved(centroids: Array, start: Array) -> Array:
-    """Whether none of the start's clusters is lost, and all are far apart beside rounding."""
+    """Whether no cluster has emptied, and no two centroids are within rounding error."""
     present = _present(centroids)
     steps = jnp.where(present[:, None], centroids - centroids[:1], 0)
     norms = jnp.square(steps).sum(axis=1)
@@ -205,7 +205,7 @@ def _present(centroids: Array) -> Array:
 
 
 def _lifted(z: Array) -> Array:
-    """With a feature of ones, a product also adds a level, or counts."""
+    """Append a column of ones, so that a product also adds an intercept or counts the points."""
     return jnp.pad(z, [(0, 0), (0, 1)], constant_values=1)
 
 

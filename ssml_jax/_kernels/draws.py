@@ -16,9 +16,9 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.random import threefry2x32_p
 
-_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))  # Of Threefry-2x32 (Salmon et al., 2011).
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))  # From Salmon et al. (2011).
 _PARITY = np.uint32(0x1BD11BDA)
-_LEAST = 128  # Places that a CPU draws at a time.
+_LEAST = 128  # Small draws are padded to this size, so that they share one kernel.
 
 Law = Callable[[Array, Array], Array]  # From Threefry's two words to a draw.
 
@@ -78,17 +78,18 @@ def _is_usual(key: Array, size: int, dtype: Any = np.float32) -> bool:
 
 @jax.jit
 def _folded(key: Array, places: Array) -> Array:
-    """The keys whose two words are those at these places of stream 0."""
+    """Derive a key for each counter in `places`, as `jax.random.fold_in` does."""
     places = jnp.broadcast_to(places[..., None], (*places.shape, 2))
     both = _threefry(jax.random.key_data(key), np.uint32(0), places)
     words = jnp.where(lax.broadcasted_iota(np.int32, places.shape, places.ndim - 1) == 0, *both)
-    words = lax.optimization_barrier(words)  # Or a chain of keys would be one huge kernel.
+    # Without a barrier, XLA would fuse a chain of derived keys into one huge kernel.
+    words = lax.optimization_barrier(words)
     return jax.random.wrap_key_data(words, impl=jax.random.key_impl(key))
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _draw(key: Array, size: int, law: Law, stream: Any) -> Array:
-    """The law at the places 0, ..., size - 1 of a stream. JAX's own draws and keys use stream 0."""
+    """Draws of the `law` from the counters 0, ..., size - 1 of a stream. JAX's own use stream 0."""
     words = jax.random.key_data(key)
 
     def in_one_pass() -> Array:
@@ -109,7 +110,7 @@ def _draw(key: Array, size: int, law: Law, stream: Any) -> Array:
 
 
 def _threefry(words: Array, stream: Any, places: Array) -> tuple[Array, Array]:
-    """Each place, encrypted with the key's two words."""
+    """The Threefry-2x32 block cipher of each pair (stream, counter), under the key's two words."""
     keys = words[0], words[1], words[0] ^ words[1] ^ _PARITY
     a, b = keys[0] + stream, places + keys[1]
     for turn in range(5):

@@ -17,7 +17,7 @@ from ssml_jax._kernels.subspaces import iterated_eigenpairs
 
 _SPARE = 6  # Columns that `principal_scores` iterates beyond those that are wanted.
 _POWER_STEPS = 12
-_GRADED = 4  # A margin on an eigenvalue's own rounding.
+_GRADED = 4  # An eigenvalue has to be this many times its rounding error to count.
 _SMALLEST = 48  # A smaller matrix is decomposed whole.
 
 

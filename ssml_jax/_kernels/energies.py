@@ -19,7 +19,7 @@ from ssml_jax._kernels.products import einsum, matmul, squared_distances
 from ssml_jax._kernels.subjects import Subjects
 from ssml_jax._kernels.tiles import TILE_ENTRIES, tiles, untile
 
-_REACH = 3  # In typical lengths, beyond which a row is far.
+_REACH = 3  # A row counts as an outlier beyond this many typical lengths.
 
 
 @jax.tree_util.register_dataclass
@@ -127,7 +127,7 @@ def resolution(z: Array, exponent: int) -> float:
 
 
 def _marks(forms: _Forms) -> Array:
-    """For each unit, a hash of its own entry of K, from 0 to 1023. It is 0 if that entry is."""
+    """A 10-bit hash of each unit's diagonal entry of K, by which to recognise true ties."""
     kind = jnp.dtype(f"uint{8 * forms.diagonal.dtype.itemsize}")
     bits = jax.lax.bitcast_convert_type(jnp.abs(jax.lax.stop_gradient(forms.diagonal)), kind)
     golden = kind.type(0x9E3779B97F4A7C15 >> (64 - 8 * kind.itemsize))  # Knuth's multiplier.

@@ -12,7 +12,8 @@ from ssml_jax._kernels.products import inner_products, matmul, scatter
 
 T = TypeVar("T")
 
-_SHIFT = 64  # Roundings that are added to a diagonal, so that a first Cholesky factor cannot fail.
+# The diagonal jitter, in rounding errors, that keeps a first Cholesky factor from failing.
+_SHIFT = 64
 
 
 def unstacked(routine: Callable[[Array], T], matrix: Array) -> T:

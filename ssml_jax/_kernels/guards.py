@@ -61,7 +61,10 @@ def if_needed(needed: Array, step: Callable[[T], T], state: T) -> T:
 
 @jax.custom_batching.custom_vmap
 def in_any_lane(flag: Array) -> Array:
-    """One flag for all the lanes of a `vmap`, so that a `cond` or a loop treats them alike."""
+    """Whether the flag is true in any lane, which is one element of a `vmap`'s batch.
+
+    The result is not batched, so a `cond` on it stays a branch and can skip its work.
+    """
     return flag
 
 

@@ -16,7 +16,7 @@ from ssml_jax._kernels.radius import counting_pays, votes_within_radius
 from ssml_jax._kernels.sorting import top_k_any_order
 from ssml_jax._kernels.tiles import TILE_ENTRIES, map_rows, tiles, untile
 
-_REDONE = 8  # Queries that an accelerator does again in a turn, after which it waits for the host.
+_REDONE = 8  # An accelerator recomputes this many doubtful queries between two waits for the host.
 _STRETCH = 1024
 
 Ranker = Callable[[Array], tuple[Array, Array]]
@@ -54,7 +54,7 @@ def labels_of_nearest(
     if k == len(z):
         if used is None and count is None:
             return jnp.broadcast_to(y[None], (len(queries), k))
-        # The proof of a ranking needs a row beyond the last place.
+        # To check the ranking against rounding, one more row than k is needed.
         used = jnp.pad(jnp.ones(k, bool) if used is None else used, (0, 1))
         z, y = jnp.pad(z, [(0, 1), (0, 0)]), jnp.pad(y, (0, 1))
     z, queries = jax.lax.stop_gradient((z, queries))
@@ -69,7 +69,8 @@ def labels_of_nearest(
         return labels_of(jax.lax.top_k(-distances, k)[1])
 
     mean = centre(z, used)[1][None]
-    rows, probes = z - mean, queries - mean  # Both have to lose the same rounded mean.
+    # Rows and queries must be centred with the very same rounded mean.
+    rows, probes = z - mean, queries - mean
     norms, row_norms = jnp.square(probes).sum(axis=1), jnp.square(rows).sum(axis=1) + absent
 
     def by_ranking() -> tuple[Array, Array, Array]:
@@ -98,7 +99,7 @@ def labels_of_nearest(
     doubtful = ~(following - last > 2 * rounding) & jnp.isfinite(queries).all(axis=1)
 
     def redo(fewest: int) -> Array:
-        """Each turn takes a query from every stretch, so the turns do not grow with the queries."""
+        """Recompute the doubtful queries, one from each block at a time, so that turns stay few."""
         stretch = min(-(-len(queries) // fewest), _STRETCH)
 
         def turn(state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -135,9 +136,10 @@ def _top_products(probes: Array, rows: Array, count: int) -> list[Array]:
 
 
 def _in_piles(rows: Array, count: int) -> Ranker:
-    """Where `top_k` is slow, it should see few entries.
+    """`top_k` in two stages, since it is slow on long rows.
 
-    The rows are dealt into piles, and the best lie in the `count` piles with the largest maxima.
+    The entries are split into groups, and the best lie in the `count` groups with the largest
+    maxima.
     """
     width = min(max(2 ** round(math.log2(len(rows) * count / 2) / 2), count), len(rows))
     depth = -(-len(rows) // width)

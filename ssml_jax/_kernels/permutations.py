@@ -14,8 +14,8 @@ from ssml_jax._kernels.tiles import untile
 
 T = TypeVar("T")
 
-_LABEL_ENTRIES = 2**23  # Of permuted labels, held at a time.
-_FEW = 1024  # Entries, whose pairs can all be compared. That compiles sooner than a sort.
+_LABEL_ENTRIES = 2**23  # The most permuted labels held at a time.
+_FEW = 1024  # Up to this many entries, comparing all pairs compiles sooner than a sort.
 
 
 def shuffles(key: Array, blocks: Subjects, count: int) -> Array:
@@ -78,7 +78,7 @@ def under_permutations(
     return observed, jax.tree.map(lambda x: untile(x[:, 1:], count), found)
 
 
-def turns(key: Array, owners: Array) -> Array:
+def random_places(key: Array, owners: Array) -> Array:
     """Each entry's place, from 0, in a random order of the entries with the same owner."""
     marks, places = draws.bits(key, owners.shape), jnp.arange(len(owners), dtype=jnp.int32)
     if len(owners) <= _FEW:
@@ -115,7 +115,8 @@ def distinct_draws(bits: Array, size: Array) -> Array:
         taken = state[0] | jnp.take_along_axis(state[0], owners, axis=0)
         return taken, (taken != state[0]).any()
 
-    taken = repeats  # Of two entries, the first is never taken, so nothing spreads.
+    # With two entries there is at most one collision, so no chain has to be followed.
+    taken = repeats
     if len(bits) > 2:
         taken = jax.lax.while_loop(lambda state: state[1], spread, (repeats, repeats.any()))[0]
     return jnp.where(taken, first + turns, picks)

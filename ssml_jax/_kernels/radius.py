@@ -18,11 +18,11 @@ from ssml_jax._kernels.products import einsum
 from ssml_jax._kernels.tiles import untile
 
 _LANES = 128  # Queries at a time.
-_KEPT = 3  # Of each pile's distances. One more shows whether those were enough.
+_KEPT = 3  # The distances kept from each pile. One more shows whether those were enough.
 
 
 def counting_pays(rows: int, k: int, num_classes: int) -> bool:
-    """A short heap is quick, many rows leave the cache, and many classes take too many bits."""
+    """Whether bisection beats `top_k`: not for a small k, very many rows, or many classes."""
     return k >= 8 and rows <= 2**14 and num_classes <= 16
 
 
@@ -74,7 +74,7 @@ def _least(layers: list[Array]) -> list[Array]:
 
 
 def _at_once(*pair: Array) -> list[Array]:
-    """Two int32 arrays as they are. As one complex array, XLA computes both in one pass."""
+    """Return two int32 arrays unchanged, packed so that XLA computes both in one pass."""
     both = jax.lax.complex(*(jax.lax.bitcast_convert_type(x, jnp.float32) for x in pair))
     both = jax.lax.optimization_barrier(both)
     return [jax.lax.bitcast_convert_type(x, jnp.int32) for x in (both.real, both.imag)]

@@ -6,7 +6,7 @@ from jax import Array
 
 from ssml_jax._kernels.guards import epsilon
 
-_PAIRS = 512  # Of neighbouring rows, evenly spaced, from which a unit is taken.
+_PAIRS = 512  # The number of evenly spaced pairs of rows from which a unit is taken.
 
 
 def unit_of(z: Array, used: Array | None = None) -> Array:

@@ -7,7 +7,8 @@ from jax import Array
 from ssml_jax._kernels import draws
 from ssml_jax._kernels.products import squared_distances
 
-_ATTEMPTS = 64  # After that a centroid stays repeated, and its cluster starts empty.
+# The most redraws. A centroid that is still a duplicate starts with an empty cluster.
+_ATTEMPTS = 64
 
 
 def draw_starts(

@@ -19,7 +19,7 @@ def _mirrored(bits: Array) -> Array:
 
 
 def _by_bits(arrange: Callable[[Array], Array], x: Array) -> Array:
-    """Arrange or pick among integers that stand for the numbers, and have their order."""
+    """Sort or select floats through integer keys that have the same order."""
     bits = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(x), f"int{8 * x.dtype.itemsize}")
     return jax.lax.bitcast_convert_type(_mirrored(arrange(_mirrored(bits))), x.dtype)
 

@@ -31,7 +31,8 @@ class Subjects:
 
     def among(self, kept: Array) -> "Subjects":
         """Only the subjects that are marked in the (subjects,) mask."""
-        used = self.used & (kept[self.of_row] | (self.of_row < 0))  # A bad id stays in view.
+        # Rows with a bad id are kept, so that `valid` still sees them.
+        used = self.used & (kept[self.of_row] | (self.of_row < 0))
         return Subjects(self.of_row, used, jnp.where(kept, self.counts, 0))
 
     def sums(self, x: Array) -> Array:

@@ -18,7 +18,7 @@ from ssml_jax._kernels.products import diagonal, einsum, matmul, transposed
 
 
 def start_rows(size: int, count: int) -> np.ndarray:
-    """The fixed rows from which the iteration starts: the first axes, turned a little."""
+    """A fixed start for the iteration: the first coordinate axes, slightly perturbed."""
     turn = np.random.default_rng(0).normal(size=(count, size)) / (8 * size**0.5)
     return np.eye(count, size) + turn
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-TILE_ENTRIES = 2**20  # Of a temporary array, held at a time.
+TILE_ENTRIES = 2**20  # The most entries in a temporary array.
 
 
 def map_rows(fn: Callable[[Array], Any], x: Array, width: int, least: int = 16) -> Any:

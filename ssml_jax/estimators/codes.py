@@ -1,15 +1,13 @@
-"""Refuse numbers in a table that are no measurements: codes for missing values, and counters."""
+"""Find the codes, such as -999, that stand for missing values in a table."""
 
 import re
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ssml_jax._boundary.shifts import some_rows
 
 _CODE = re.compile(r"-?(9{2,}[78]?(\.9+)?|8{3,}|7{3,}|3276[78])|-9|65535")
-_FEWEST = 8  # Values in a column, from which it can be judged.
+_FEWEST = 8  # The fewest values from which a column is judged.
 
 
 def missing_code(x: np.ndarray) -> tuple[int, int] | None:
@@ -55,30 +53,3 @@ def _widest_gap(x: np.ndarray) -> float:
     second = np.maximum(np.where(x < top, x, -np.inf).max(axis=0), low)
     ratios = (top - second) / (second - low + 1)
     return max((r for r, x in zip(ratios, top, strict=True) if not _is_code(x)), default=0)
-
-
-def check_counters(x: np.ndarray, subjects: np.ndarray | None, source: Any) -> None:
-    """Raise if some columns only number the rows or the subjects. Ranks in most columns pass."""
-    names = source.columns.tolist() if isinstance(source, pd.DataFrame) else range(x.shape[1])
-    whole = np.flatnonzero((some_rows(x) % 1 == 0).all(axis=0))
-    found = [names[i] for i in whole if _is_counter(x[:, i], subjects, names[i])]
-    if 0 < 2 * len(found) <= x.shape[1]:
-        raise ValueError(
-            f"{len(found)} column(s) only count rows or subjects, and would decide the result: "
-            f"{found[:5]}. Leave them out of X. If one is a measurement, add 0.5 to it."
-        )
-
-
-def _is_counter(column: np.ndarray, subjects: np.ndarray | None, name: Any) -> bool:
-    """Whether each row or subject has a number of its own, in a way that chance does not give."""
-    codes, values = pd.factorize(column)
-    of_subjects = subjects is not None and np.array_equal(codes, pd.factorize(subjects)[0])
-    if len(values) < _FEWEST or not (of_subjects or len(values) == len(column)):
-        return False
-    in_order = abs(np.sign(np.diff(values)).sum()) == len(values) - 1
-    # A measurement with many neighbours that are 1 apart would also have ties.
-    neighbours = (np.diff(np.sort(values)) == 1).sum()
-    dense = neighbours >= 30 or neighbours == len(values) - 1 >= 11
-    # Different whole numbers that fill half their range are no measurement of many subjects.
-    crowded = len(values) >= 24 and np.ptp(values) < 2 * len(values)
-    return bool(in_order or dense or crowded or name in ("Unnamed: 0", "index"))

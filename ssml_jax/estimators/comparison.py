@@ -17,8 +17,8 @@ from ssml_jax.estimators.distances import read_distance
 from ssml_jax.estimators.ids import aligned, read_subjects
 from ssml_jax.estimators.inputs import key_of
 from ssml_jax.estimators.units import bucket, in_float64, padded
-from ssml_jax.tasks.permanova import Permanova, permanova
-from ssml_jax.tasks.permutations import holm_adjusted
+from ssml_jax.tasks.permanova.analysis import Permanova, permanova
+from ssml_jax.tasks.permanova.permutations import holm_adjusted
 
 _MAX_ARMS, _PERMUTATIONS = 100, 999
 
@@ -89,9 +89,6 @@ def compare_groups(
             this level gives a warning.
         pairwise: Whether to test each pair of arms too, on its own rows.
         within: Whether to permute labels within subjects. By default the design has to be plain.
-
-    Returns:
-        A `GroupComparison`.
 
     >>> result = compare_groups(np.arange(12.0)[:, None], list("aaaaaabbbbbb"))
     >>> round(result.r2, 3), result.pvalue < 0.01

@@ -10,13 +10,13 @@ from scipy.spatial.distance import pdist, squareform
 from sklearn.base import BaseEstimator
 
 from ssml_jax._boundary.checks import check_count
-from ssml_jax.estimators.codes import check_counters
+from ssml_jax.estimators.counters import check_counters
 from ssml_jax.estimators.ids import read_subjects
 from ssml_jax.estimators.inputs import place_of, read_table
 from ssml_jax.estimators.suspects import check_features, far_doubts
 from ssml_jax.estimators.units import by_rows
 from ssml_jax.metric.mahalanobis import Metric
-from ssml_jax.tasks.permanova import MAX_DISTANCES
+from ssml_jax.tasks.permanova.analysis import MAX_DISTANCES
 
 _OF_PRESENCE = (
     "dice",

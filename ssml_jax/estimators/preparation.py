@@ -13,7 +13,8 @@ from ssml_jax.matching.gaps import fill_gaps
 from ssml_jax.matching.marginals import Marginals, normal_marginals
 from ssml_jax.matching.model import SubjectModel
 
-_KNOT_ENTRIES = 2**22  # Of all the columns together, unless that leaves a column under 32.
+# The most knots in all the columns together, unless that leaves a column under 32.
+_KNOT_ENTRIES = 2**22
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from ssml_jax._boundary.checks import check_choice
-from ssml_jax.estimators.codes import check_counters
+from ssml_jax.estimators.counters import check_counters
 from ssml_jax.estimators.ids import read_subjects
 from ssml_jax.estimators.inputs import read_table
 from ssml_jax.estimators.preparation import Preparation

@@ -36,9 +36,6 @@ def save_metric(path: str | os.PathLike[str], metric: Metric | SpectralMetric) -
         path: The file.
         metric: A `Metric`, or a fitted `SpectralMetric` with its normal scores and model for gaps.
 
-    Returns:
-        None.
-
     >>> save_metric("metric.npz", Metric(np.eye(2), np.ones(2)))
     """
     header: dict[str, Any] = {}
@@ -100,9 +97,6 @@ def save_matcher(path: str | os.PathLike[str], matcher: SubjectMatcher) -> None:
         path: The file.
         matcher: A fitted `SubjectMatcher`, whose names are strings, numbers or tuples of those.
 
-    Returns:
-        None.
-
     >>> save_matcher("m.npz", SubjectMatcher().fit([[0], [1], [8], [9]], list("aabb")))
     """
     if not isinstance(matcher, SubjectMatcher):
@@ -125,9 +119,6 @@ def load_matcher(path: str | os.PathLike[str]) -> SubjectMatcher:
 
     Args:
         path: The file.
-
-    Returns:
-        The `SubjectMatcher`.
 
     >>> save_matcher("m.npz", SubjectMatcher().fit([[0], [1], [8], [9]], list("aabb")))
     >>> load_matcher("m.npz").predict([[7]]).tolist()

@@ -23,7 +23,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ssml_jax._boundary.checks import check_choice, check_count, check_unused
 from ssml_jax._boundary.shifts import median_row
-from ssml_jax.estimators.codes import check_counters
+from ssml_jax.estimators.counters import check_counters
 from ssml_jax.estimators.curves import CurveFiller
 from ssml_jax.estimators.inputs import forget, key_of, read_table, unchanged_on_error
 from ssml_jax.estimators.solver import Solver
@@ -36,10 +36,10 @@ from ssml_jax.hilbert.centroids import (
     nearest_centroid,
     point_distances,
 )
+from ssml_jax.hilbert.certified import CertifiedClustering, cluster_and_bound
+from ssml_jax.hilbert.cutting_planes import MAX_CUT_POINTS, too_many_points
 from ssml_jax.hilbert.features import features_for
 from ssml_jax.hilbert.problem import MAX_POINTS, room_for
-from ssml_jax.hilbert.rounds import MAX_CUT_POINTS, too_many_points
-from ssml_jax.hilbert.routes import CertifiedClustering, cluster_and_bound
 from ssml_jax.hilbert.solution import SDPClustering, is_resolved
 from ssml_jax.hilbert.subsets import kernel_inertia
 from ssml_jax.tasks.cluster_count import THRESHOLD, choose_num_clusters
@@ -146,9 +146,6 @@ class SDPKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         Args:
             X: (rows, features) points or curves, or a (rows, rows) precomputed Gram matrix.
             y: Ignored.
-
-        Returns:
-            The estimator.
 
         >>> SDPKMeans(n_clusters=2).fit([[0], [1], [9], [10]]).gap_
         0.0

@@ -11,8 +11,8 @@ from tqdm import tqdm
 
 from ssml_jax._boundary.jit import compiled
 from ssml_jax.hilbert.curve_gaps import relabelled
+from ssml_jax.hilbert.cutting_planes import before_rounds, next_round
 from ssml_jax.hilbert.problem import room_for
-from ssml_jax.hilbert.rounds import before_rounds, next_round
 from ssml_jax.hilbert.sdp import relaxation
 from ssml_jax.hilbert.solution import SDPClustering
 

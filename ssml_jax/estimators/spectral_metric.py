@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from ssml_jax._boundary.checks import check_choice, check_count
 from ssml_jax._boundary.ids import check_spellings
 from ssml_jax._boundary.shifts import median_row
-from ssml_jax.estimators.codes import check_counters
+from ssml_jax.estimators.counters import check_counters
 from ssml_jax.estimators.inputs import forget, key_of, read_table, unchanged_on_error
 from ssml_jax.estimators.preparation import prepare
 from ssml_jax.estimators.repeated import AUTO, RepeatedMeasures, check_pairs
@@ -30,8 +30,8 @@ from ssml_jax.metric.description import feature_importances, repeats_needed
 from ssml_jax.metric.mahalanobis import Metric
 from ssml_jax.metric.moments import Moments
 from ssml_jax.metric.selection import RANK_RULES, MetricSelection
-from ssml_jax.metric.settings import narrow_metric_at, untuned_settings
 from ssml_jax.metric.spectral import WEIGHTS
+from ssml_jax.metric.standardised import narrow_metric_at, untuned_settings
 from ssml_jax.metric.tuning import MAX_ORDER
 from ssml_jax.tasks.verification import verification_scores
 
@@ -104,9 +104,6 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Repeated
             y: Stands for `groups`, if that is not given.
             groups: (rows,) each row's subject, as ids of any type.
 
-        Returns:
-            The estimator.
-
         >>> x, ids = [[0, 9], [1, 1], [4, 2], [5, 8], [9, 0], [8, 9]], list("aabbcc")
         >>> SpectralMetric().fit(x, groups=ids).rank_
         1
@@ -136,9 +133,6 @@ class SpectralMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Repeated
             X: (rows, features), with one view a row.
             y: Stands for `groups`, if that is not given.
             groups: (rows,) each row's subject, as ids of any type.
-
-        Returns:
-            The estimator.
 
         >>> x, ids = [[0, 9], [1, 1], [4, 2], [5, 8], [9, 0], [8, 9]], list("aabbcc")
         >>> metric = SpectralMetric().partial_fit(x[:4], groups=ids[:4])

@@ -84,9 +84,6 @@ class SubjectMatcher(RepeatedMeasures):
             y: Stands for `groups`, if that is not given.
             groups: (rows,) each row's subject, as ids of any type.
 
-        Returns:
-            The matcher.
-
         >>> matcher = SubjectMatcher().fit([[0], [1], [8], [9]], groups=list("aabb"))
         >>> matcher.subjects_.tolist()
         ['a', 'b']
@@ -132,9 +129,6 @@ class SubjectMatcher(RepeatedMeasures):
             X: (rows, features), with one row or several for each subject.
             names: (rows,) each row's subject. Rows of an enrolled name are added to its others.
             reset: Whether to forget those that earlier calls enrolled.
-
-        Returns:
-            The matcher.
 
         >>> matcher = SubjectMatcher().fit([[0], [1], [8], [9]], groups=list("aabb"))
         >>> matcher.enroll([[3], [6]], ["c", "d"]).subjects_.tolist()

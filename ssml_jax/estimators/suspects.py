@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ssml_jax._boundary.screening import far_cell
+from ssml_jax.estimators.counters import check_clocks
 from ssml_jax.estimators.inputs import place_of
 from ssml_jax.estimators.table import Table
 
@@ -27,13 +28,7 @@ def doubts(
             f"the metric: {[names[i] for i in traits[:5]]}. Leave out ids, and traits such as age "
             "or sex."
         )
-    steady = np.flatnonzero((shares >= 1e-8) & (shares < 0.3)).tolist()
-    counters = [i for i in steady if _counts(table, i)]
-    if counters and 2 * len(counters) <= table.dim:
-        raise ValueError(
-            f"{len(counters)} column(s) only count rows or time, and so tell the subjects apart: "
-            f"{[names[i] for i in counters[:5]]}. Leave them out of X."
-        )
+    check_clocks(table, np.flatnonzero((shares >= 1e-8) & (shares < 0.3)), source)
     yield from far_doubts(observed, source, "the metric")
     if ids_are_y and len(table.counts) < min(12, table.rows / 20):
         yield (
@@ -85,16 +80,3 @@ def curve_doubts(x: np.ndarray, source: Any, grid: Any) -> Iterator[str]:
             f"No curve is observed outside {first:g} to {last:g}, so the values there are guesses. "
             "Leave those columns out."
         )
-
-
-def _counts(table: Table, column: int) -> bool:
-    """Whether each subject has a stretch of the column to itself, in a way that is not chance."""
-    values = table.x[:, column].astype(float)
-    steps, gaps = np.diff(values), np.diff(np.sort(values))
-    if (table.counts > 1).sum() < 8 or not table.separates(column):
-        return False
-    in_order, even = (steps >= 0).all() or (steps <= 0).all(), np.ptp(gaps) <= gaps.mean() / 100
-    # Time runs on from one subject to the next, where a reliable measurement would jump.
-    between = np.diff(table.subjects_by(column)) != 0
-    runs_on = between.sum() >= 30 and np.median(gaps[between]) < 3 * np.median(gaps[~between])
-    return bool(in_order or even or runs_on)

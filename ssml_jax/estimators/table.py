@@ -22,7 +22,7 @@ from ssml_jax.matching.selection import ModelSelection, select_among
 from ssml_jax.metric.description import Reliability, reliability
 from ssml_jax.metric.moments import Moments, group_moments, moments_of
 from ssml_jax.metric.selection import MetricSelection, select_metric
-from ssml_jax.metric.settings import standardised
+from ssml_jax.metric.standardised import standardised
 from ssml_jax.metric.tuning import MIN_SUBJECTS
 from ssml_jax.metric.wide import is_wide
 

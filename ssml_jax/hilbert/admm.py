@@ -24,7 +24,7 @@ from ssml_jax.hilbert.gram import double_centre
 
 _RELAXATION = 1.6
 _PERIOD = 25  # Iterations between tests of convergence.
-_WORTH = 0.3  # Of a partition's gap: what more iterations have to promise.
+_WORTH = 0.3  # Stop once further iterations could close less than this share of a partition's gap.
 
 
 @jax.tree_util.register_dataclass
@@ -118,7 +118,7 @@ def _on_simplex(values: Array, total: Array) -> Array:
 
 
 def _or_relu(kept: Array | None, w: Array) -> Array:
-    """W's projection. Without cuts it is cheaper to compute again than to keep."""
+    """W's projection, or max(W, 0) without cuts, which is cheaper to recompute than to carry."""
     return relu(w) if kept is None else kept
 
 
@@ -165,7 +165,7 @@ def _period(
     level: Array,
     upper: Array | None,
 ) -> Iterate:
-    """Iterate with `ranks[level]` eigenpairs, test for convergence, and balance the residuals."""
+    """Run the iterations between two tests of convergence, and then adjust rho."""
     stop = jnp.minimum(state.iteration + _PERIOD, limit)
     branches = [functools.partial(_iterations, rank) for rank in ranks]
     state, kept, z = jax.lax.switch(level, branches, a / state.rho, state, num_clusters, stop)

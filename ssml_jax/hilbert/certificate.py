@@ -59,9 +59,6 @@ def certify(z: Rows, labels: Clusters, *, num_clusters: int) -> Certificate:
         labels: (n,) in 0, ..., K - 1. An empty cluster is never certified.
         num_clusters: K.
 
-    Returns:
-        A `Certificate`.
-
     >>> bool(certify([0, 1, 9, 10], [0, 0, 1, 1], num_clusters=2).optimal)
     True
     """

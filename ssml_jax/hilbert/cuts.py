@@ -16,8 +16,8 @@ from ssml_jax._kernels.guards import epsilon, if_needed, safe_divide
 from ssml_jax._kernels.sorting import in_order
 from ssml_jax._kernels.tiles import map_rows
 
-_PER_POINT = 40  # Places in the pool.
-_STEPS = 3  # Of the projection, in each iteration of the solver.
+_PER_POINT = 40  # The pool holds this many cuts for each point.
+_STEPS = 3  # The steps of the projection in each iteration of the solver.
 
 
 @jax.tree_util.register_dataclass

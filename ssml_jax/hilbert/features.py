@@ -15,7 +15,7 @@ from ssml_jax._kernels.eigen import top_eigenpairs
 from ssml_jax._kernels.guards import all_finite, only_if, safe_divide, safe_sqrt
 from ssml_jax.hilbert.gram import Kernel, kernel_times
 
-_FEATURES = 128  # Of the Nystrom map, unless there are over half as many clusters.
+_FEATURES = 128  # The number of features, or twice the number of clusters if that is more.
 
 
 @printed_briefly

@@ -21,7 +21,7 @@ from ssml_jax._kernels.scales import can_square, unit_of
 from ssml_jax._kernels.tiles import map_rows
 
 Kernel = Callable[[Array, Array], Array]
-_SLACK = 1e-4  # Of the largest entry: what rounding may have done to a Gram matrix.
+_SLACK = 1e-4  # The rounding error allowed in a Gram matrix, relative to its largest entry.
 
 
 def is_centred(given: dict[str, Any]) -> bool:

@@ -62,13 +62,13 @@ class Problem:
 
 
 def slope(matrix: Array, membership: Array) -> Array:
-    """Zero, with the gradient of the relaxation's optimum in the matrix: I - Z."""
+    """A term of value zero that gives the bound its gradient I - Z, by the envelope theorem."""
     change = matrix - jax.lax.stop_gradient(matrix)
     return jnp.trace(change) - (change * membership).sum()
 
 
 def room_for(num_clusters: int) -> int:
-    """The number of clusters for which to compile, so that a few more need no new program."""
+    """Round the number of clusters up, so that nearby values share one compiled program."""
     check_count("num_clusters", num_clusters)
     return -(-num_clusters // 8) * 8
 

@@ -43,9 +43,6 @@ def round_membership(membership: ArrayLike) -> Rounding:
     Args:
         membership: (n, n) Z, such as `sdp_kmeans` returns.
 
-    Returns:
-        A `Rounding`.
-
     >>> round_membership([[0.5, 0, 0.5], [0, 1, 0], [0.5, 0, 0.5]]).labels.tolist()
     [0, 1, 0]
     """

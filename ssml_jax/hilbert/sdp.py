@@ -10,8 +10,8 @@ from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Measured
 from ssml_jax._kernels import draws
 from ssml_jax._kernels.guards import only_if
+from ssml_jax.hilbert.cutting_planes import all_rounds
 from ssml_jax.hilbert.problem import posed, room_for
-from ssml_jax.hilbert.rounds import all_rounds
 from ssml_jax.hilbert.solution import SDPClustering, solution
 
 

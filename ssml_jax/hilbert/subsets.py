@@ -13,8 +13,8 @@ from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._boundary.roles import Clusters, Rows
 from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels import draws
+from ssml_jax._kernels.balanced_subsets import balanced_subsets
 from ssml_jax._kernels.clusters import cluster_residuals
-from ssml_jax._kernels.dealing import balanced_subsets
 from ssml_jax._kernels.guards import all_finite, epsilon, only_if
 from ssml_jax._kernels.tiles import map_rows
 from ssml_jax.hilbert.features import features_for

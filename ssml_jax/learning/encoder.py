@@ -207,7 +207,8 @@ def _fit_encoder(
     check_options(loss, margin, num_negatives)
     source = Fresh(views) if callable(views) else as_views(jnp.asarray(views), groups, num_groups)
     objective = Objective.of(loss, source, batch_size, 512, num_negatives)
-    params = jax.tree.map(lambda x: x.astype(x.dtype), start["params"])  # No weak types.
+    # A weakly typed start would change its type in the loop.
+    params = jax.tree.map(lambda x: x.astype(x.dtype), start["params"])
     dtype = as_float(jax.tree.leaves(params)[0]).dtype
     usual = DEFAULT_TEMPERATURE if loss == "info_nce" else 1.0
     level = jnp.asarray(usual if margin is None else margin, dtype)

@@ -179,9 +179,6 @@ def fit_metric(
         decay_steps: The step at which the default optimiser's rate reaches 0. By default each
             call has a whole decay of its own. For a fit in parts, give each part the total.
 
-    Returns:
-        A `MetricFit`.
-
     >>> key = jax.random.key(0)
     >>> model = factor_model(key, dim=3, eigenvalues=[4.0])
     >>> views = sample_views(key, model, num_samples=2000, num_views=2)

@@ -20,9 +20,9 @@ from ssml_jax.learning.training import TrainingState
 DISTANCE_LOSSES = ("contrastive", "triplet", "n_pair", "linear")
 LOSSES = (*DISTANCE_LOSSES, "info_nce", "spectral_contrastive")
 NUM_NEGATIVES = 3
-DEFAULT_TEMPERATURE = 0.5  # Of "info_nce".
+DEFAULT_TEMPERATURE = 0.5  # The temperature of "info_nce".
 _KINDS = {("similar", "dissimilar"): "distances", ("anchors", "positives"): "embeddings"}
-_BATCH = 512  # Subjects, for a loss that takes its negatives from the whole batch.
+_BATCH = 512  # The default batch of a loss that takes its negatives from the whole batch.
 
 Loss = str | Callable[..., Array]
 

@@ -106,7 +106,7 @@ class Preconditioned:
 
     @property
     def _haste(self) -> Array | float:
-        """How much smaller the start is, and how much longer the steps, where the loss is curved.
+        """The factor by which to shrink the start and raise the learning rate, for a curved loss.
 
         There a large start shrinks in all directions, and the weak ones are slow to come back.
         """
@@ -145,11 +145,12 @@ def _ball(signal: Array, total: Array, reach: Array) -> Chart:
 
 
 def _projections(signal: Array, total: Array, reach: Array, rank: int) -> Chart:
-    """Column k is expected near axis k of the signal, less any variance that is beyond reach.
+    """A chart of the Stiefel manifold, centred near the spectral estimate.
 
-    It mixes with another axis on the scale of the ratio of their standard deviations. A strong
-    column moves less still, or the weakest one would be spent on repairing its errors. The more a
-    column is held in this way, the nearer to its axis it starts.
+    Column k is expected near eigenvector k of the signal, less any variance beyond the loss's
+    reach. Its steps towards another eigenvector are scaled by the ratio of their standard
+    deviations. A strong column takes smaller steps still, or its noise would swamp the weakest one.
+    The smaller a column's steps, the nearer to its eigenvector it starts.
     """
     axes = _axes(total)
     beyond = scatter(safe_sqrt(_along(axes, total) - reach)[:, None] * axes.T)

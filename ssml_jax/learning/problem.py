@@ -19,7 +19,7 @@ from ssml_jax.learning.losses import isotropic_factor
 from ssml_jax.learning.objectives import DEFAULT_TEMPERATURE, Objective
 from ssml_jax.metric.moments import group_moments, signal_covariance, view_moments
 
-_SMALL = 2**17  # Entries of a sample.
+_SMALL = 2**17  # Smaller samples are padded to this many entries.
 _FIRST_DRAW, _PER_FEATURE = 4096, 4  # The fewest subjects from which to describe fresh data.
 _ENDLESS = 1e6  # The number of subjects that fresh data count as, for the default temperature.
 

@@ -33,10 +33,10 @@ from ssml_jax.learning.training import (
 )
 from ssml_jax.metric.mahalanobis import Metric, metric_error, unit_norm
 
-_STEP = 0.05  # Relative to the size of what it changes.
+_STEP = 0.05  # The trial step, relative to the size of what it changes.
 _MOST_STEPS = 20
 _ROWS = 512  # Subjects on which an encoder's moves are measured.
-_ANCHORS, _MOST_BATCHES = 2**13, 64  # In each set of minibatches.
+_ANCHORS, _MOST_BATCHES = 2**13, 64  # The size of each set of minibatches.
 # Each search for a direction: its conjugate-gradient steps, and whether it scales the parameters.
 # Long and scaled ones find what the units hide, but a network's saturated units lead them astray.
 _SEARCHES = ((2, 6, 24, 2, 6), (True, True, True, False, False))
@@ -53,11 +53,11 @@ def _relative_change(before: Array, after: Array) -> Array:
 
 @foreign_code()
 def factor_residual(key: Array, seen: Preconditioned, start: Array, run: Training) -> Array:
-    """The largest relative change of LL': on the way to the minimum, or since `run.earlier`.
+    """The largest relative change of LL': in Newton's step, or since the means `run.earlier`.
 
-    A slope that noise explains counts as none, since a fit that is not held by the loss wanders.
-    That says nothing of a fit that has hardly left its start, so there the noise counts against it.
-    In an isotropic fit a weak column matters as much as a strong one, so each is judged alone.
+    A gradient within three standard errors of zero is ignored, since on a flat loss the iterates
+    only drift. If the fit has hardly left its start, three standard errors are added instead. In an
+    isotropic fit a weak column matters as much as a strong one, so each is judged alone.
     """
     params, problem, loss = result_of(run.state), seen.problem, seen.loss
     objective, isotropic = problem.objective, problem.weighting == "isotropic"
@@ -164,9 +164,9 @@ def embedding_residual(
 
 
 def _sampling_blur(signal: Array, total: Array, rank: int, isotropic: bool) -> Array:
-    """The relative error in M that one triplet's noise leaves under a linear loss, to first order.
+    """The relative error in M from one triplet's noise, to first order and for a linear loss.
 
-    Where the signal hardly tells two directions apart, no test of the slope can see an error.
+    Where two eigenvalues of the signal nearly tie, the gradient is too small to show that error.
     """
     values, vectors = top_eigenpairs(signal, len(signal))
     variances = jnp.abs((vectors * matmul(total, vectors)).sum(axis=0))

@@ -56,7 +56,7 @@ class Training:
 
 @contextmanager
 def foreign_code() -> Iterator[None]:
-    """optax and a user's network need JAX's standard promotion."""
+    """Allow JAX's standard promotion of types and ranks, which optax and users' networks need."""
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
         yield
 

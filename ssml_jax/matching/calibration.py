@@ -11,7 +11,7 @@ from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._kernels import draws
 from ssml_jax._kernels.guards import only_if, safe_divide
-from ssml_jax._kernels.permutations import turns
+from ssml_jax._kernels.permutations import random_places
 from ssml_jax._kernels.products import matmul
 from ssml_jax._kernels.sorting import conformal_quantile
 from ssml_jax._kernels.subjects import Subjects
@@ -59,8 +59,10 @@ def held_out_pairs(
 
     def one_round(key: Array) -> HeldOutScores:
         subject_key, row_key = draws.split(key)
-        held = present & (turns(subject_key, present.astype(jnp.int32)) < count)
-        taken = turns(row_key, jnp.where(subjects.used, subjects.of_row, -1)) < size // count
+        held = present & (random_places(subject_key, present.astype(jnp.int32)) < count)
+        taken = (
+            random_places(row_key, jnp.where(subjects.used, subjects.of_row, -1)) < size // count
+        )
         rows = jnp.flatnonzero(taken & subjects.among(held).used, size=size, fill_value=-1)
         model = model_of_moments(moments_of(table, subjects.among(~held)), shrinkage, floor, dim)
         z = model.whiten(table[rows])

@@ -51,9 +51,6 @@ def enroll(
         num_groups: An upper bound on the number of subjects.
         where: (N,) booleans. Rows marked False are left out.
 
-    Returns:
-        A `Gallery`.
-
     >>> model = subject_model([0, 2, 8, 10], [0, 0, 1, 1], num_groups=2)
     >>> enroll(model, [0, 1, 9], [0, 0, 1], num_groups=2).sums.shape
     (2, 1)

@@ -21,7 +21,7 @@ from ssml_jax._kernels.guards import (
     safe_divide,
     safe_rsqrt,
 )
-from ssml_jax._kernels.permutations import turns
+from ssml_jax._kernels.permutations import random_places
 from ssml_jax._kernels.subjects import Subjects
 from ssml_jax.matching.model import SubjectModel, in_columns, model_of_moments, span_of
 from ssml_jax.metric.moments import Moments, moments_of, noise_covariance
@@ -114,7 +114,7 @@ def _filled(
         return subjects.sums((a * b).sum(axis=1))[subjects.of_row, None]
 
     def downhill(misfit: Array) -> Array:
-        """In units of each column's spread, so that the units do not set the condition."""
+        """The negative gradient, in units of each column's spread for good conditioning."""
         return jnp.where(gaps, units * jax.linear_transpose(root, start)(misfit)[0], 0)
 
     def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -186,7 +186,7 @@ def complete_rows(
     z = centred * gains[None]
 
     fold_key, draw_key = draws.split(key)
-    folds = turns(fold_key, jnp.minimum(subjects.counts, 2)) % NUM_FOLDS
+    folds = random_places(fold_key, jnp.minimum(subjects.counts, 2)) % NUM_FOLDS
     crossed = (subjects.counts > 1).sum() >= NUM_FOLDS
 
     def fitted(rows: Array, among: Subjects, origin: Array, gains: Array) -> SubjectModel:

@@ -22,7 +22,7 @@ from ssml_jax.matching.calibration import HeldOutScores, pair_distances
 from ssml_jax.matching.gallery import Gallery, mean_sizes
 from ssml_jax.matching.model import SubjectModel, whitened_scores
 
-MOST_COMPARED = 512  # Enrolled subjects, and new rows, whose pairs are looked at.
+MOST_COMPARED = 512  # The most enrolled subjects, and new rows, whose pairs are compared.
 _ERRORS, PLAIN = 3.5, 0.8  # Distances fail the test if they fall by so many errors, to this share.
 # A fall that does not fail the test tightens the limit on the distance, by this power of what is
 # beyond one error. Lost columns take that much more from the least distances than from the mean.

@@ -32,7 +32,7 @@ from ssml_jax.matching.model import (
     whitened_scores,
 )
 from ssml_jax.metric.moments import Moments, moments_of
-from ssml_jax.metric.settings import gains, untuned_settings
+from ssml_jax.metric.standardised import gains, untuned_settings
 from ssml_jax.metric.tuning import (
     MIN_SUBJECTS,
     SCORED_VIEWS,

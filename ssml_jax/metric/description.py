@@ -16,7 +16,7 @@ from ssml_jax._boundary.shifts import Shift
 from ssml_jax._kernels.guards import all_finite, epsilon, only_if, safe_divide
 from ssml_jax._kernels.products import matmul
 from ssml_jax.metric.mahalanobis import Metric
-from ssml_jax.metric.settings import standardised
+from ssml_jax.metric.standardised import standardised
 
 
 @printed_briefly

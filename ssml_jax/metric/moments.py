@@ -65,9 +65,6 @@ def view_moments(views: Rows) -> Moments:
     Args:
         views: (m, n, d), with n >= 2.
 
-    Returns:
-        The `Moments`.
-
     >>> float(view_moments([[[0.0], [2.0]], [[4.0], [6.0]]]).between[0, 0])
     16.0
     """
@@ -112,9 +109,6 @@ def group_moments(x: Rows, groups: Ids, *, num_groups: int, where: PerRow | None
         groups: (N,) each row's subject.
         num_groups: An upper bound on m. A subject with no rows does not count.
         where: (N,) booleans. Rows marked False are left out, whatever they hold.
-
-    Returns:
-        The `Moments`.
 
     >>> float(group_moments([0, 2, 7], [0, 0, 1], num_groups=2).between[0, 0])
     24.0

@@ -74,9 +74,6 @@ def choose_rank(
             units, and the second needs fewer subjects.
         where: (N,) booleans. Rows marked False are left out.
 
-    Returns:
-        A `RankChoice`.
-
     >>> model = factor_model(jax.random.key(0), dim=5, eigenvalues=[4.0, 1.0])
     >>> x = sample_views(jax.random.key(1), model, num_samples=200, num_views=4).reshape(800, 5)
     >>> int(choose_rank(jax.random.key(2), x, jnp.arange(800) // 4, num_groups=200).rank)
@@ -109,7 +106,7 @@ def sign_flip_test(
 
 
 def _test(x: Array, subjects: Subjects, heads: Array, shrinkage: Array, dim: int) -> RankChoice:
-    """The choice at one shrinkage, for centred rows and the (flips, rows) views to turn."""
+    """The sign-flip test at one shrinkage, given centred rows and the (flips, rows) masks."""
     counts, num_flips = subjects.counts.astype(x.dtype), len(heads)
     total = scatter(x)  # No flip changes it, so the views are whitened once.
     white = matmul(x, floored_whitener(shrunk(total, shrinkage, dim), total)[0])

@@ -19,14 +19,15 @@ from ssml_jax._kernels.guards import all_finite, only_if, safe_divide
 from ssml_jax.metric.mahalanobis import Metric, unit_norm
 from ssml_jax.metric.moments import moments_of
 from ssml_jax.metric.rank import NUM_FLIPS, sign_flip_test
-from ssml_jax.metric.settings import narrow_metric_at, untuned_settings, wide_metric_at
 from ssml_jax.metric.spectral import read_shrinkage
+from ssml_jax.metric.standardised import narrow_metric_at, untuned_settings, wide_metric_at
 from ssml_jax.metric.tuning import NUM_FOLDS, SHRINKAGES, Tuner, candidates
 from ssml_jax.metric.validation import SCORINGS, ValidationScores, judge, score_of_metric, winner
 from ssml_jax.metric.wide import is_wide
 
 RANK_RULES = ("auto", "sign_flip", "all")
-_LARGE = 1000  # Rows and columns, from which the largest eigenvalue hardly varies between flips.
+# From this many rows and columns, the largest eigenvalue hardly varies between flips.
+_LARGE = 1000
 
 
 @printed_briefly

@@ -13,17 +13,18 @@ from ssml_jax._boundary.casts import ArrayLike
 from ssml_jax._boundary.checks import check_count, check_shape
 from ssml_jax._kernels import draws
 from ssml_jax._kernels.guards import only_if
-from ssml_jax._kernels.permutations import turns
+from ssml_jax._kernels.permutations import random_places
 from ssml_jax._kernels.subjects import Subjects
 from ssml_jax.metric.moments import Moments, moments_of
-from ssml_jax.metric.settings import gains, standardised
+from ssml_jax.metric.standardised import gains, standardised
 from ssml_jax.metric.wide import is_wide, row_coordinates
 
 NUM_FOLDS = 4
-MIN_SUBJECTS = 12  # With two rows or more. Fewer leave a fold too few to compare.
-SCORED_ROWS, SCORED_VIEWS = 512, 32  # The most in a fold, and of one subject.
+# The fewest subjects with two rows or more that leave each fold enough to compare.
+MIN_SUBJECTS = 12
+SCORED_ROWS, SCORED_VIEWS = 512, 32  # The most rows scored in a fold, and of one subject.
 SHRINKAGES = (1.0, 0.8, 0.5, 0.2, 0.03, 0.003, 0.0001)
-MAX_ORDER = 10_000  # Of the matrices that are decomposed.
+MAX_ORDER = 10_000  # The largest order of a matrix that is decomposed.
 PLENTY = 2500  # Subjects with two rows or more. Those that no fold scores are then enough to train.
 
 Score = Callable[[Array, Array], Array]  # Of held-out rows, and their subjects in order.
@@ -138,7 +139,7 @@ def smoothed(scores: Array, axis: int) -> Array:
 def draw_folds(key: Array, subjects: Subjects) -> Array:
     """Each subject's fold, dealt in a random order. One with a single row gets -1, and trains."""
     repeated = subjects.counts > 1
-    places = turns(key, jnp.where(repeated, 0, 1).astype(jnp.int32))
+    places = random_places(key, jnp.where(repeated, 0, 1).astype(jnp.int32))
     return jnp.where(repeated, places % NUM_FOLDS, -1)
 
 
@@ -150,8 +151,8 @@ def draw_scored(key: Array, subjects: Subjects, folds: Array) -> Array:
     size = min(max(len(subjects.of_row) // 3, 8), SCORED_ROWS)
     subject_key, row_key = draws.split(key)
     folds = jnp.where(subjects.counts > 1, folds, -1)
-    subject_turns = turns(subject_key, folds)
-    row_turns = turns(row_key, jnp.where(subjects.used, subjects.of_row, -1))
+    subject_turns = random_places(subject_key, folds)
+    row_turns = random_places(row_key, jnp.where(subjects.used, subjects.of_row, -1))
 
     def rows_of(fold: Array) -> Array:
         views = jnp.clip(

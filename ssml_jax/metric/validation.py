@@ -11,13 +11,13 @@ from ssml_jax._kernels.guards import all_finite, only_if
 from ssml_jax._kernels.products import squared_distances
 from ssml_jax._kernels.roc import matrix_scores
 from ssml_jax.metric.moments import Moments
-from ssml_jax.metric.settings import Settings
+from ssml_jax.metric.standardised import Settings
 from ssml_jax.metric.tuning import NUM_FOLDS, SCORED_VIEWS, Fit, Score, smoothed
 from ssml_jax.metric.wide import metric_in_span
 
 SCORINGS = {"auc": [0], "top1": [0, 2]}  # Which of the `pair_scores` each needs.
 _CLOSE_ENOUGH = 0.001  # The AUC that is given up for the first rank, which is the sign-flip test's.
-_COLUMNS = 16  # That one pass adds to the distances.
+_COLUMNS = 16  # The columns that one pass adds to the distances.
 
 
 @printed_briefly

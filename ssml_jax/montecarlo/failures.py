@@ -13,7 +13,7 @@ from jax import Array
 
 from ssml_jax.montecarlo.grid import describe_point, point_at
 from ssml_jax.montecarlo.pure import Replicate, run_replicate
-from ssml_jax.montecarlo.result import SweepResult
+from ssml_jax.montecarlo.results.result import SweepResult
 
 _LISTED = 5
 _LIBRARIES = Path(jax.__file__).parent, Path(__file__).parents[1]

@@ -59,6 +59,11 @@ def readable_grid(grid: Grid) -> Grid:
     }
 
 
+def by_name(axes: Grid) -> Grid:
+    """The grid of a result, which has a named value's name alone."""
+    return {k: [str(x) if isinstance(x, Named) else x for x in v] for k, v in axes.items()}
+
+
 def describe_point(grid: Grid, place: Sequence[int], form: str = "{}={!r}") -> str:
     """Those keywords, for a message."""
     settings = itertools.starmap(form.format, point_at(readable_grid(grid), place).items())

@@ -48,7 +48,7 @@ def _leaves(node: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...],
 
 
 def _shape(node: Any) -> tuple[int, ...] | None:
-    """Of the array that a nested list spells, or None if it spells none."""
+    """The shape of a nested list of numbers, or None if it is ragged or holds anything else."""
     if type(node) not in (list, tuple):
         return np.shape(node) if isinstance(node, _NUMBERS) else None
     shape, *others = set(map(_shape, node)) or {()}

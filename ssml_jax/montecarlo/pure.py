@@ -12,8 +12,7 @@ from jax import Array
 from ssml_jax._boundary.arguments import is_traced
 from ssml_jax._boundary.casts import ArrayLike
 from ssml_jax._boundary.checks import check_count
-from ssml_jax._boundary.freshness import traced_afresh
-from ssml_jax._pieces import refresh_casts
+from ssml_jax._boundary.freshness import refresh_casts, traced_afresh
 from ssml_jax.montecarlo.grid import as_column, read_grid, typed_key
 from ssml_jax.montecarlo.names import without_names
 

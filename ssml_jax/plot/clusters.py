@@ -20,9 +20,6 @@ def cluster_path(path: Any, *, ax: Axes | None = None) -> Axes:
         path: A `ClusterPath`, an `SDPKMeans` that was fitted with "auto", or its `path_`.
         ax: Where to draw.
 
-    Returns:
-        The axes.
-
     >>> path = sj.choose_num_clusters(jax.random.key(0), [0, 1, 2, 30, 31, 32], max_clusters=3)
     >>> cluster_path(path).get_ylabel()
     'number of clusters'
@@ -54,9 +51,6 @@ def curves(
         labels: (n,) their clusters, from 0.
         centres: (K, p) such as `SDPKMeans.cluster_centers_`.
         ax: Where to draw.
-
-    Returns:
-        The axes.
 
     >>> len(curves([[0, 1], [2, 3]], [0, 1], [0, 0], centres=[[1, 2]]).lines)
     3

@@ -24,9 +24,6 @@ def detection_errors(scores: Any, *, ax: Axes | None = None) -> Axes:
             arrays with the similarities within and between subjects; or a dict of any by label.
         ax: Where to draw.
 
-    Returns:
-        The axes.
-
     >>> detection_errors(([3, 2, 0.5], [1, 0, -1])).get_xlabel()
     'false-accept rate'
     """

@@ -10,12 +10,12 @@ from sklearn.metrics import pairwise_distances
 
 from ssml_jax.estimators.ids import read_subjects
 from ssml_jax.montecarlo.names import readable
-from ssml_jax.montecarlo.result import SweepResult
-from ssml_jax.montecarlo.summaries import summarise
+from ssml_jax.montecarlo.results.result import SweepResult
+from ssml_jax.montecarlo.results.summaries import summarise
 from ssml_jax.plot.axes import axes_of
 from ssml_jax.plot.selection import as_text
 
-_MAX_ROWS = 2000  # Whose pairs `distances` draws.
+_MAX_ROWS = 2000  # The most rows whose pairs `distances` draws.
 
 
 def spectrum(
@@ -32,9 +32,6 @@ def spectrum(
         rank: How many were kept. The default is all.
         threshold: Where to draw a dashed line.
         ax: Where to draw. The default is a new figure.
-
-    Returns:
-        The axes.
 
     >>> spectrum([4.0, 1.0, 0.1], rank=2).get_ylabel()
     'eigenvalue'
@@ -66,9 +63,6 @@ def convergence(errors: Any, *, ax: Axes | None = None) -> Axes:
             entry of an error that is a vector, gets a curve: the mean of the replicates that did
             not fail.
         ax: Where to draw.
-
-    Returns:
-        The axes.
 
     >>> convergence({"triplet": [1.0, 0.3, 0.1]}).get_xlabel()
     'step'
@@ -121,9 +115,6 @@ def embedding(z: Any, groups: Any, *, ax: Axes | None = None) -> Axes:
         groups: (rows,) each row's subject, as ids of any type.
         ax: Where to draw. The default is a new figure.
 
-    Returns:
-        The axes.
-
     >>> embedding([[0, 1], [1, 1], [5, 0]], list("aab")).get_xlabel()
     'component 1'
     """
@@ -149,9 +140,6 @@ def distances(z: Any, groups: Any, *, ax: Axes | None = None) -> Axes:
         z: (rows, features) points.
         groups: (rows,) each row's subject, as ids of any type.
         ax: Where to draw. The default is a new figure.
-
-    Returns:
-        The axes.
 
     >>> distances([0, 1, 5, 6], list("aabb")).get_xlabel()
     'distance'
@@ -184,9 +172,6 @@ def membership(matrix: Any, labels: Any = None, *, ax: Axes | None = None) -> Ax
         matrix: (n, n) Z, such as `SDPKMeans.membership_`.
         labels: (n,) the clusters by which to sort it.
         ax: Where to draw. The default is a new figure.
-
-    Returns:
-        The axes.
 
     >>> membership(np.eye(3), [0, 1, 0]).get_xlabel()
     'points, by cluster'

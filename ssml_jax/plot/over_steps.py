@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 
 from ssml_jax._boundary.checks import check_choice
 from ssml_jax.montecarlo.grid import describe_point, point_at
-from ssml_jax.montecarlo.result import SweepResult
-from ssml_jax.montecarlo.summaries import summarise
+from ssml_jax.montecarlo.results.result import SweepResult
+from ssml_jax.montecarlo.results.summaries import summarise
 from ssml_jax.plot.axes import axes_of, tidy_log_ticks
 from ssml_jax.plot.selection import as_text, held_axes, named_together
 
-_MOST_REPLICATES = 30  # That are drawn for one curve.
+_MOST_REPLICATES = 30  # The most that are drawn for one curve.
 _LINES = ("-", "-.", ":")  # One for each round of the ten colours.
 
 
@@ -49,7 +49,7 @@ def trajectories(
         ax: Where to draw.
 
     Returns:
-        The axes.
+        The axes, with a legend that names each curve.
 
     >>> walk = lambda key, size: {"walk": size * jax.random.normal(key, (50,)).cumsum() ** 2}
     >>> result = sj.sweep(walk, jax.random.key(0), num_replicates=20, grid={"size": [1.0, 2.0]})

@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patheffects import withStroke
 
-from ssml_jax.montecarlo.crossings import is_geometric
-from ssml_jax.montecarlo.result import SweepResult
-from ssml_jax.montecarlo.summaries import mean_and_spread
+from ssml_jax.montecarlo.results.crossings import is_geometric
+from ssml_jax.montecarlo.results.result import SweepResult
+from ssml_jax.montecarlo.results.summaries import mean_and_spread
 from ssml_jax.plot.axes import axes_of
 from ssml_jax.plot.selection import as_text, in_order, place_of
 
@@ -42,9 +42,6 @@ def heatmap(
         limits: The means at the two ends of the colours. The default is their range.
         at: The value of each other axis that has several.
         ax: Where to draw.
-
-    Returns:
-        The axes.
 
     >>> result = SweepResult({"found": np.ones((2, 2, 5))}, {"m": [10, 20], "lam": [1.0, 2.0]})
     >>> heatmap(result, "found", x="m", y="lam", boundary=lambda m: 6 / m**0.5).get_ylabel()

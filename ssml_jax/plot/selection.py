@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ssml_jax.montecarlo import identity
 from ssml_jax.montecarlo.grid import Grid, Point
 from ssml_jax.montecarlo.names import readable
+from ssml_jax.montecarlo.store import labels
 
 
 def held_axes(grid: Grid, at: Mapping[str, Any] | None, *drawn: str) -> dict[str, int]:
@@ -52,8 +52,8 @@ def named_together(names: list[str]) -> str:
 
 def _position(name: str, value: Any, values: list[Any]) -> int:
     as_point = isinstance(values[0], Point) and isinstance(value, Mapping)
-    wanted = identity.label(identity.plain(Point(value) if as_point else value))
+    wanted = labels.label(labels.plain(Point(value) if as_point else value))
     for position, other in sorted(enumerate(values), key=lambda pair: pair[1] is not value):
-        if identity.label(identity.plain(other)) == wanted:
+        if labels.label(labels.plain(other)) == wanted:
             return position
     raise ValueError(f"at[{name!r}] is {value!r}, but needs to be one of {values}")

@@ -8,12 +8,12 @@ import scipy
 from matplotlib.axes import Axes
 
 from ssml_jax.montecarlo.names import readable
-from ssml_jax.montecarlo.result import SweepResult, Truth
-from ssml_jax.montecarlo.summaries import summarise
+from ssml_jax.montecarlo.results.result import SweepResult, Truth
+from ssml_jax.montecarlo.results.summaries import summarise
 from ssml_jax.plot.axes import axes_of, tidy_log_ticks
 from ssml_jax.plot.selection import as_text, held_axes, in_order, named_together, place_of
 
-_MOST_DRAWN = 1000  # Replicates, of which more would only blur a picture.
+_MOST_DRAWN = 1000  # The most replicates in a picture. More would only blur it.
 
 
 def sweep(
@@ -38,9 +38,6 @@ def sweep(
         log: Whether both axes are logarithmic. The axis's values and the means have to be positive.
         slope: Draw a dashed line of this slope below the means, on logarithmic axes.
         ax: Where to draw.
-
-    Returns:
-        The axes.
 
     >>> def replicate(key, scale):
     ...     return {"x": scale * jax.random.normal(key)}

@@ -65,9 +65,6 @@ def sample_moments(
         factor_law: Refused, unless it is None.
         view_correlation: Refused, unless it is None.
 
-    Returns:
-        The `Moments`.
-
     >>> model = factor_model(jax.random.key(0), dim=5, eigenvalues=[4.0, 1.0])
     >>> moments = sample_moments(jax.random.key(1), model, num_samples=10**6, num_views=4)
     >>> round(float(jnp.trace(signal_covariance(moments))), 1)

@@ -81,9 +81,6 @@ def factor_model(
         shift: (K,) the paper's alpha, with norm at most 1, or None for Gaussian factors.
         directions: (d, K) in place of a random U. The columns are orthonormalised in order.
 
-    Returns:
-        A `FactorModel`.
-
     >>> factor_model(jax.random.key(0), dim=5, eigenvalues=[4.0, 1.0]).loadings.shape
     (5, 2)
     """
@@ -141,9 +138,6 @@ def target_metric(
         model: A `FactorModel`.
         weighting: As in `spectral_metric`.
         shrinkage: As in `spectral_metric`.
-
-    Returns:
-        A `Metric`.
 
     >>> model = factor_model(jax.random.key(0), dim=5, eigenvalues=[4.0, 1.0])
     >>> target_metric(model).eigenvalues.round().tolist()

@@ -19,7 +19,7 @@ from ssml_jax.metric.moments import Moments, in_chunks, view_moments
 from ssml_jax.simulate.laws import Law, draw
 from ssml_jax.simulate.model import FactorModel, class_loadings, colour_noise
 
-_CHUNK_ENTRIES = 2**17  # Of the views drawn at a time, so that they stay in a CPU's cache.
+_CHUNK_ENTRIES = 2**17  # The entries drawn at a time, so that they stay in a CPU's cache.
 _LAWS = ("noise_law", "factor_law")
 
 
@@ -157,9 +157,6 @@ def sample_raw_moments(
         noise_law: As in `sample_views`.
         factor_law: As in `sample_views`.
         view_correlation: As in `sample_views`.
-
-    Returns:
-        The `Moments`.
 
     >>> model = factor_model(jax.random.key(0), dim=5, eigenvalues=[4.0, 1.0])
     >>> float(sample_raw_moments(jax.random.key(1), model, num_samples=9, num_views=4).total_views)

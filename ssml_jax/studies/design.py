@@ -70,9 +70,6 @@ class Design:
             aligned: If the noise is one number, put the factors along the first axes. Every task
                 then has the same law, and a sweep makes the model only once.
 
-        Returns:
-            A `FactorModel`.
-
         >>> Design(dim=12).model(jax.random.key(0), lam=2.0, rank=3).loadings.shape
         (12, 3)
         """

@@ -63,9 +63,6 @@ def choose_num_clusters(
         num_starts: How many runs of K-means to make for each K.
         threshold: The ratio from which a K stands out.
 
-    Returns:
-        A `ClusterPath`.
-
     >>> x = [0, 1, 2, 30, 31, 32, 60, 61, 62]
     >>> int(choose_num_clusters(jax.random.key(0), x, max_clusters=4).num_clusters)
     3

@@ -101,7 +101,8 @@ def energy_statistic(z: Rows, y: TwoArms, *, exponent: int = 2) -> Array:
     6.6667
     """
     z, y, valid = _checked(z, y, exponent)
-    # The means are of D_ij - a_i - a_j. The terms a cancel in E, and keep a far row's digits out.
+    # Subtracting a_i + a_j from each D_ij leaves E unchanged, and stops an outlier from causing
+    # cancellation.
     across, within_0, within_1 = mean_shifted_distances(z / (unit := unit_of(z)), y == 1, exponent)
     return only_if(valid, _times(unit, 2 * across - within_0 - within_1, exponent))
 
@@ -141,9 +142,6 @@ def energy_test(
         groups: (s,) each row's subject, if subjects have several rows.
             The result is NaN if a subject is in both arms, or an arm has fewer than two subjects.
         num_groups: An upper bound on the number of subjects. Needed with `groups`.
-
-    Returns:
-        An `EnergyTest`.
 
     >>> x = jnp.arange(20.0)
     >>> bool(energy_test(jax.random.key(0), x, x >= 10).pvalue < 0.01)

@@ -55,9 +55,6 @@ def lloyd(z: Rows, centroids: ArrayLike, *, max_iterations: ArrayLike = 300) -> 
         centroids: (K, d) the start, with K <= s.
         max_iterations: The most updates to make.
 
-    Returns:
-        A `Clustering`.
-
     >>> lloyd([[0.0], [1.0], [9.0], [10.0]], [[0.0], [1.0]]).labels.tolist()
     [0, 0, 1, 1]
     """
@@ -134,9 +131,6 @@ def kmeans(
         init: "k-means++" draws each centroid among the points, with chances proportional to the
             squared distance to the earlier ones. "random" draws distinct points uniformly.
         max_iterations: The most updates in a run.
-
-    Returns:
-        A `Clustering`.
 
     >>> float(kmeans(jax.random.key(0), [0, 1, 9, 10], num_clusters=2).inertia)
     1.0

@@ -20,7 +20,7 @@ from ssml_jax._kernels.roc import pair_scores
 from ssml_jax._kernels.scales import unit_of
 
 MAX_ROWS = 65_000  # Pairs are counted in 32 bits.
-_MAX_STORED = 2**27  # Of rows x max_views, the distances that are sorted.
+_MAX_STORED = 2**27  # The most distances that are sorted, which is rows x max_views.
 
 
 @printed_briefly

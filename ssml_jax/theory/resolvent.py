@@ -22,7 +22,8 @@ from ssml_jax._kernels.guards import safe_divide
 from ssml_jax.theory.quadratic import bisect
 
 _NODES, _NEWTON_STEPS = 64, 3
-_SLACK = 0.01  # Of the number of eigenvalues above the cut, which is constant across a gap.
+# The slack in the count of eigenvalues above the cut, which is constant across a gap.
+_SLACK = 0.01
 
 
 @dataclass(frozen=True)

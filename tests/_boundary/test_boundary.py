@@ -16,7 +16,7 @@ from ssml_jax._boundary import programs
 from ssml_jax._boundary.ids import numbered
 from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.roles import Rows
-from ssml_jax._pieces import needs_tree_reductions
+from ssml_jax.montecarlo.engine.pieces import Recording, needs_tree_reductions
 from tests.helpers import KEY, assert_trees_close, blobs
 
 X, Y = blobs(0, 24, clusters=2, dim=6, separation=12)
@@ -197,5 +197,31 @@ def test_ids_that_cannot_or_need_not_be_numbered_stay_as_they_are():
     ],
 )
 def test_long_sums_and_columns_of_integers_keep_their_tree(shape, dtype, axis, needed):
-    traced = jax.jit(lambda x: x.sum(axis)).trace(jax.ShapeDtypeStruct(shape, dtype))
-    assert needs_tree_reductions(traced) == needed
+    fn, x = functools.partial(jnp.sum, axis=axis), jax.ShapeDtypeStruct(shape, dtype)
+    assert programs.has_staged_reduction(jax.jit(fn).lower(x).as_text()) == needed
+    assert needs_tree_reductions(Recording(fn, x).uncut()[0]) == needed
+
+
+def test_a_programs_size_counts_each_call():
+    step = jax.jit(lambda x: functools.reduce(lambda y, _: jnp.sin(y), range(100), x))
+    text = jax.jit(lambda x: step(step(step(x)))).lower(1.0).as_text()
+    assert 150 <= programs.num_equations(text) <= 300
+
+
+def test_a_program_with_a_users_function_is_reused_only_if_it_computes_the_same(caplog):
+    @compiled("fn")
+    def applied(fn, x, y):
+        return fn(x, y)
+
+    def called_back(gain):
+        return lambda x, y: jax.pure_callback(lambda x: gain * np.asarray(x), x, x)
+
+    x, y, ones = jnp.ones(3), jnp.zeros(3), jnp.ones(3)
+    fns = [lambda x, y: x + 1, lambda x, y: y + 1, called_back(3), called_back(4)]
+    fns += [lambda x, y, c=c: jax.jit(lambda x: x * c)(x) for c in (5 * ones, 6 * ones)]
+    assert [applied(fn, x, y)[0] for fn in fns] == [2, 1, 3, 4, 5, 6]
+    first, second = (lambda x, y, c=c: x * c for c in (7 * ones, 8 * ones))
+    assert applied(first, x, y)[0] == 7
+    with jax.log_compiles():
+        found = applied(second, x, y)
+    assert "Finished XLA compilation" not in caplog.text and found[0] == 8

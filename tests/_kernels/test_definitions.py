@@ -12,7 +12,7 @@ from ssml_jax._kernels import permutations
 from ssml_jax._kernels.clusters import Points, QuickPoints, inertias_of, resolved
 from ssml_jax._kernels.energies import energies, mean_shifted_distances
 from ssml_jax._kernels.neighbours import commonest
-from ssml_jax._kernels.permutations import distinct_draws, random_subsets, turns
+from ssml_jax._kernels.permutations import distinct_draws, random_places, random_subsets
 from ssml_jax._kernels.products import scatter, scatter_within
 from ssml_jax._kernels.sorting import conformal_quantile, places_in
 from ssml_jax._kernels.tiles import TILE_ENTRIES, map_rows
@@ -118,16 +118,18 @@ def test_random_choices_are_uniform():
     for chosen in map(np.array, itertools.combinations(range(5), 3)):
         assert_rate((picks == chosen[:, None]).all(axis=0), 0.1)
         assert_rate((subsets == ~np.isin(range(5), chosen)[:, None]).all(axis=0), 0.1)
-    places = np.asarray(jax.jit(jax.vmap(turns, (0, None)))(keys(4000), labels))[:, labels == 0]
+    places = np.asarray(jax.jit(jax.vmap(random_places, (0, None)))(keys(4000), labels))[
+        :, labels == 0
+    ]
     for order in itertools.permutations(range(3)):
         assert_rate((places == order).all(axis=1), 1 / 6)
 
 
 def test_turns_by_counting_are_those_by_sorting(monkeypatch):
     owners = np.random.default_rng(0).integers(-1, 4, 50, np.int32)
-    counted = turns(KEY, owners)
+    counted = random_places(KEY, owners)
     monkeypatch.setattr(permutations, "_FEW", 0)
-    np.testing.assert_array_equal(counted, turns(KEY, owners))
+    np.testing.assert_array_equal(counted, random_places(KEY, owners))
 
 
 @pytest.mark.parametrize("exponent", [1, 2])

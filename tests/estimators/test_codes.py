@@ -10,7 +10,8 @@ import pytest
 
 import ssml_jax as sj
 from ssml_jax.estimators import SDPKMeans, SpectralMetric, SubjectMatcher, compare_groups
-from ssml_jax.estimators.codes import check_counters, missing_code
+from ssml_jax.estimators.codes import missing_code
+from ssml_jax.estimators.counters import check_counters
 from tests.helpers import KEY
 
 SUBJECTS, ARMS = np.arange(180) // 3, np.arange(180) // 90

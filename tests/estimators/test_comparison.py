@@ -13,7 +13,7 @@ from sklearn.metrics import pairwise_distances
 import ssml_jax as sj
 from experiments.wang import arms
 from ssml_jax.estimators import SpectralMetric, compare_groups
-from ssml_jax.tasks.effect import student_quantile
+from ssml_jax.tasks.permanova.effect import student_quantile
 from tests.helpers import assert_rate, keys
 
 RNG = np.random.default_rng(0)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ssml_jax as sj
-from ssml_jax._kernels.dealing import balanced_subsets
+from ssml_jax._kernels.balanced_subsets import balanced_subsets
 from tests.helpers import KEY, blobs, inertia_of, keys
 
 

@@ -10,11 +10,11 @@ import pytest
 
 import ssml_jax as sj
 from experiments.benchmarks import replicates
-from ssml_jax._pieces import cutter, graph
-from ssml_jax.montecarlo import executable, plan
-from ssml_jax.montecarlo.compiling import lower
-from ssml_jax.montecarlo.program import programs_of
-from ssml_jax.montecarlo.tracing import Traces
+from ssml_jax.montecarlo.engine import executable, plan
+from ssml_jax.montecarlo.engine.compiling import lower
+from ssml_jax.montecarlo.engine.pieces import cutter, graph
+from ssml_jax.montecarlo.engine.program import programs_of
+from ssml_jax.montecarlo.engine.tracing import Traces
 from tests.helpers import KEY, assert_trees_close
 from tests.platforms import cutting, forms_of, planned_for
 

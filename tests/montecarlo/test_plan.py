@@ -9,8 +9,8 @@ import pytest
 
 import ssml_jax as sj
 from experiments.benchmarks.deviceless import SWEEPS
-from ssml_jax.montecarlo.program import programs_of
-from ssml_jax.montecarlo.tracing import Traces
+from ssml_jax.montecarlo.engine.program import programs_of
+from ssml_jax.montecarlo.engine.tracing import Traces
 from tests.helpers import KEY, assert_trees_close
 from tests.platforms import cutting
 

@@ -11,7 +11,7 @@ import pytest
 import scipy.stats
 
 import ssml_jax as sj
-from ssml_jax.montecarlo import stopping
+from ssml_jax.montecarlo import stopping_rule
 from tests.helpers import KEY, assert_mean, assert_rate
 from tests.platforms import cutting
 
@@ -139,11 +139,11 @@ LAWS = {
 def test_the_interval_after_stopping_covers_near_its_level(name):
     (draw, truth, target), rng, covered = LAWS[name], np.random.default_rng(0), []
     for _ in range(500):
-        x, count = draw(rng, 50_000), stopping.FIRST
+        x, count = draw(rng, 50_000), stopping_rule.FIRST
         while (
-            ratio := stopping.shortfall(sj.SweepResult({"x": x[:count]}, {}), {"x": target})[0]
+            ratio := stopping_rule.shortfall(sj.SweepResult({"x": x[:count]}, {}), {"x": target})[0]
         ) > 1:
-            count = stopping.next_count(count, ratio)
+            count = stopping_rule.next_count(count, ratio)
             assert count <= len(x)
         covered.append(abs(x[:count].mean() - truth) <= 1.96 * scipy.stats.sem(x[:count] * 1.0))
     assert_rate(covered, 0.95, standard_errors=3)

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import ssml_jax as sj
-from ssml_jax.montecarlo import cells, engine, executable, progress
+from ssml_jax.montecarlo import cells
+from ssml_jax.montecarlo.engine import executable, progress, scheduler
 from tests.helpers import KEY, assert_trees_close
 from tests.platforms import planned_for
 
@@ -58,7 +59,7 @@ def test_an_accelerators_calls_stay_full_and_no_program_is_built_twice(monkeypat
         return call(self, replicates, blocks)
 
     monkeypatch.setattr(executable.Executable, "__call__", counted)
-    monkeypatch.setattr(engine, "MAX_EQUATIONS", room)
+    monkeypatch.setattr(scheduler, "MAX_EQUATIONS", room)
     with planned_for("cuda"):
         sj.sweep(draw, KEY, num_replicates=700, grid=GRID, batch_size=7)
     programs, sizes = zip(*calls, strict=True)

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import ssml_jax as sj
-from ssml_jax.montecarlo import executable, store
+from ssml_jax.montecarlo.engine import executable
+from ssml_jax.montecarlo.store import folder as store
 from tests.helpers import KEY, assert_trees_close
 from tests.montecarlo import study
 

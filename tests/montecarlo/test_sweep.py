@@ -6,7 +6,7 @@ import pytest
 import ssml_jax as sj
 from ssml_jax import plot
 from ssml_jax.estimators.units import in_float64
-from ssml_jax.montecarlo import executable, plan, program, tracing
+from ssml_jax.montecarlo.engine import executable, plan, program, tracing
 from tests.helpers import KEY
 
 GRID = {"scale": [1.0, 2.0, 3.0], "offset": [0.0, 10.0]}

@@ -1,0 +1,1 @@
+"""PERMANOVA, the permutation test of several arms on any distance."""
