@@ -50,6 +50,7 @@ def test_models_on_a_grid_are_told_apart_in_a_store_and_in_a_table(tmp_path):
     assert "Array([[" in sj.load_sweep(tmp_path).grid["model"][0]["repr"]  # As releases wrote it.
 
 
+@pytest.mark.quick
 def test_a_sweep_prints_its_means_and_errors():
     values = {"error": np.array([[0.31, 0.37], [1.0, np.nan]]), "path": np.ones((2, 2, 9))}
     assert repr(sj.SweepResult(values, {"m": [50, 200]})).splitlines() == [

@@ -183,4 +183,6 @@ def _run_by_content(fn: Callable[..., T], data: dict[str, Any]) -> T:
         key = hashlib.sha256(text.encode()).digest(), _setting()
         if hidden or (program := PROGRAMS.get(key)) is None:
             PROGRAMS.keep(key, program := _jit(opened, text, True), num_equations(text))
-        return jax.tree.unflatten(jax.tree.structure(shapes), program(inputs))
+        # JAX may read a NumPy array without a copy, so wait before its owner can change it.
+        results = jax.block_until_ready(program(inputs))
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)

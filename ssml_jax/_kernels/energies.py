@@ -60,10 +60,10 @@ def mean_shifted_distances(z: Array, second: Array, exponent: int) -> tuple[Arra
 def energies(z: Array, members: Array, exponent: int, subjects: Subjects | None) -> Energies:
     """E for each column of the (units, P) memberships of arm 1, which all have one size.
 
-    `z` is centred at a typical point. Taking from K the effects a that make its rows sum to zero
-    leaves, for centred labels c:
+    `z` is centred at a typical point. Let u_i be the row effects whose removal makes the rows of K
+    sum to zero. Then, for centred labels c:
 
-        E = -(c'Kc + 2 sum a_i c_i^2) (2 / (s1 s0) + 1 / (s1 (s1 - 1)) + 1 / (s0 (s0 - 1)))
+        E = -(c'Kc + 2 sum u_i c_i^2) (2 / (s1 s0) + 1 / (s1 (s1 - 1)) + 1 / (s0 (s0 - 1)))
     """
     present = jnp.ones(len(z), bool) if subjects is None else subjects.counts > 0
     s, first = present.sum().astype(z.dtype), members[:, 0].sum().astype(z.dtype)
@@ -114,6 +114,7 @@ def count_as_extreme(observed: Energies, permuted: Energies, harmless: float) ->
     # A tie between labellings that only swap equal rows is real, and no work of rounding.
     ties = (jnp.abs(excess) <= slack) & (permuted.mark != observed.mark)
     extreme, tied = jnp.stack([excess >= -slack, ties]).sum(axis=1)
+    # Ties matter once they exceed two standard errors of the count, which is about its root.
     undecided = (slack > harmless) & (jnp.square(tied) > 4 * extreme + 4)
     return only_if(jnp.isfinite(observed.statistic + slack) & ~undecided, extreme)
 

@@ -247,7 +247,8 @@ def _fit(
     run = train(batch_key, seen.loss, state, optimizers, num_steps, *watched)
     factor = jnp.where(sample.unit == 0, 0, seen.factor(result_of(run.state)))
 
-    if precondition and init is None and earlier is None:
+    # Only the default start and schedule are known to keep a fit moving until it is done.
+    if precondition and all(x is None for x in (init, earlier, optimizer, decay_steps)):
         residual = factor_residual(check_key, conditioned, start, run)
     else:
         residual = residual_by_refitting(check_key, conditioned, factor, max(num_steps, _STEPS))
@@ -297,6 +298,8 @@ def _principal_form(factor: Array) -> tuple[Metric, Array]:
 
 
 def _as_start(init: Any, problem: Problem) -> Array:
+    if isinstance(init, MetricFit):
+        raise ValueError("init is a fit: pass its `state.factor` as init, or the fit as resume")
     factor = as_float(init.factor if isinstance(init, Metric) else init)
     check_shape("init", factor, len(problem.sample.signal), problem.rank)
     return factor.astype(problem.margin.dtype)

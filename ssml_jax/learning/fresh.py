@@ -7,8 +7,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from ssml_jax._boundary.arguments import is_traced
 from ssml_jax._boundary.casts import ArrayLike
 from ssml_jax._kernels import draws
 
@@ -32,7 +34,13 @@ class Fresh:
 
     def views(self, key: Array, count: int) -> Array:
         """(count, n, ...) views."""
-        views: Any = self.draw(key, count)
+        try:
+            views: Any = self.draw(key, count)
+        except jax.errors.TracerArrayConversionError as error:
+            raise ValueError(
+                "draw passes a traced value to NumPy, as when it indexes a NumPy array. Convert "
+                "your data with jnp.asarray first, and use jax.numpy inside draw."
+            ) from error
         if not hasattr(views, "shape"):
             raise ValueError(
                 f"draw returned a {type(views).__name__}, but needs to return one array of the "
@@ -70,14 +78,22 @@ class Fresh:
         return batches.reshape(-1, *batches.shape[2:])
 
     def check(self, count: int) -> None:
-        """Raise if `draw` gives the wrong shape, or the same views for every key."""
+        """Raise if `draw` gives the wrong shape, or takes its randomness from elsewhere."""
         views = functools.partial(self.views, count=count)
-        jax.eval_shape(lambda: views(jax.random.key(0)))
+        traces = [jax.make_jaxpr(lambda: views(jax.random.key(0)))() for _ in range(2)]
         try:  # With out_axes=None, `vmap` raises unless the result is the same for all its inputs.
             jax.eval_shape(lambda: jax.vmap(views, out_axes=None)(jax.random.key(0)[None]))
         except (ValueError, NotImplementedError):
-            return
+            if all(map(_same_constant, traces[0].consts, traces[1].consts)):
+                return
         raise ValueError(
-            "draw ignores its key, so every step would get the same views. Draw with jax.random "
-            "and that key, or pass the views themselves."
+            "draw ignores its key, or also draws with NumPy, so every step would get the same "
+            "draws. Use only jax.random with that key, or pass the views themselves."
         )
+
+
+def _same_constant(a: Any, b: Any) -> bool:
+    """Whether two traces hold the same array. NumPy's random numbers differ between them."""
+    if a is b or is_traced(a) or jax.dtypes.issubdtype(a.dtype, jax.dtypes.prng_key):
+        return True
+    return np.asarray(a).tobytes() == np.asarray(b).tobytes()

@@ -17,8 +17,32 @@ from ssml_jax.learning.batches import Views, drop_single_rows
 from ssml_jax.learning.fresh import Fresh
 from ssml_jax.learning.training import TrainingState
 
-DISTANCE_LOSSES = ("contrastive", "triplet", "n_pair", "linear")
-LOSSES = (*DISTANCE_LOSSES, "info_nce", "spectral_contrastive")
+
+@dataclass(frozen=True)
+class Kind:
+    """What a fit has to know of a loss.
+
+    Attributes:
+        of_distances: Whether it takes `(similar, dissimilar)`, and not `(anchors, positives)`.
+        gets_margin: Whether it takes a margin or a temperature.
+        scale_free: Whether multiplying the distances and the margin alike only rescales it. The fit
+            then works in a unit of its own, which would change the minimum of any other loss.
+    """
+
+    of_distances: bool
+    gets_margin: bool
+    scale_free: bool = False
+
+
+# The loss of each name is the function `losses.<name>_loss`.
+LOSSES = {
+    "contrastive": Kind(of_distances=True, gets_margin=True, scale_free=True),
+    "triplet": Kind(of_distances=True, gets_margin=True, scale_free=True),
+    "n_pair": Kind(of_distances=True, gets_margin=True, scale_free=True),
+    "linear": Kind(of_distances=True, gets_margin=False, scale_free=True),
+    "info_nce": Kind(of_distances=False, gets_margin=True),
+    "spectral_contrastive": Kind(of_distances=False, gets_margin=False),
+}
 NUM_NEGATIVES = 3
 DEFAULT_TEMPERATURE = 0.5  # The temperature of "info_nce".
 _KINDS = {("similar", "dissimilar"): "distances", ("anchors", "positives"): "embeddings"}
@@ -84,22 +108,25 @@ def _own_loss(fn: Callable[..., Array], kind: Any, fixed: set[str], has_margin: 
     return OwnLoss(fn, of_distances, of_distances or has_margin or margin.default is margin.empty)
 
 
+def _kind(loss: Any) -> Kind:
+    if isinstance(loss, OwnLoss):
+        return Kind(loss.of_distances, loss.gets_margin)
+    check_choice("loss", loss, LOSSES)
+    return LOSSES[loss]
+
+
 def takes_distances(loss: Loss) -> bool:
     """Whether a loss is Wang's kind."""
-    return loss.of_distances if isinstance(loss, OwnLoss) else loss in DISTANCE_LOSSES
+    return _kind(loss).of_distances
 
 
 def takes_margin(loss: Loss) -> bool:
     """Whether the loss has a margin or a temperature for the fit to set."""
-    if isinstance(loss, OwnLoss):
-        return loss.gets_margin
-    return loss in ("contrastive", "triplet", "n_pair", "info_nce")
+    return _kind(loss).gets_margin
 
 
 def check_options(loss: Loss, margin: Any, num_negatives: Any, raw_sums: bool = False) -> None:
     """Raise for an unknown loss, or for an option that this one does not have."""
-    if not callable(loss):
-        check_choice("loss", loss, LOSSES)
     if num_negatives is not None:
         check_count("num_negatives", num_negatives)
     several = loss == "n_pair" or (callable(loss) and takes_distances(loss))
@@ -168,7 +195,7 @@ class Objective:
     @property
     def scale_free(self) -> bool:
         """Whether the loss is one of Wang's, which are the same in any unit of distance."""
-        return self.loss in DISTANCE_LOSSES
+        return _kind(self.loss).scale_free
 
     def pairs(self, key: Array) -> Array:
         """A minibatch (2, width, count, ...): the anchors, and their positives."""
@@ -188,10 +215,8 @@ class Objective:
             return self._of_own(self.loss, similar, dissimilar, margin)
         if self.loss == "n_pair":
             return losses.n_pair_loss(similar, dissimilar, margin=margin)
-        if self.loss == "triplet":
-            return losses.triplet_loss(similar, dissimilar[..., 0], margin=margin)
-        if self.loss == "linear":
-            return losses.linear_loss(similar, dissimilar)
+        if self.loss != "contrastive":
+            return self._named(similar, dissimilar[..., 0], margin)
         weight: Any = 1.0
         if self.raw_sums and isinstance(views := self.views, Views):
             # The paper's similar pairs are ordered, and its dissimilar pairs are not.
@@ -199,11 +224,15 @@ class Objective:
             weight = 2 * (total - m) / ((m - 1) * total)
         return losses.contrastive_loss(similar, dissimilar, margin=margin, similar_weight=weight)
 
+    def _named(self, first: Array, second: Array, margin: Array) -> Array:
+        options = {"margin": margin} if takes_margin(self.loss) else {}
+        return getattr(losses, f"{self.loss}_loss")(first, second, **options)
+
     def _of_embeddings(self, anchors: Array, positives: Array, margin: Array) -> Array:
         if self.loss == "info_nce":
             return losses.info_nce_loss(anchors[:, 0], positives[:, 0], temperature=margin)
         if not callable(self.loss):
-            return losses.spectral_contrastive_loss(anchors[:, 0], positives[:, 0])
+            return self._named(anchors[:, 0], positives[:, 0], margin)
         if self.count == 1:
             return self.loss(anchors[:, 0], positives[:, 0], margin)
         return jax.vmap(self.loss, (1, 1, None))(anchors, positives, margin).mean()

@@ -16,7 +16,7 @@ from ssml_jax._kernels.guards import safe_divide, safe_rsqrt, safe_sqrt
 from ssml_jax._kernels.products import matmul, scatter
 from ssml_jax._kernels.whitening import whitener
 from ssml_jax.learning.losses import isotropic_factor
-from ssml_jax.learning.objectives import OwnLoss, takes_margin
+from ssml_jax.learning.objectives import takes_margin
 from ssml_jax.learning.problem import Problem
 
 ADAM_EPS = 1e-18  # A weak column's gradient can be far below Adam's usual epsilon.
@@ -44,7 +44,8 @@ class Chart:
 class Preconditioned:
     """A `problem` with the same methods, in the parameters of a `chart` and with a scaled loss.
 
-    Its `reach` is the largest squared distance that the loss sees, in the sample's unit.
+    Its `reach` is the margin in the sample's unit: pairs that are farther apart have no gradient. A
+    loss without a margin has the reach of a squared distance of 1.
     """
 
     problem: Problem
@@ -55,8 +56,8 @@ class Preconditioned:
     def of(cls, problem: Problem) -> "Preconditioned":
         """Choose the chart that suits the problem's rows and constraint."""
         objective, sample = problem.objective, problem.sample
-        own_margin = isinstance(objective.loss, OwnLoss) and takes_margin(objective.loss)
-        reach = problem.margin if objective.scale_free or own_margin else 1
+        is_distance = takes_margin(objective.loss) and objective.loss != "info_nce"
+        reach = problem.margin if objective.scale_free or is_distance else 1
         reach = jnp.where((reach := safe_divide(reach, sample.unit)) > 0, reach, 1)
         signal, total = jax.lax.stop_gradient((sample.signal, sample.covariance))
         if problem.weighting == "isotropic":
@@ -125,8 +126,10 @@ def _ball(signal: Array, total: Array, reach: Array) -> Chart:
     """A smooth map onto the factors with ||LL'||_F <= 1.
 
     The size of L is the sine of the parameters' size. Clipping it instead would leave no gradient
-    by which a fit that is outside the ball could come back to a minimum inside it. What varies more
-    than the loss can see, or than the best signal, gets little weight.
+    by which a fit that is outside the ball could come back to a minimum inside it.
+
+    Along an axis of variance v, a step is scaled by sqrt(cap / v) if that is below 1. The cap is
+    the reach, or nine times the variance along the best signal if that is less.
     """
     axes = _axes(total)
     best = _along(_axes(signal)[:, :1], total)
@@ -157,12 +160,13 @@ def _projections(signal: Array, total: Array, reach: Array, rank: int) -> Chart:
     basis = _axes(signal - beyond)
     variances, signals = _along(basis, total), _along(basis[:, :rank], signal)
     rows, columns = variances[:, None], variances[None, :rank]
+    # A factor with hardly any signal counts as having 2% of its variance, or no column would move.
     weakest = jnp.maximum(signals[-1], variances[rank - 1] / 50)
     ratios = jnp.minimum(
         _shrinking(jnp.maximum(rows, columns), jnp.minimum(rows, columns)),
         _shrinking(signals, weakest)[None],
     )
-    gains = jnp.clip(_SIMILAR * ratios**2, ratios, 1)
+    gains = jnp.clip(_SIMILAR * ratios**2, ratios, 1)  # Similar variances get no scaling.
     pivots = jnp.eye(len(gains), rank, dtype=gains.dtype) * (1 - gains.min(axis=0, keepdims=True))
     return Chart(
         basis,

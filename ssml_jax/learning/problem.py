@@ -118,11 +118,11 @@ class Problem:
         """The parameters that stand for L."""
         return factor
 
-    def start(self, key: Array, haste: Array | float = 5.0) -> Array:
-        """Random parameters, with ||LL'||_F near 1 / haste^2."""
+    def start(self, key: Array, shrink: Array | float = 5.0) -> Array:
+        """Random parameters, with ||LL'||_F near 1 / shrink^2."""
         d = len(self.sample.signal)
         draws = jax.random.normal(key, (d, self.rank), self.margin.dtype)
-        return draws / (haste * math.sqrt(d * self.rank**0.5))
+        return draws / (shrink * math.sqrt(d * self.rank**0.5))
 
     @property
     def rate(self) -> Array | float:

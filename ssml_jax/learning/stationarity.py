@@ -53,7 +53,7 @@ def _relative_change(before: Array, after: Array) -> Array:
 
 @foreign_code()
 def factor_residual(key: Array, seen: Preconditioned, start: Array, run: Training) -> Array:
-    """The largest relative change of LL': in Newton's step, or since the means `run.earlier`.
+    """The largest relative change of LL': in Newton's step, or since the means `run.means`.
 
     A gradient within three standard errors of zero is ignored, since on a flat loss the iterates
     only drift. If the fit has hardly left its start, three standard errors are added instead. In an
@@ -68,9 +68,11 @@ def factor_residual(key: Array, seen: Preconditioned, start: Array, run: Trainin
         lengths = (jnp.linalg.norm(x, axis=axis) for x in (_STEP * params, total))
         return total * safe_divide(*lengths)
 
-    doubt = jnp.where(jnp.linalg.norm(params - start) > jnp.linalg.norm(start) / 2, -3, 3)
-    step = _to_minimum(key, loss, objective, params, scaled, lambda a, b: (a * b).sum(axis), doubt)
-    others = jnp.stack([params - step, *run.earlier])
+    allowance = jnp.where(jnp.linalg.norm(params - start) > jnp.linalg.norm(start) / 2, -3, 3)
+    step = _to_minimum(
+        key, loss, objective, params, scaled, lambda a, b: (a * b).sum(axis), allowance
+    )
+    others = jnp.stack([params - step, *run.means])
     change = jax.vmap(lambda x: _relative_change(factor_of(x), factor_of(params)))(others).max()
     free = problem.weighting == "unconstrained"
     if not takes_distances(objective.loss) or free or objective.raw_sums:
@@ -102,8 +104,9 @@ def _factor_gap(key: Array, seen: Preconditioned, factor: Array, best: Array) ->
     problem, dual = seen.problem, seen.chart.dual
     first, second = matmul(dual, factor), matmul(dual, best)
     if not takes_distances(problem.objective.loss):
-        here, doubled = (problem.loss_at(x, problem.margin, key) for x in (best, 2 * best))
-        is_open = jnp.abs(doubled - here) <= 16 * epsilon(here) * jnp.abs(here)
+        sizes = jnp.array([2**-6, 1, 2], best.dtype)
+        values = jax.lax.map(lambda size: problem.loss_at(size * best, problem.margin, key), sizes)
+        is_open = jnp.ptp(values) < 16 * epsilon(values) * jnp.abs(values[1])
         first, second = (jnp.where(is_open, unit_norm(x), x) for x in (first, second))
     return _relative_change(first, second)
 
@@ -183,9 +186,9 @@ def _to_minimum(
     params: Any,
     short_step: Callable[[Any, Any], Any],
     dot: Callable[[Any, Any], Array],
-    doubt: Array | int,
+    allowance: Array | int,
 ) -> Any:
-    """What to subtract from the parameters, if the slope is `doubt` standard errors steeper.
+    """Newton's step along one direction, after adding `allowance` standard errors to the slope.
 
     `short_step` takes the sum of some gradients, and the root of the sum of their squares.
     """
@@ -211,7 +214,7 @@ def _to_minimum(
     keys = jax.random.split(key, (2, min(max(_ANCHORS // size, 8), _MOST_BATCHES)))
     step, slopes = jax.lax.scan(turn, optax.tree.zeros_like(params), jnp.arange(3))
     here, there = slopes[1], slopes[2]
-    slope = jnp.abs(here.mean(axis=0)) + doubt * here.std(axis=0, ddof=1) / len(here) ** 0.5
+    slope = jnp.abs(here.mean(axis=0)) + allowance * here.std(axis=0, ddof=1) / len(here) ** 0.5
     curvature = jnp.maximum((here - there).mean(axis=0), 0)
     count = jnp.where(slope <= 0, 0, jnp.minimum(slope / curvature, _MOST_STEPS))
     return cast(jax.tree.map(lambda x: x * count, step))

@@ -44,11 +44,11 @@ class TrainingState:
 class Training:
     """The last `state`, each step's loss and error, and the `history` of what was recorded.
 
-    `earlier` holds the parameters' means over the third and the fourth fifth of the steps.
+    `means` holds the parameters' means over the third and the fourth fifth of the steps.
     """
 
     state: TrainingState
-    earlier: list[Any]
+    means: list[Any]
     losses: Array
     errors: Any
     history: Any
@@ -115,7 +115,7 @@ def check_resumes(earlier: TrainingState, new: TrainingState) -> None:
         if first != second:
             raise ValueError(
                 f"resume is a fit whose {name} had another form. To change that, start a new fit "
-                "from its result."
+                "with its `state.factor` as init, or with its `params` for an encoder."
             )
 
 
@@ -138,7 +138,7 @@ def train(
         return jax.tree.map(lambda x, new: x + (weight * new).astype(x.dtype), mean, params)
 
     def step(carry: tuple[Any, ...], index: Array) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        held, memory, earlier = carry
+        held, memory, means = carry
         batch = draws.fold_in(key, state.step + index)
         solver = optax.with_extra_args_support(optimizers(state.step + index))
 
@@ -153,8 +153,8 @@ def train(
         updates, memory = solver.update(grad, memory, held, **_wanted(solver.update, extras))
         held = optax.apply_updates(held, updates)
         found = _result(held, memory)
-        earlier = [added(x, found, index - i * num_steps // 5) for i, x in enumerate(earlier, 2)]
-        return (held, memory, earlier), (value, error and error(found))
+        means = [added(x, found, index - i * num_steps // 5) for i, x in enumerate(means, 2)]
+        return (held, memory, means), (value, error and error(found))
 
     def stretch(carry: tuple[Any, ...], indices: Array) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """The steps up to the next record."""
@@ -162,7 +162,7 @@ def train(
         return carry, (seen, record and record(_result(*carry[:2])))
 
     indices = jnp.arange(num_steps, dtype=jnp.int32)
-    (held, memory, earlier), (seen, history) = jax.lax.scan(
+    (held, memory, means), (seen, history) = jax.lax.scan(
         stretch,
         (state.params, state.optimizer_state, [optax.tree.zeros_like(result_of(state))] * 2),
         indices.reshape(-1, every) if every > 1 else indices,
@@ -170,12 +170,12 @@ def train(
     if every > 1:
         seen = jax.tree.map(lambda x: x.reshape(num_steps, *x.shape[2:]), seen)
     end = TrainingState(held, memory, state.step + num_steps)
-    return Training(end, earlier, seen[0], seen[1], history)
+    return Training(end, means, seen[0], seen[1], history)
 
 
 def _checked_spacing(record: Any, every: int | None, num_steps: int) -> int:
     if record is None:
-        check_unused("record is not", record_every=every)
+        check_unused("there is no record", record_every=every)
     elif not callable(record):
         raise ValueError(f"record is {record!r}, but needs to be a function of the parameters")
     check_count("record_every", every := 1 if every is None else every)

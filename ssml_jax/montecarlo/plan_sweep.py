@@ -10,7 +10,7 @@ import jax
 from ssml_jax._boundary.checks import check_count
 from ssml_jax.montecarlo.grid import read_grid
 from ssml_jax.montecarlo.pure import Replicate
-from ssml_jax.montecarlo.sweep import needing_the_reader
+from ssml_jax.montecarlo.sweep import explaining_import_errors
 
 
 @jax.tree_util.register_dataclass
@@ -63,7 +63,7 @@ def plan_sweep(
     >>> plan.num_programs, plan.cells_per_call
     (2, 10)
     """
-    with needing_the_reader():
+    with explaining_import_errors():
         from ssml_jax.montecarlo.engine.plan import hardware_of, plan
         from ssml_jax.montecarlo.engine.program import programs_of
         from ssml_jax.montecarlo.engine.tracing import Traces

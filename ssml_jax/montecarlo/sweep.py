@@ -38,7 +38,8 @@ def sweep(
     comparisons across the grid are paired.
 
     The points advance together, so you can stop it at any time. The `KeyboardInterrupt` then has a
-    `result` with the replicates that every point has, or None if there are none yet.
+    `result` with the replicates that every point has, or None if there are none yet. The manual's
+    page of limits has the one exception, for dozens of different programs.
 
     Args:
         fn: A pure function `fn(key, **point)` that returns a dict of arrays, a dataclass such as
@@ -81,7 +82,7 @@ def sweep(
     axes = read_grid(grid, static, points)
 
     with _stoppable(axes) as begun:
-        with needing_the_reader():
+        with explaining_import_errors():
             from ssml_jax.montecarlo.execution import run_sweep
         return run_sweep(
             fn, key, axes, begun, num_replicates=num_replicates, batch_size=batch_size,
@@ -91,8 +92,8 @@ def sweep(
 
 
 @contextlib.contextmanager
-def needing_the_reader() -> Iterator[None]:
-    """Import the engine inside it, whose reader of jaxprs fails if JAX's primitives change."""
+def explaining_import_errors() -> Iterator[None]:
+    """Say which versions of JAX work, if the engine fails to import on changed primitives."""
     try:
         yield
     except (AttributeError, ImportError) as error:

@@ -85,6 +85,9 @@ def trajectories(
     for number, prediction in enumerate(predictions.values()):
         ax.plot(*prediction, "k--", lw=1)[0].set_label(None if number else "predicted")
     ax.set(xlabel=as_text(xlabel), ylabel=named_together(names))
+    if held:
+        title = describe_point({k: grid[k] for k in held}, [*held.values()], "{} = {}")
+        ax.set_title(as_text(title))
     ax.set(**{f"{side}scale": "log" for side in "xy" if log in (True, side)})
     tidy_log_ticks(ax)
     ax.legend(fontsize="small" if len(curves) <= 10 else "x-small", ncols=1 + len(curves) // 11)

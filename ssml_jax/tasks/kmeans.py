@@ -63,7 +63,7 @@ def lloyd(z: Rows, centroids: ArrayLike, *, max_iterations: ArrayLike = 300) -> 
     check_shape("centroids", centroids, "clusters", z.shape[1])
     check_count("the number of centroids", len(centroids), high=len(z), of="the number of points")
     z, start = z / (unit := unit_of(z)), centroids / unit
-    found = best_run(z, start[None], max_iterations)  # The one run of `alternate`, below.
+    found = best_run(z, start[None], max_iterations)  # It runs the loop in `alternate`.
     return only_if(all_finite(start), _times(unit, found))
 
 

@@ -208,6 +208,35 @@ def test_one_more_step_changes_no_verdict_and_a_loss_of_cosines_may_have_any_siz
     assert sj.fit_metric(KEY, views, rank=2, init=5 * AXES, **options).converged
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("optimised")
+@pytest.mark.parametrize(
+    "options",
+    [{"decay_steps": 80}, {"optimizer": optax.adam(optax.cosine_decay_schedule(0.03, 80))}],
+    ids=["decay_steps", "optimizer"],
+)
+def test_steps_at_the_rate_zero_do_not_make_a_fit_converged(options):
+    close = sj.factor_model(KEY, dim=10, eigenvalues=[4.0, 3.6])
+    views = sj.sample_views(KEY, close, num_samples=4000, num_views=2)
+    best = sj.spectral_metric(sj.view_moments(views), rank=1, weighting="isotropic")
+
+    def judged(key):
+        found = sj.fit_metric(key, views, rank=1, weighting="isotropic", **options)
+        return found.converged, sj.metric_error(found.metric, best)
+
+    converged, distances = jax.lax.map(judged, keys(8))
+    assert distances.max() > 0.3 and (distances[converged] < 0.15).all()
+
+
+def test_a_hinge_that_can_reach_zero_is_not_taken_for_a_loss_of_cosines():
+    def hinge(anchors, positives):
+        return jnp.maximum(1 - (anchors * positives).sum(axis=1), 0).mean()
+
+    views = np.float32([[[1], [1]], [[-1], [-1]]] * 4)
+    options = {"loss": hinge, "weighting": "unconstrained", "learning_rate": 1e-9}
+    assert not sj.fit_metric(KEY, views, rank=1, init=[[1e-4]], **options).converged
+
+
 def test_a_diverged_fit_keeps_its_history_and_a_sweep_keeps_no_state():
     def replicate(key, rate, strength):
         views = functools.partial(draw, signal=strength * SIGNAL)  # It closes over a traced value.
@@ -257,6 +286,8 @@ def test_of_several_views_every_ordered_pair_is_as_likely():
         (lambda key, count: draw(KEY, count), "draw ignores its key"),
         (jax.jit(lambda key, count: draw(KEY, count), static_argnums=1), "draw ignores its key"),
         (lambda key, count: np.random.default_rng().normal(size=(count, 2, 6)), "ignores its key"),
+        (lambda key, count: draw(key, count) + np.random.default_rng().random(6), "with NumPy"),
+        (lambda key, count: make_views()[jax.random.randint(key, (count,), 0, 40)], "jnp.asarray"),
     ],
 )
 def test_a_bad_draw_is_refused_by_name(views, message):
@@ -272,9 +303,10 @@ def test_other_bad_arguments_are_refused_by_name():
     for bad, message in [
         ({"init": START.T}, r"init has shape \(2, 6\), but needs \(6, 2\)"),
         ({"init": sj.Metric(START[:, :1], START[0, :1])}, r"init has shape \(6, 1\)"),
+        ({"init": earlier}, "init is a fit"),
         ({"groups": [0, 0, 1, 1]}, "groups is given, but views is a function"),
         ({"loss": "contrastive", "raw_sums": True}, "raw_sums is given"),
-        ({"record_every": 2}, "record_every is given, but record is not"),
+        ({"record_every": 2}, "record_every is given, but there is no record"),
         ({"record": jnp.sum, "record_every": 3}, "needs to divide num_steps"),
         ({"record": True}, "record is True"),
         ({"decay_steps": 9, "optimizer": optax.sgd(0.1)}, "decay_steps is given"),

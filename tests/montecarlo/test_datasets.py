@@ -60,6 +60,8 @@ def test_a_random_sweep_comes_back_whole(result):
         assert all(same(*pair) for pair in zip(values, found.grid[name], strict=True))
     for name, x in result.values.items():
         np.testing.assert_array_equal(found.values[name], x, strict=True)
+    if result.num_replicates > 1:
+        assert back(result.to_xarray().isel(replicate=[0])).reached_target is None
     assert repr(found).splitlines()[0] == repr(result).splitlines()[0]
 
 

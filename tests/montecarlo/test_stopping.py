@@ -1,5 +1,6 @@
 """A sweep can be stopped at any time, and what it has then is a smaller whole sweep."""
 
+import functools
 import itertools
 import types
 
@@ -9,7 +10,7 @@ import pytest
 
 import ssml_jax as sj
 from ssml_jax.montecarlo import cells
-from ssml_jax.montecarlo.engine import executable, progress, scheduler
+from ssml_jax.montecarlo.engine import executable, progress, running, scheduler
 from tests.helpers import KEY, assert_trees_close
 from tests.platforms import planned_for
 
@@ -128,3 +129,29 @@ def test_the_stop_button_of_a_real_kernel(tmp_path):
     finally:
         client.stop_channels()
         kernel.shutdown_kernel(now=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"target_error": {"x": 1e-9}}])
+@pytest.mark.filterwarnings("ignore:The sweep stopped")
+def test_a_store_that_grows_both_ways_gives_each_point_its_own_numbers(tmp_path, options):
+    """The new point runs alone in the first rounds, and then in a block with the others."""
+    run = functools.partial(sj.sweep, draw, KEY, batch_size=4)
+    run(num_replicates=100, grid=GRID | {"scale": [2.0, 3.0]}, store=tmp_path)
+    grid = GRID | {"scale": [1.0, 2.0, 3.0]}
+    with planned_for("cuda"):
+        found = run(num_replicates=400, grid=grid, store=tmp_path, **options)
+    assert_trees_close(found.values, run(num_replicates=400, grid=grid).values, 1e-6)
+
+
+def test_a_resumed_sweep_advances_its_points_together(tmp_path, monkeypatch):
+    run = functools.partial(sj.sweep, draw, KEY, grid=GRID, batch_size=4, store=tmp_path)
+    run(num_replicates=200)
+    ends, advance = [], running.Runner.run
+
+    def noted(self, done, deliver):
+        ends.append((done.shape[-1] - 200) / self.unit)
+        return advance(self, done, deliver)
+
+    monkeypatch.setattr(running.Runner, "run", noted)
+    run(num_replicates=2000)
+    assert ends[:3] == [1, 1, 1] and max(ends[3:6]) <= 17

@@ -105,7 +105,7 @@ class Executable:
             """make(), unless it has been done for the same values of these axes."""
             if KEY in sources and split <= sources:
                 return make()
-            name = owner, *(block[axis][0] for axis in sorted(sources - {KEY}))
+            name = owner, *(block[axis].tobytes() for axis in sorted(sources - {KEY}))
             return (shared if KEY in sources else self._fixed).get(name, make)
 
         for block in blocks:

@@ -66,7 +66,7 @@ class Engine:
         total = done.shape[-1]
         pieces = {x.fingerprint: x for program in self._batches for x in program.graph.pieces}
         kept = sum(x.num_steps for x in pieces.values()) <= 2 * MAX_EQUATIONS
-        reached, more = 0, 1 if kept and len(self._batches) > 1 else total
+        reached, more = num_whole(done), 1 if kept and len(self._batches) > 1 else total
         while reached < total:
             before, ends = self._seconds, []
             for program in self._batches:

@@ -43,8 +43,8 @@ def to_dataset(values: Values, grid: Grid, reached_target: bool | None) -> "xr.D
         own = [f"{name}_dim_{axis}" for axis in range(x.ndim - len(grid) - 1)]
         attrs = {} if name == output else {"output": output}
         variables[name] = (*grid, REPLICATES, *own), np.array(x), attrs
-    stop = {} if reached_target is None else {"reached_target": int(reached_target)}
-    return _xarray().Dataset(variables, coords, stop)
+    stop = {"reached_target": int(bool(reached_target)), "stopped_at": len(coords[REPLICATES])}
+    return _xarray().Dataset(variables, coords, {} if reached_target is None else stop)
 
 
 def _labels(values: list[Any]) -> np.ndarray:
@@ -72,8 +72,9 @@ def from_dataset(data: Any) -> tuple[Values, Grid, bool | None]:
         output = x.attrs["output"] if name == f"{x.attrs.get('output')}{_RENAMED}" else str(name)
         own = {dim: size for dim, size in x.sizes.items() if dim not in sizes}
         values[output] = np.array(x.variable.set_dims(sizes | own).values)
-    reached = data.attrs.get("reached_target")
-    return values, {str(k): x for k, x in grid.items()}, None if reached is None else bool(reached)
+    whole = data.attrs.get("stopped_at") == sizes[REPLICATES]  # A part may not meet the target.
+    reached = bool(data.attrs["reached_target"]) if whole else None
+    return values, {str(k): x for k, x in grid.items()}, reached
 
 
 def _check(data: "xr.Dataset") -> None:

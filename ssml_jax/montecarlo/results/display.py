@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ssml_jax.montecarlo.results.estimates import relative_rounding
 from ssml_jax.montecarlo.grid import Grid, point_at, readable_grid
+from ssml_jax.montecarlo.results.estimates import relative_rounding
 from ssml_jax.montecarlo.results.typesetting import cell
 
 # The table's most rows and characters across, and the longest name.
@@ -88,4 +88,4 @@ def _short(value: Any) -> str:
 
 def _array(name: str, x: np.ndarray, own: int) -> str:
     failed = np.count_nonzero(~np.isfinite(x).all(axis=tuple(range(own, x.ndim))))
-    return f"{_short(name)}{list(x.shape[own:])}" + f" ({failed} failed)" * (failed > 0)
+    return f"{_short(name)}{list(x.shape[own:])}" + (f" ({failed} failed)" if failed else "")

@@ -9,15 +9,11 @@ import jax
 import numpy as np
 
 from ssml_jax._boundary.checks import check_choice, check_unused
-from ssml_jax.montecarlo.results import crossings
-from ssml_jax.montecarlo.results import datasets
-from ssml_jax.montecarlo.results import summaries
-from ssml_jax.montecarlo.results import trends
-from ssml_jax.montecarlo.results import typesetting
+from ssml_jax.montecarlo.grid import describe_point, every_point
+from ssml_jax.montecarlo.results import crossings, datasets, summaries, trends, typesetting
 from ssml_jax.montecarlo.results.display import Display
 from ssml_jax.montecarlo.results.estimates import relative_rounding, student
 from ssml_jax.montecarlo.results.frames import grid_frame
-from ssml_jax.montecarlo.grid import describe_point, every_point
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from ssml_jax.montecarlo.grid import Grid, keywords
 from ssml_jax.montecarlo.results.estimates import log_slope, student
 from ssml_jax.montecarlo.results.frames import Columns
-from ssml_jax.montecarlo.grid import Grid, keywords
 from ssml_jax.montecarlo.results.verdicts import Verdict
 
 _MOST_ENDS = 64  # Positions between which a slope's verdict looks for a bend.
@@ -41,7 +41,8 @@ def along_axis(
         counts = {"num_replicates": len(good), "num_failed": np.count_nonzero(~good)}
         try:
             if good.sum() < 2:
-                raise ValueError(f"needs 2 replicates that did not fail, but has {good.sum()}")
+                which = "" if good.all() else " that did not fail"
+                raise ValueError(f"needs 2 replicates{which}, but has {good.sum()}")
             row = measure(np.sort(x), curves[place][:, good])
         except ValueError as error:
             row = {"reason": str(error)}

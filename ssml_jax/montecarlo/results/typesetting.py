@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ssml_jax._boundary.checks import check_choice
-from ssml_jax.montecarlo.results.estimates import relative_rounding
 from ssml_jax.montecarlo.grid import Grid, every_point, readable_grid
+from ssml_jax.montecarlo.results.estimates import relative_rounding
 from ssml_jax.montecarlo.results.summaries import summarise
 
 FORMATS = ("markdown", "latex")

@@ -1,0 +1,1 @@
+"""A sweep's result, and its summaries, trends, verdicts and tables."""
