@@ -1,6 +1,7 @@
 """Settings for the tests and the doctests."""
 
 import gc
+import itertools
 import os
 from collections.abc import Iterator
 
@@ -11,6 +12,7 @@ from hypothesis import settings
 from jax.experimental.compilation_cache import compilation_cache
 
 _IMPORTS = "import jax, jax.numpy as jnp, numpy as np, pandas as pd, ssml_jax as sj; "
+_TESTS = itertools.count(1)
 
 # Beside dcor's array_api_compat, scikit-learn 1.6 cannot import its estimator checks without this.
 os.environ["SCIPY_ARRAY_API"] = "1"
@@ -44,6 +46,16 @@ def pytest_collection_finish() -> None:
     """JAX's caches grow to millions of objects, and Python's collector would go over them often."""
     gc.freeze()
     gc.set_threshold(100_000)
+
+
+@pytest.fixture(autouse=True)
+def small_heap() -> Iterator[None]:
+    """Hide earlier tests' objects from the collector, and so from the search for stale casts."""
+    yield
+    if next(_TESTS) % 100 == 0:
+        gc.unfreeze()  # Dropped programs have to be freed now and then.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

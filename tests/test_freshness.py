@@ -89,6 +89,9 @@ CALLS = {
     ("fit_encoder", "loss"): lambda: encoder(loss=loss),
     ("fit_encoder", "optimizer"): lambda: encoder(optimizer=OPTIMIZER),
     ("fit_encoder", "error"): lambda: encoder(error=lambda w: gained(w.sum())),
+    ("under_each", "task"): lambda: sj.studies.under_each(
+        lambda f: GAIN[0] * f(X).sum(), {"across": sj.as_metric(factor=X[0])}
+    ),
     ("sweep", "fn"): lambda: sj.sweep(replicate, KEY, num_replicates=2).values,
     ("pure_sweep", "fn"): lambda: sj.pure_sweep(replicate, KEY, num_replicates=2),
     ("run_replicate", "fn"): lambda: sj.run_replicate(replicate, KEY, 0),

@@ -246,7 +246,7 @@ STUDIES = {
     ),
     "spread_over": lambda key, r, lam, design: studies.spread_over(r, 1, 3),
     "under_each": lambda key, r, lam, design: studies.under_each(
-        lambda f: f(jnp.stack([r, lam])).sum(), {"across": sj.as_metric(factor=[1.0, 0.0])}
+        lambda f: f(jnp.stack([r, lam])).sum(), {"across": sj.as_metric(factor=jnp.stack([r, lam]))}
     ),
     "two_sample": functools.partial(studies.two_sample, num_samples=40),
 }
@@ -316,8 +316,8 @@ def test_exports_for_accelerators_in_full_float32(name, x64):
     text = export(jax.ShapeDtypeStruct((24, 6), np.float32)).mlir_module()
     text = re.sub(r"(?m)^#loc.*$| loc\(.*$", "", text)
     assert "callback" not in text
-    # optax's matching, and the weights of its L-BFGS, are in JAX's default float.
-    if name not in ("misclustering_rate", "loss_minimiser"):
+    # optax's matching and L-BFGS, and the coefficients of a TPU's SVD, are in the default float.
+    if name not in ("misclustering_rate", "loss_minimiser", "principal_angles"):
         assert not re.findall(r".*tensor<(?:\d+x)+(?:complex<)?f64.*", text)[:3]
     for product in re.findall(r".*stablehlo\.dot_general.*f32.*", text):
         assert "HIGHEST, HIGHEST" in product

@@ -34,7 +34,6 @@ from ssml_jax.learning.objectives import (
 from ssml_jax.learning.parameters import Parameters
 from ssml_jax.learning.stationarity import embedding_residual
 from ssml_jax.learning.training import (
-    TrainingState,
     as_optimizers,
     begin,
     check_resumes,
@@ -68,8 +67,8 @@ class EncoderFit:
     residual: Array
     converged: Array
     errors: Array | None
-    history: Any
-    state: TrainingState = field(repr=False, metadata={"output": False})
+    history: Any = None
+    state: Any = field(default=None, repr=False, metadata={"output": False})
 
 
 def fit_encoder(

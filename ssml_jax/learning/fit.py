@@ -76,8 +76,8 @@ class MetricFit:
     converged: Array
     norm: Array
     errors: Array | None
-    history: Any
-    state: TrainingState = field(repr=False, metadata={"output": False})
+    history: Any = None
+    state: Any = field(default=None, repr=False, metadata={"output": False})
 
 
 def _is_centred(given: dict[str, Any]) -> bool:

@@ -77,7 +77,7 @@ class Design:
         lam, directions = as_float(lam), None
         eigenvalues = lam**2 * jnp.arange(rank, 0, -1, dtype=lam.dtype) / rank
         if aligned and np.ndim(self.noise) == 0:
-            key, directions = jax.random.key(0), np.eye(self.dim, rank)
+            key, directions = jax.random.key(0), np.eye(self.dim, rank, dtype=lam.dtype)
         return factor_model(
             key,
             dim=self.dim,
@@ -118,7 +118,7 @@ def distances(key: Array, model: FactorModel, design: Design = PAPER) -> dict[st
         return spectral_metric(moments, rank=model.loadings.shape[1], weighting="anisotropic")
 
     if design.sampler == "exact":  # Its m is traced, so the sizes can go together.
-        stack = jax.vmap(fit)(keys, jnp.asarray(sizes, float))
+        stack = jax.vmap(fit)(keys, jnp.asarray(sizes, model.loadings.dtype))
         fits = {f"m{m}": jax.tree.map(operator.itemgetter(i), stack) for i, m in enumerate(sizes)}
     else:
         fits = {f"m{m}": fit(key, m) for key, m in zip(keys, sizes, strict=True)}

@@ -218,7 +218,7 @@ def test_a_small_wide_or_skewed_arm_keeps_the_level(name):
         assert (found["spreads"].mean() < most) == (design[-1] == 1)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.usefixtures("optimised")
 def test_the_interval_covers_and_permuting_rows_would_not_keep_the_level():
     def run(key):

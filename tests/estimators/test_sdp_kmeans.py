@@ -22,7 +22,7 @@ def gram_inertia(gram, labels):
     return np.trace(gram) - sum(block.sum() / len(block) for block in blocks)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learns_checks():
     check_estimator(SDPKMeans(n_clusters=2))

@@ -34,7 +34,7 @@ def matcher():
     return SubjectMatcher().fit(X, groups=IDS)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "estimator", [SubjectMatcher(), SpectralMetric(missing="use", marginals="normal")], ids=repr
@@ -216,7 +216,7 @@ def test_a_rate_is_refused_for_rows_unlike_those_of_the_fit(matcher, rows, cause
         matcher.predict(NEW, unknown="nobody")
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.usefixtures("optimised")
 def test_the_rate_holds_on_a_shifted_a_halved_or_a_gappy_batch():
     frame = pd.DataFrame(

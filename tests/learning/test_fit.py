@@ -132,8 +132,8 @@ def test_bad_input():
     assert np.isnan(isotropic(KEY, views, rank=1).metric.matrix).all()
 
 
+@pytest.mark.full
 @pytest.mark.usefixtures("optimised")
-@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["contrastive", "triplet", "n_pair"])
 def test_every_key_finds_the_same_minimum_inside_the_ball(loss):
     model = sj.factor_model(KEY, dim=20, eigenvalues=[4.0, 2.0, 1.0])

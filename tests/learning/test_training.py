@@ -224,8 +224,8 @@ def test_a_network_reaches_the_predicted_correlations(make, standard_promotion):
     assert fit.converged
 
 
+@pytest.mark.full
 @pytest.mark.usefixtures("optimised")
-@pytest.mark.slow
 def test_a_network_that_stopped_early_has_not_converged(standard_promotion):
     """The higher rate saturates its units, which must not blind the check."""
     (apply, start), views = equinox_encoder(), mixed_views(KEY, 20_000)

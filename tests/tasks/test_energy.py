@@ -1,4 +1,5 @@
 import itertools
+import os
 
 import dcor
 import jax
@@ -73,6 +74,10 @@ def test_ties_and_the_smallest_pvalue(exponent):
     assert far.pvalue == pytest.approx(0.001)
 
 
+@pytest.mark.skipif(
+    "disable_new_fusion_emitters" in os.environ.get("XLA_FLAGS", ""),
+    reason="XLA's older code generator takes minutes on it, so CI runs it with the usual one",
+)
 def test_permutations_in_several_chunks(optimised):
     z, y = blobs(0, 20_000, 2, separation=0)
     gap = z[y == 1].mean(axis=0) - z[y == 0].mean(axis=0)

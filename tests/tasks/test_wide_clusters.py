@@ -13,6 +13,7 @@ def mixture(size, dim, count, multiple):
     return blobs(0, size, count, dim, multiple * float(gap))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("size", "dim", "count"), [(400, 2000, 4), (150, 3000, 3)])
 @pytest.mark.usefixtures("optimised")
 def test_kmeans_recovers_what_random_starts_do_not(size, dim, count):
@@ -24,7 +25,7 @@ def test_kmeans_recovers_what_random_starts_do_not(size, dim, count):
     assert path.inertias[-1] == pytest.approx(float(runs[0].inertia), rel=1e-4)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_estimator_does_beyond_the_relaxations_size():
     x, truth = mixture(2100, 4000, 4, 0.8)
     assert sj.misclustering_rate(SDPKMeans(4).fit(x).labels_, truth, num_clusters=4) < 0.01

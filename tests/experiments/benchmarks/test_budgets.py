@@ -13,7 +13,7 @@ pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(jax.__version__ != "0.11.1", reason="The counts are those of Colab's JAX"),
 ]
-BUDGETS = {"cold_losses": 600, "cold_metric": 470, "cold_relaxation": 560, "cold_sweep": 310}
+BUDGETS = {"cold_losses": 600, "cold_metric": 400, "cold_relaxation": 560, "cold_sweep": 290}
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ from experiments.real import tables, verification
 from experiments.report import InputError
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_default_wins_under_correlated_noise_with_missing_cells(
     make_run, tmp_path, monkeypatch
 ):
