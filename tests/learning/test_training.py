@@ -107,7 +107,7 @@ def test_a_given_loss_sees_the_datas_units_and_is_never_stale(caplog):
         sj.fit_metric(
             KEY, VIEWS, **FREE | {"loss": lambda a, p: loss(a, p), "loss_of": "embeddings"}
         )
-    assert "Compiling" not in caplog.text
+    assert "Finished XLA compilation" not in caplog.text
     weight[0] = 2.0
     first = sj.fit_metric(KEY, VIEWS, **FREE | {"loss": loss}).losses[0]
     assert first == pytest.approx(2 * float(named.losses[0]), rel=1e-4)

@@ -185,7 +185,7 @@ def test_a_second_writer_and_a_newer_format_are_refused(tmp_path, monkeypatch):
     with store._locked(tmp_path), pytest.raises(RuntimeError, match="Another sweep"):
         run(tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(store, "_VERSION", 4)
+        patch.setattr(store, "VERSION", 4)
         run(tmp_path)
     with pytest.raises(ValueError, match="version 4"):
         run(tmp_path)
