@@ -53,7 +53,9 @@ def kmeans(dim: int, apart: bool = False) -> Workload:
         mine = np.array([_inertia(key, x) for key in jax.random.split(KEY, 100)])
         peers = np.array([_sklearn_inertia(x, seed) for seed in range(100)])
         room = 2 * np.ptp(peers) + 1e-4 * theirs
-        return same_means(mine, peers) and bool(abs(ours - theirs) <= room)
+        # Clusters that are well apart are found from every start, so only rounding differs.
+        same = same_means(mine, peers) or np.allclose(mine.mean(), peers.mean(), rtol=1e-5)
+        return same and bool(abs(ours - theirs) <= room)
 
     return Workload(
         f"k-means, d = {dim}, {'well apart' if apart else 'overlapping'}",
