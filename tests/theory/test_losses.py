@@ -134,8 +134,8 @@ def test_the_fit_reaches_the_exact_minimiser_and_not_the_papers_target(loss, noi
         options = with_margin(loss, margin) | {"weighting": "anisotropic"}
         best = theory.loss_minimiser(truth, **options)
         fits = [
-            sj.fit_metric(KEY, x, rank=2, batch_size=1024, **negatives, **options)
-            for x in (views, views[:200])
+            sj.fit_metric(KEY, x, rank=2, batch_size=size, **negatives, **options)
+            for x, size in [(views, 1024), (views[:200], 200 if "spectral" in loss else 1024)]
         ]
         errors = [sj.metric_error(fit.metric, best) for fit in fits]
         assert errors[0] < min(0.08, errors[1])
