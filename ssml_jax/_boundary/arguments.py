@@ -70,6 +70,13 @@ def is_traced(value: Any) -> bool:
     return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(value))
 
 
+def same_constant(a: Any, b: Any) -> bool:
+    """Whether two traces' constants have the same bits. Keys and traced values are not compared."""
+    if a is b or is_traced(a) or jax.dtypes.issubdtype(a.dtype, jax.dtypes.prng_key):
+        return True
+    return np.asarray(a).tobytes() == np.asarray(b).tobytes()
+
+
 def is_optimizer(value: Any) -> bool:
     """Whether an argument is an optax optimiser."""
     return hasattr(value, "init") and hasattr(value, "update")

@@ -79,8 +79,7 @@ class Views:
         bits, index = draws.bits(key, (3, width, count)), self.index
         subjects = distinct_draws(bits[0], jnp.maximum(self.num_subjects, width).astype(jnp.uint32))
         sizes = jnp.uint32(jnp.maximum(index.counts[subjects], 2) if index else self.num_views)
-        anchor = bits[1] % sizes
-        places = jnp.stack([anchor, (anchor + 1 + bits[2] % (sizes - 1)) % sizes])
+        places = two_distinct(bits[1], bits[2], sizes)
         if index:
             return index.order[index.starts[subjects][None] + places.astype(jnp.int32)]
         return ((subjects * sizes)[None] + places).astype(jnp.int32)
@@ -88,6 +87,12 @@ class Views:
     def pairs(self, key: Array, width: int, count: int) -> Array:
         """The rows (2, width, count, ...) that `draw` numbers."""
         return self.rows[self.draw(key, width, count)]
+
+
+def two_distinct(first: Array, second: Array, sizes: Array | int) -> Array:
+    """(2, ...) uniform ordered pairs of different numbers below `sizes`, from two random words."""
+    anchor = first % sizes
+    return jnp.stack([anchor, (anchor + 1 + second % (sizes - 1)) % sizes])
 
 
 def as_views(views: Array, groups: ArrayLike | None, num_groups: Any) -> Views:

@@ -7,12 +7,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from ssml_jax._boundary.arguments import is_traced
+from ssml_jax._boundary.arguments import same_constant
 from ssml_jax._boundary.casts import ArrayLike
 from ssml_jax._kernels import draws
+from ssml_jax.learning.batches import two_distinct
 
 Draw = Callable[[Array, int], ArrayLike]
 
@@ -66,8 +66,7 @@ class Fresh:
         views = self.views(key, size := width * count)
         if (n := views.shape[1]) > 2:
             bits = draws.bits(draws.fold_in(key, _PAIR_KEY), (2, size))
-            anchor = bits[0] % n
-            places = jnp.stack([anchor, (anchor + 1 + bits[1] % (n - 1)) % n], axis=1)
+            places = two_distinct(bits[0], bits[1], n).T
             views = views[jnp.arange(size)[:, None], places.astype(jnp.int32)]
         return jnp.swapaxes(views, 0, 1).reshape(2, width, count, *views.shape[2:])
 
@@ -84,16 +83,9 @@ class Fresh:
         try:  # With out_axes=None, `vmap` raises unless the result is the same for all its inputs.
             jax.eval_shape(lambda: jax.vmap(views, out_axes=None)(jax.random.key(0)[None]))
         except (ValueError, NotImplementedError):
-            if all(map(_same_constant, traces[0].consts, traces[1].consts)):
+            if all(map(same_constant, traces[0].consts, traces[1].consts)):
                 return
         raise ValueError(
             "draw ignores its key, or also draws with NumPy, so every step would get the same "
             "draws. Use only jax.random with that key, or pass the views themselves."
         )
-
-
-def _same_constant(a: Any, b: Any) -> bool:
-    """Whether two traces hold the same array. NumPy's random numbers differ between them."""
-    if a is b or is_traced(a) or jax.dtypes.issubdtype(a.dtype, jax.dtypes.prng_key):
-        return True
-    return np.asarray(a).tobytes() == np.asarray(b).tobytes()

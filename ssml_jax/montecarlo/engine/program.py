@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
+from ssml_jax._boundary.arguments import same_constant
 from ssml_jax.montecarlo.engine.pieces import KEY, Graph, Piece, Sources
 from ssml_jax.montecarlo.engine.plan import is_better_whole
 from ssml_jax.montecarlo.engine.tracing import Trace, Traces
@@ -88,7 +88,7 @@ def _joined(traces: Traces, chosen: Sequence[list[int]], on_cpu: int) -> Program
 
     varying = {}
     for number, values in enumerate(zip(*(x.recording.constants for x in members), strict=True)):
-        if not all(_same(values[0], other) for other in values[1:]):
+        if not all(same_constant(values[0], other) for other in values[1:]):
             stacked = np.stack(values).reshape(*map(len, chosen), *np.shape(values[0]))
             varying[number] = _column(stacked, owners)
     traced = [Column(x, {traces.axes[k]: np.arange(len(x))}) for k, x in traces.columns.items()]
@@ -98,13 +98,6 @@ def _joined(traces: Traces, chosen: Sequence[list[int]], on_cpu: int) -> Program
     if is_better_whole(graph, on_cpu * math.prod(map(len, spans))):
         graph = members[0].recording.graph(*sources, cut=False)
     return Program(members[0], graph, cut.pieces, [*traced, *varying.values()], spans)
-
-
-def _same(a: Any, b: Any) -> bool:
-    """Whether two constants have the same bits. The keys in traces of one form do."""
-    if a is b or jax.dtypes.issubdtype(a.dtype, jax.dtypes.prng_key):
-        return True
-    return np.asarray(a).tobytes() == np.asarray(b).tobytes()
 
 
 def _column(stacked: np.ndarray, owners: list[np.ndarray]) -> Column:
