@@ -21,12 +21,11 @@ class Recording:
     """What `fn` does to arguments like these. Its inputs and outputs are their leaves.
 
     Attributes:
-        result: The pytree that `fn` returns, with a shape and a type for each leaf.
         constants: The arrays that it closes over, and then the numbers in its outermost steps.
     """
 
     def __init__(self, fn: Callable[..., Any], *arguments: Any) -> None:
-        self._closed, self.result = jax.make_jaxpr(fn, return_shape=True)(*arguments)
+        self._closed = jax.make_jaxpr(fn)(*arguments)
         if holds_casts(self._closed):
             refresh_casts()
         self._jaxpr = self._closed.jaxpr
