@@ -24,6 +24,17 @@ def _spread(start: int, stop: int) -> Tensor:
     return ((places >= start) & (places < stop)) / math.sqrt(stop - start)
 
 
+def _top_eigenpairs(matrices: Tensor) -> tuple[Tensor, Tensor]:
+    """By twelve turns of subspace iteration, since a GPU decomposes large matrices one by one."""
+    squares, rows = matrices @ matrices, torch.eye(RANK, DIM)
+    for _ in range(12):
+        rows = rows @ squares
+        root = torch.linalg.cholesky_ex(rows @ rows.mT)[0]
+        rows = torch.linalg.solve_triangular(root, rows, upper=False)
+    values, rotation = torch.linalg.eigh(rows @ matrices @ rows.mT)
+    return values, rows.mT @ rotation
+
+
 def _fit(count: int, b: Tensor, m: int) -> list[View]:
     """The maps of D* and D**, from two Bartlett triangles."""
     normals = torch.randn(count, DIM, DIM)
@@ -32,7 +43,7 @@ def _fit(count: int, b: Tensor, m: int) -> list[View]:
     scale = ((torch.cat([b**2, torch.zeros(DIM - RANK)]) + 1 / VIEWS) / (m - 1)).sqrt()
     between, within = (normals.triu(1) + chi[:, 0]) * scale, normals.mT.triu(1) + chi[:, 1]
     r_hat = between.mT @ between - within.mT @ within / (m * VIEWS * (VIEWS - 1))
-    values, vectors = (x[..., -RANK:] for x in torch.linalg.eigh(r_hat))
+    values, vectors = _top_eigenpairs(r_hat)
     weighted = vectors * values.clamp(min=0).sqrt()[:, None]
     return [lambda x: x @ weighted, lambda x: x @ vectors]
 

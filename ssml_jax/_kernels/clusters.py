@@ -15,6 +15,7 @@ from jax import Array
 from ssml_jax._kernels.guards import epsilon, if_needed, only_if, safe_divide
 from ssml_jax._kernels.origins import exact_origin
 from ssml_jax._kernels.products import einsum, matmul, transposed
+from ssml_jax._kernels.subjects import group_sums
 from ssml_jax._kernels.tiles import TILE_ENTRIES, map_rows
 
 _NARROW = 32  # Below this many features, a CPU sums faster over a transposed copy.
@@ -228,7 +229,7 @@ def _members(labels: Array, num_clusters: int) -> Array:
 def _sums(lifted: Array, labels: Array, num_clusters: int) -> tuple[Array, Array]:
     """Each cluster's sum of its points, and its size as a column."""
     if num_clusters > 2 * _FEW and len(lifted) * num_clusters > TILE_ENTRIES:
-        sums = jax.ops.segment_sum(lifted, labels, num_clusters)
+        sums = group_sums(lifted, labels, num_clusters)
     else:
         sums = matmul(_members(labels, num_clusters).astype(lifted.dtype), lifted)
     return sums[:, :-1], sums[:, -1:]

@@ -18,38 +18,69 @@ from ssml_jax._kernels.subspaces import iterated_eigenpairs
 _SPARE = 6  # Columns that `principal_scores` iterates beyond those that are wanted.
 _POWER_STEPS = 12
 _GRADED = 4  # An eigenvalue has to be this many times its rounding error to count.
+_RESOLVED = 2**12  # An eigenvalue below so many rounding errors of the largest is found again.
+_SCALES = 4  # The most decompositions of one matrix.
 _SMALLEST = 48  # A smaller matrix is decomposed whole.
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
-def top_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def top_eigenpairs(matrix: Array, count: int, graded: bool = False) -> tuple[Array, Array]:
     """The largest eigenvalues, descending, and their vectors. Others may repeat under `grad`.
 
     A few are found by iteration. Unless that proves its answer, a full decomposition gives it.
+    The columns of a `graded` matrix may differ greatly in size.
     """
-    if _is_small(matrix, count):
-        return _decomposed(matrix, count)
+
+    def decomposed(_: object = None) -> tuple[Array, Array]:
+        # Unless a huge column comes first, `eigh` loses the others' digits in its rounding.
+        order = jnp.argsort(-jnp.abs(diagonal(matrix))).astype(jnp.uint32)
+        if graded:
+            values, vectors = _by_scales(matrix, order, count)
+            return values[:count], vectors[:, :count]
+        values, vectors = eigenpairs(matrix[order][:, order])
+        top = vectors[:, :count]
+        return values[:count], top.at[order].set(top, unique_indices=True)
+
+    if len(matrix) < max(_SMALLEST, 2 * count):
+        return decomposed()
     values, vectors, proved = iterated_eigenpairs(matrix, count)
-    return if_needed(~proved, lambda _: _decomposed(matrix, count), (values, vectors))
+    return if_needed(~proved, decomposed, (values, vectors))
 
 
-def _is_small(matrix: Array, count: int) -> bool:
-    return len(matrix) < max(_SMALLEST, 2 * count)
+def _by_scales(matrix: Array, order: Array, count: int) -> tuple[Array, Array]:
+    """`eigenpairs`, with the small ones found again in their own subspace if they are wanted.
 
+    The solvers divide the matrix, and drop any link between its parts that is small beside the
+    largest eigenvalue.
+    """
 
-def _decomposed(matrix: Array, count: int) -> tuple[Array, Array]:
-    # Unless a huge column comes first, `eigh` loses the others' digits in its rounding.
-    order = jnp.argsort(-jnp.abs(diagonal(matrix))).astype(jnp.uint32)
-    values, vectors = eigenpairs(matrix[order][:, order])
-    top = vectors[:, :count]
-    return values[:count], top.at[order].set(top, unique_indices=True)
+    def solve(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        values, vectors, rest, turn = state
+        kept = jnp.where(rest[None], vectors, 0)
+        new, rotation = eigenpairs(matmul(kept.T, matmul(matrix, kept)))
+        source = jnp.abs(rotation).argmax(axis=0)  # A zero row's vector is its own axis.
+        rest = rest[source]
+        values = jnp.where(rest, new, values[source])
+        rest &= jnp.abs(new) < _RESOLVED * epsilon(new) * jnp.abs(new).max()
+        order = jnp.argsort(-values)  # Zero rows at the ends are never mixed with the others.
+        vectors = matmul(vectors, rotation[:, order])
+        return values[order], vectors, rest[order], turn + 1
+
+    def unresolved(state: tuple[Array, ...]) -> Array:
+        values, _, rest, turn = state
+        return rest.any() & ((~rest & (values > 0)).sum() < count) & (turn < _SCALES)
+
+    axes = jnp.arange(len(matrix), dtype=order.dtype)[:, None] == order[None]
+    start = matrix[0], axes.astype(matrix.dtype), jnp.ones(len(matrix), bool), jnp.int32(0)
+    values, vectors, *_ = jax.lax.while_loop(unresolved, solve, start)
+    return values, vectors
 
 
 @top_eigenpairs.defjvp
 def _top_eigenpairs_jvp(
-    count: int, primals: tuple[Array], tangents: tuple[Array]
+    count: int, graded: bool, primals: tuple[Array], tangents: tuple[Array]
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-    values, vectors = top_eigenpairs(primals[0], len(primals[0]))
+    values, vectors = top_eigenpairs(primals[0], len(primals[0]), graded)
     top_values, top_vectors = values[:count], vectors[:, :count]
     change = matmul(vectors.T, matmul((tangents[0] + tangents[0].T) / 2, top_vectors))
     rotation = change * safe_divide(1, top_values[None] - values[:, None])

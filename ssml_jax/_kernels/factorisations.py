@@ -1,11 +1,12 @@
 """Dense factorisations, each in the form that suits the platform."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.lax.linalg import EighImplementation
 
 from ssml_jax._kernels.guards import all_finite, epsilon, if_needed, only_if, safe_divide
 from ssml_jax._kernels.products import inner_products, matmul, scatter
@@ -32,17 +33,22 @@ def eigh(matrix: Array) -> tuple[Array, Array]:
     """The library's only `eigh`: the eigenvalues, ascending, and their vectors, or NaN for both.
 
     A TPU iterates until a test that a NaN never passes, and that squares the entries. So the
-    solver gets only finite matrices, and on a TPU gets them at unit scale.
+    solver gets only finite matrices, and on a TPU gets them at unit scale. A GPU's default for a
+    small matrix, Jacobi's method, loses the small eigenvalues beside a large one.
     """
+
+    def solve(matrix: Array, method: Any = EighImplementation.QR) -> tuple[Array, Array]:
+        vectors, values = jax.lax.linalg.eigh(matrix, implementation=method)
+        return values, vectors
+
+    def at_unit_scale(matrix: Array) -> tuple[Array, Array]:
+        scale = jax.lax.stop_gradient(jnp.where(matrix.any(), jnp.abs(matrix).max(), 1))
+        values, vectors = solve(matrix / scale, None)
+        return values * scale, vectors
+
     finite = all_finite(matrix)
     matrix = jnp.where(finite, matrix, 0)
-    scale = jax.lax.platform_dependent(
-        jax.lax.stop_gradient(matrix),
-        tpu=lambda x: jnp.where(x.any(), jnp.abs(x).max(), 1),
-        default=lambda x: jnp.ones((), x.dtype),
-    )
-    values, vectors = jnp.linalg.eigh(matrix / scale)
-    return only_if(finite, (values * scale, vectors))
+    return only_if(finite, jax.lax.platform_dependent(matrix, tpu=at_unit_scale, default=solve))
 
 
 @jax.jit

@@ -13,7 +13,6 @@ from ssml_jax._kernels.guards import all_finite, epsilon, safe_sqrt
 from ssml_jax._kernels.origins import centre
 from ssml_jax._kernels.products import einsum
 from ssml_jax._kernels.radius import counting_pays, votes_within_radius
-from ssml_jax._kernels.sorting import top_k_any_order
 from ssml_jax._kernels.tiles import TILE_ENTRIES, map_rows, tiles, untile
 
 _REDONE = 8  # An accelerator recomputes this many doubtful queries between two waits for the host.
@@ -121,18 +120,10 @@ def _top_products(probes: Array, rows: Array, count: int) -> list[Array]:
     Ties come in any order. A probe's last feature is 1.
     """
 
-    def ranked(rank: Ranker) -> list[Array]:
-        # A CPU runs each `top_k` on one core, and the two tiles of a step side by side.
-        parts = tiles(probes, max(TILE_ENTRIES // 2 // len(rows), 16))
-        found = jax.lax.scan(lambda _, tile: (None, rank(tile)), None, parts, unroll=2)[1]
-        return [untile(x, len(probes)) for x in found]
-
-    def among_all(tile: Array) -> tuple[Array, Array]:
-        return top_k_any_order(einsum("qd,sd->qs", tile, rows), count)
-
-    return jax.lax.platform_dependent(
-        cuda=lambda: ranked(among_all), default=lambda: ranked(_in_piles(rows, count))
-    )
+    # A CPU runs each `top_k` on one core, and the two tiles of a step side by side.
+    rank, parts = _in_piles(rows, count), tiles(probes, max(TILE_ENTRIES // 2 // len(rows), 16))
+    found = jax.lax.scan(lambda _, tile: (None, rank(tile)), None, parts, unroll=2)[1]
+    return [untile(x, len(probes)) for x in found]
 
 
 def _in_piles(rows: Array, count: int) -> Ranker:

@@ -2,16 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from inspect import signature
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from ssml_jax._kernels.guards import epsilon, only_if
-
-# jax 0.10 has no such option.
-_UNSTABLE = {"is_stable": False} if "is_stable" in signature(jax.lax.top_k).parameters else {}
 
 
 def _mirrored(bits: Array) -> Array:
@@ -80,9 +76,3 @@ def places_in(ordered: Array, values: Array, side: str = "left") -> Array:
         return jax.lax.scan(advance, start, steps, reverse=True, unroll=unroll)[0]
 
     return jax.lax.platform_dependent(cpu=lambda: search(False), default=lambda: search(True))
-
-
-def top_k_any_order(x: Array, count: int) -> tuple[Array, Array]:
-    """`jax.lax.top_k`, with ties in any order. On long rows a GPU then needs no sort."""
-    values, places = jax.lax.top_k(x, count, **_UNSTABLE)
-    return values, places

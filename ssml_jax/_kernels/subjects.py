@@ -1,5 +1,6 @@
 """Sums and means over the rows of each subject."""
 
+import functools
 from dataclasses import dataclass
 
 import jax
@@ -37,7 +38,7 @@ class Subjects:
 
     def sums(self, x: Array) -> Array:
         """Each subject's sum of its rows of `x`. The rows that do not count have to be zero."""
-        return jax.ops.segment_sum(x, self.of_row, len(self.counts))
+        return group_sums(x, self.of_row, len(self.counts))
 
     def means(self, x: Array) -> Array:
         """Each subject's mean of its rows of the matrix `x`, or zero if it has none."""
@@ -46,3 +47,25 @@ class Subjects:
     def centred(self, x: Array) -> Array:
         """The rows of the matrix `x` less their subject's mean. The others have to be zero."""
         return jnp.where(self.used[:, None], x - self.means(x)[self.of_row], 0)
+
+
+@functools.partial(jax.jit, static_argnames="count")
+def group_sums(x: Array, groups: Array, count: int) -> Array:
+    """`segment_sum`, with the same rounding in every run. A GPU's own adds in any order."""
+
+    def by_doubling() -> Array:
+        places = jnp.arange(len(x), dtype=jnp.int32)
+        ids, order = jax.lax.sort_key_val(groups, places)
+
+        def double(sums: Array, step: Array) -> tuple[Array, None]:
+            same = (places >= step) & (ids[places - step] == ids)
+            return sums + jnp.where(same[:, None], sums[places - step], 0), None
+
+        steps = 1 << jnp.arange((len(x) - 1).bit_length(), dtype=jnp.int32)
+        running = jax.lax.scan(double, x[order].reshape(len(x), -1), steps)[0]
+        last = jax.ops.segment_max(places, ids, count)
+        return jnp.where(last[:, None] >= 0, running[last], 0).reshape(count, *x.shape[1:])
+
+    return jax.lax.platform_dependent(
+        cuda=by_doubling, default=lambda: jax.ops.segment_sum(x, groups, count)
+    )

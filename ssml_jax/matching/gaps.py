@@ -106,16 +106,19 @@ def _filled(
     mean, signal = model.mean.astype(x.dtype)[None], model.variances.astype(x.dtype)[None]
     pull = 1 - jax.lax.rsqrt(1 + subjects.counts.astype(x.dtype)[:, None] * signal)
 
-    def root(centred: Array) -> Array:
-        z = model._linear(centred)
+    def decorrelated(z: Array) -> Array:  # This map is its own transpose.
         return z - (pull * subjects.means(z))[subjects.of_row]
+
+    def root(centred: Array) -> Array:
+        return decorrelated(model._linear(centred))
 
     def dot(a: Array, b: Array) -> Array:
         return subjects.sums((a * b).sum(axis=1))[subjects.of_row, None]
 
     def downhill(misfit: Array) -> Array:
         """The negative gradient, in units of each column's spread for good conditioning."""
-        return jnp.where(gaps, units * jax.linear_transpose(root, start)(misfit)[0], 0)
+        (slope,) = jax.linear_transpose(model._linear, start)(decorrelated(misfit))
+        return jnp.where(gaps, units * slope, 0)
 
     def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
         centred, residual, direction, size, count = state

@@ -58,7 +58,7 @@ def spectral_metric(
     if weighting == "whitened":
         noise = noise_covariance(moments)
         return normalised_metric(*whitened_factor(r_hat, noise, rank, shrinkage, len(r_hat)))
-    values, vectors = top_eigenpairs(r_hat, rank)
+    values, vectors = top_eigenpairs(r_hat, rank, graded=True)
     variances = matmul(total_variances(moments), jnp.square(vectors))
     factor = weighted_eigenvectors(r_hat, values, vectors, WEIGHTS[weighting], variances)
     return normalised_metric(factor, unit * (unit * values), orthogonal=True)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -15,6 +14,7 @@ from ssml_jax._boundary.jit import compiled
 from ssml_jax._kernels import draws
 from ssml_jax._kernels.guards import only_if
 from ssml_jax._kernels.products import matmul
+from ssml_jax._kernels.subjects import group_sums
 from ssml_jax.metric.moments import Moments, in_chunks, view_moments
 from ssml_jax.simulate.laws import Law, draw
 from ssml_jax.simulate.model import FactorModel, class_loadings, colour_noise
@@ -215,7 +215,7 @@ def sample_subjects(
     signal, _ = source.of_subjects(key, size)
     noise = sample_noise(key, model, len(groups), law=noise_law)
     counts = jnp.asarray(np.array(view_counts), noise.dtype)[groups, None]
-    means = jax.ops.segment_sum(noise, groups, size)[groups] / counts
+    means = group_sums(noise, groups, size)[groups] / counts
     return signal[groups] + source.linked(noise, means, counts), groups
 
 

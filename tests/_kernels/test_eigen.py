@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.linalg
 
 from ssml_jax._kernels.eigen import top_eigenpairs
 from ssml_jax._kernels.subspaces import iterated_eigenpairs, start_rows
@@ -73,3 +74,17 @@ def test_the_gradient_of_the_top_sum_is_the_projector():
     vectors = np.linalg.eigh(matrix.astype(float))[1][:, -COUNT:]
     gradient = jax.grad(lambda x: top(x)[0].sum())(jnp.asarray(matrix))
     np.testing.assert_allclose(gradient, vectors @ vectors.T, atol=1e-5)
+
+
+@pytest.mark.parametrize("constants", [0, 5])
+@pytest.mark.parametrize("spreads", [[1e3], [1e6] * 3, [1e8, 1e4], np.logspace(6, 0, 9)])
+def test_large_columns_leave_the_small_eigenpairs_exact(spreads, constants):
+    rows = np.random.default_rng(0).normal(size=(40 - constants, 120))
+    rows[: len(spreads)] *= np.array(spreads)[:, None]
+    matrix = np.float32(np.pad(rows @ rows.T, (0, constants)))
+    # Jacobi's singular values are accurate however the columns are scaled.
+    roots, _, exact, *_ = scipy.linalg.lapack.dgejsv(rows.T, joba=2)
+    values, vectors = jax.jit(top_eigenpairs, static_argnums=(1, 2))(matrix, 21, True)
+    np.testing.assert_allclose(values, roots[:21] ** 2, rtol=1e-3)
+    top, found = np.pad(exact[:, :21], [(0, constants), (0, 0)]), np.asarray(vectors)
+    assert np.linalg.norm(found @ found.T - top @ top.T) < 0.01

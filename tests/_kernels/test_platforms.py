@@ -13,9 +13,10 @@ import ssml_jax as sj
 from ssml_jax._kernels import draws, factorisations
 from ssml_jax._kernels.factorisations import by_cholesky, eigh, measured_eigenvalues
 from ssml_jax._kernels.sorting import in_order, order_statistic
+from ssml_jax._kernels.subjects import group_sums
 from ssml_jax._kernels.subspaces import iterated_eigenpairs
 from tests.helpers import KEY, assert_trees_close, blobs, keys
-from tests.platforms import counted_waits, forms_of
+from tests.platforms import counted_waits, cutting, forms_of, planned_for
 
 X = np.random.default_rng(0).normal(size=(40, 6)).astype(np.float32)
 
@@ -41,13 +42,13 @@ def test_a_tpus_eigenvalues_and_their_bounds(scale):
 
 
 def test_no_nan_reaches_the_eigensolver(monkeypatch):
-    solve, finite = jnp.linalg.eigh, []
+    solve, finite = jax.lax.linalg.eigh, []
 
-    def watched(matrix):
+    def watched(matrix, **options):
         jax.debug.callback(lambda x: finite.append(np.isfinite(x).all()), matrix)
-        return solve(matrix)
+        return solve(matrix, **options)
 
-    monkeypatch.setattr(jnp.linalg, "eigh", watched)
+    monkeypatch.setattr(jax.lax.linalg, "eigh", watched)
     views = jnp.asarray(X).at[0, 0].set(np.nan).reshape(10, 4, 6)
     with forms_of("tpu"), counted_waits():
         metric = sj.spectral_metric(sj.view_moments(views), rank=2, weighting="whitened")
@@ -142,15 +143,40 @@ def lowered_for_cuda(fn, *shape):
     return export(jax.ShapeDtypeStruct(shape, np.float32)).mlir_module()
 
 
-def test_a_gpu_gets_its_fast_top_k_and_no_serial_search():
+def test_a_gpu_gets_a_top_k_that_works_at_any_size_and_no_serial_search():
     y = np.arange(400) % 2
     text = lowered_for_cuda(
         lambda z: sj.knn_predict(z, y, z, num_neighbors=40, num_classes=2), 400, 3
     )
-    assert set(re.findall(r"\bk = (\d+)", text)) == {"40", "41"}  # The rows are ranked whole.
+    # The unstable one fails on a GPU once a batch needs over 32 MB of scratch.
+    assert "top_k" in text and "is_stable = false" not in text
     text = lowered_for_cuda(lambda z: sj.verification_scores(z, y).auc, 400, 3)
     # Each of two passes loops over tiles and shifts. Later JAX also spells out a running sum.
     assert text.count("stablehlo.while") - text.count("private @chlo.scan.impl") == 4
+
+
+def test_a_gpu_decomposes_a_small_matrix_without_jacobis_method():
+    text = lowered_for_cuda(lambda x: sj.spectral_metric(sj.view_moments(x), rank=2), 9, 2, 8)
+    assert set(re.findall(r"algorithm = (\d+) : ui8", text)) == {"1"}  # 0 lets it choose.
+
+
+@pytest.mark.parametrize("rows", [1, 2, 33, 40])
+@pytest.mark.parametrize("groups", [1, 7])
+def test_a_gpu_sums_each_group_in_a_fixed_order(rows, groups):
+    ids = np.random.default_rng(0).integers(-1, groups + 1, rows).astype(np.int32)
+    x = np.where(ids[:, None] == 2, np.nan, X[:rows])
+    with forms_of("cuda"):
+        sums = group_sums(x, ids, groups)
+    np.testing.assert_allclose(sums, [x[ids == i].sum(axis=0) for i in range(groups)], atol=1e-5)
+    text = lowered_for_cuda(lambda x: sj.reliability(x, np.arange(9) % 3, num_groups=3), 9, 2)
+    scattered = re.findall(r'(?s)"stablehlo.scatter".*?\}\) : \(tensor<[\dx]*(\w+)>', text)
+    assert set(scattered) == {"i32"}
+
+
+def test_an_accelerator_returns_a_constant_from_one_replicate():
+    with planned_for("cuda"), cutting(False):
+        result = sj.sweep(lambda key: (jax.random.normal(key), 2.5), KEY, num_replicates=1)
+    assert list(result.values.values())[1].tolist() == [2.5]
 
 
 def test_figure_2_tests_under_its_six_metrics_at_once():

@@ -51,7 +51,7 @@ def test_classes_that_stand_in_for_subjects_are_pointed_out():
 
 def test_times_and_pandas_na_in_an_array_are_refused():
     spans = np.arange(320).reshape(160, 2).astype("timedelta64[s]")
-    spans[3, 1] = np.timedelta64("NaT")
+    spans[3, 1] = np.timedelta64("NaT", "s")
     with pytest.raises(ValueError, match="holds times"):
         fit(spans)
     cells = TABLE.to_numpy(object).copy()

@@ -59,7 +59,7 @@ def test_a_direction_that_the_data_do_not_fix_has_not_converged():
 def test_a_linear_encoder_has_converged_only_at_the_least_loss(views, converges):
     fit = sj.fit_encoder(KEY, views, lambda w, x: x @ w, jnp.eye(3, 2))
     a, b = views[:, 0], views[:, 1]
-    rho = np.linalg.eigvals(np.linalg.solve(a.T @ a + b.T @ b, a.T @ b + b.T @ a))
+    rho = np.linalg.eigvals(np.linalg.solve(a.T @ a + b.T @ b, a.T @ b + b.T @ a)).real
     excess = fit.losses[-300:].mean() + np.square(np.sort(rho)[1:]).sum()
     assert (bool(fit.converged), bool(excess < 0.03)) == (converges, converges)
 

@@ -87,6 +87,7 @@ def _spectral(factor, views):
     [(_spectral, PLAIN), (_triplet, {"weighting": "anisotropic", "margin": 2.0})],
     ids=["spectral", "triplet"],
 )
+@jax.default_matmul_precision("highest")  # For the plain loop on a GPU.
 def test_without_preconditioning_a_fit_is_a_plain_optax_loop(loss, options):
     def shifted(key, count):
         return draw(key, count) + 0.5

@@ -54,6 +54,8 @@ def study(level=0.05, views=3, line=False, count=6, shifts=(0.0, 0.4)):
     ],
 )
 def test_an_edit_compiles_only_what_it_changed(compiled, edit, most):
+    if {"count", "shifts"} & set(edit) and jax.default_backend() != "cpu":
+        pytest.skip("An accelerator's batch has the shape of the sweep")
     study()
     compiled.clear()
     study(**edit)

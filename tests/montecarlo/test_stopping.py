@@ -37,7 +37,7 @@ def stop_after(monkeypatch, calls):
 def test_a_stopped_sweep_over_several_programs_has_the_first_replicates(monkeypatch, options):
     stop_after(monkeypatch, 10)
     with pytest.raises(KeyboardInterrupt, match="sys.last_value.result") as stop:
-        sj.sweep(draw, KEY, num_replicates=10**7, grid=GRID, **options)
+        sj.sweep(draw, KEY, num_replicates=10**7, grid=GRID, memory=2**24, **options)
     found = stop.value.result
     whole = sj.sweep(draw, KEY, num_replicates=found.num_replicates + 1, grid=GRID)
     assert found.grid == whole.grid and 0 < found.num_replicates < 10**7

@@ -36,8 +36,9 @@ def draw(key, scale, size=2, table=(1.0, 1.0)):
     return {"x": scale * (jax.random.normal(key, (size,)).sum() + np.float32(table)).sum()}
 
 
-def run(folder, fn=draw, key=KEY, count=6, if_changed="refuse", **grid):
+def run(folder, fn=draw, key=KEY, count=6, if_changed="refuse", memory=None, **grid):
     options = {"grid": grid or {"scale": [1.0]}, "store": folder, "if_changed": if_changed}
+    options["memory"] = memory
     return sj.sweep(fn, key, num_replicates=count, **options)
 
 
@@ -268,5 +269,5 @@ def test_ctrl_c_keeps_every_finished_call(tmp_path, monkeypatch, computed):
 
     monkeypatch.setattr(store.Cells, "fill", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        run(tmp_path, count=10**7)
+        run(tmp_path, count=10**7, memory=2**24)  # A GPU would otherwise need only one call.
     assert 0 < sj.load_sweep(tmp_path).num_replicates == sum(computed) < 10**7

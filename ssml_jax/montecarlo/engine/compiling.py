@@ -104,7 +104,7 @@ def _over_cells(piece: Piece, width: int, batch: Batch) -> Callable[..., list[Ar
 
         parts = [part(x) if own else x for x, own in zip(inputs, random, strict=True)]
         if width == 1:  # With no vmap, a `cond` runs only one branch.
-            return [x[None] for x in replicate(*parts)]
+            return [jax.lax.broadcast(x, (1,)) for x in replicate(*parts)]
         return along(KEY, replicate)(*parts)
 
     def run(count: Array, *inputs: Array) -> list[Array]:

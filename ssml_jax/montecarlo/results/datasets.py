@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ssml_jax.montecarlo.grid import POINTS, Grid, Point, keywords, plain_scalar
+from ssml_jax.montecarlo.results.frames import optional
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -16,20 +17,13 @@ _RENAMED = "_output"  # Ends the name of an output that has the name of a coordi
 Values = dict[str, np.ndarray]
 
 
-def _xarray() -> Any:
-    try:
-        import xarray
-    except ModuleNotFoundError as error:
-        raise ImportError("A data set needs xarray: install ssml_jax's `full` extra") from error
-    return xarray
-
-
 def to_dataset(values: Values, grid: Grid, reached_target: bool | None) -> "xr.Dataset":
     """The Dataset of `SweepResult.to_xarray`. It shares no array with the result."""
     settings, axes = keywords(grid)
     listed = [name for name, x in grid.items() if isinstance(x[0], Point)]
     if taken := {REPLICATES, *listed} & set(settings):
         raise ValueError(f"the sweep sets {sorted(taken)}, but xarray needs that name for an axis")
+    xr = optional("xarray")
     coords: dict[str, Any] = {k: (list(grid)[axes[k]], _labels(x)) for k, x in settings.items()}
     coords |= {name: np.arange(len(grid[name])) for name in listed}
     coords[REPLICATES] = np.arange(next(iter(values.values())).shape[len(grid)])
@@ -44,22 +38,23 @@ def to_dataset(values: Values, grid: Grid, reached_target: bool | None) -> "xr.D
         attrs = {} if name == output else {"output": output}
         variables[name] = (*grid, REPLICATES, *own), np.array(x), attrs
     stop = {"reached_target": int(bool(reached_target)), "stopped_at": len(coords[REPLICATES])}
-    return _xarray().Dataset(variables, coords, {} if reached_target is None else stop)
+    return xr.Dataset(variables, coords, {} if reached_target is None else stop)
 
 
-def _labels(values: list[Any]) -> np.ndarray:
+def _labels(values: list[Any]) -> Any:
     """An array of numbers or of text if that changes no value, and otherwise one of the objects."""
     kinds = set(map(type, values))
     if kinds <= {int, float} or kinds in ({bool}, {str}):
         labels = np.array(values)
         if all(a == b or b != b for a, b in zip(labels.tolist(), values, strict=True)):
             return labels
-    return np.fromiter(values, object, len(values))
+    # Given a bare array of text and None, pandas 3 would turn None into NaN.
+    return optional("pandas").Index(np.fromiter(values, object, len(values)), dtype=object)
 
 
 def from_dataset(data: Any) -> tuple[Values, Grid, bool | None]:
     """The fields of the `SweepResult` for a Dataset or a DataArray."""
-    xr = _xarray()
+    xr = optional("xarray")
     if isinstance(data, xr.DataArray):
         data = data.to_dataset(name="value" if data.name is None else data.name)
     if not isinstance(data, xr.Dataset):

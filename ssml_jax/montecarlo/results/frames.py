@@ -1,5 +1,6 @@
 """Lay arrays over a grid out as a pandas table."""
 
+import importlib
 import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -14,13 +15,17 @@ if TYPE_CHECKING:
 Columns = dict[str, np.ndarray]
 
 
-def data_frame(rows: Iterable[dict[str, Any]]) -> "pd.DataFrame":
-    """A table of these rows. pandas is optional, so it is imported here."""
+def optional(name: str) -> Any:
+    """Import a package of the `full` extra, which a sweep needs only for its tables."""
     try:
-        import pandas as pd
+        return importlib.import_module(name)
     except ModuleNotFoundError as error:
-        raise ImportError("A table needs pandas: install ssml_jax's `full` extra") from error
-    return pd.DataFrame(list(rows))
+        raise ImportError(f"This needs {name}: install ssml_jax's `full` extra") from error
+
+
+def data_frame(rows: Iterable[dict[str, Any]]) -> "pd.DataFrame":
+    """A table of these rows."""
+    return optional("pandas").DataFrame(list(rows))
 
 
 def grid_frame(grid: Grid, parts: list[Columns], inner: str = "index") -> "pd.DataFrame":
