@@ -6,7 +6,6 @@ import re
 
 import chex
 import jax
-import jax.export
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -308,13 +307,12 @@ def test_a_compiled_vmap_agrees_with_an_eager_loop(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", EXPORTED)
-def test_exports_for_accelerators_in_full_float32(name, x64):
+def test_lowers_for_accelerators_in_full_float32(name, x64):
     def leaves(x):
         return jax.tree.leaves(EXPORTED[name](x))
 
-    export = jax.export.export(jax.jit(leaves), platforms=["cuda", "tpu"])
-    text = export(jax.ShapeDtypeStruct((24, 6), np.float32)).mlir_module()
-    text = re.sub(r"(?m)^#loc.*$| loc\(.*$", "", text)
+    traced = jax.jit(leaves).trace(jax.ShapeDtypeStruct((24, 6), np.float32))
+    text = "".join(traced.lower(lowering_platforms=(x,)).as_text() for x in ("cuda", "tpu"))
     assert "callback" not in text
     # optax's matching and L-BFGS, and the coefficients of a TPU's SVD, are in the default float.
     if name not in ("misclustering_rate", "loss_minimiser", "principal_angles"):

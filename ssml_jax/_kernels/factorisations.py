@@ -1,5 +1,6 @@
 """Dense factorisations, each in the form that suits the platform."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -37,18 +38,20 @@ def eigh(matrix: Array) -> tuple[Array, Array]:
     small matrix, Jacobi's method, loses the small eigenvalues beside a large one.
     """
 
-    def solve(matrix: Array, method: Any = EighImplementation.QR) -> tuple[Array, Array]:
+    def solve(matrix: Array, method: Any = None) -> tuple[Array, Array]:
         vectors, values = jax.lax.linalg.eigh(matrix, implementation=method)
         return values, vectors
 
     def at_unit_scale(matrix: Array) -> tuple[Array, Array]:
         scale = jax.lax.stop_gradient(jnp.where(matrix.any(), jnp.abs(matrix).max(), 1))
-        values, vectors = solve(matrix / scale, None)
+        values, vectors = solve(matrix / scale)
         return values * scale, vectors
 
     finite = all_finite(matrix)
     matrix = jnp.where(finite, matrix, 0)
-    return only_if(finite, jax.lax.platform_dependent(matrix, tpu=at_unit_scale, default=solve))
+    by_qr = functools.partial(solve, method=EighImplementation.QR)
+    found = jax.lax.platform_dependent(matrix, cuda=by_qr, tpu=at_unit_scale, default=solve)
+    return only_if(finite, found)
 
 
 @jax.jit
