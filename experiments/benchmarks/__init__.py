@@ -121,7 +121,8 @@ def main(run: Run, names: Sequence[str] = (), against: Path | None = None) -> pd
             found = pool.submit(_measure, name, against).result()
             ratios = "".join(f", {r['ratio']:.3g}x {r['peer']}" for r in found if "peer" in r)
             print(f"{name}: {found[0]['ours_ms']:.4g} ms{ratios}", flush=True)
-            rows += found
+            rows += found  # They are saved as they come, so that a stop or a failure loses none.
+            pd.DataFrame(rows, columns=COLUMNS).to_csv(run.out / "benchmark.csv", index=False)
     frame = pd.DataFrame(rows, columns=COLUMNS)
     print(frame.to_string(index=False, float_format="{:.4g}".format, na_rep=""))
 

@@ -18,7 +18,7 @@ from ssml_jax._kernels.products import einsum, matmul, transposed
 from ssml_jax._kernels.subjects import group_sums
 from ssml_jax._kernels.tiles import TILE_ENTRIES, map_rows
 
-_NARROW = 32  # Below this many features, a CPU sums faster over a transposed copy.
+_LANES = 16  # A CPU multiplies by a narrow matrix several times faster if this divides its width.
 _FEW = 8  # Up to this many clusters, the comparisons are unrolled into one kernel.
 
 
@@ -79,6 +79,7 @@ class QuickPoints(Points):
     def __init__(self, z: Array) -> None:
         self.z, self.lifted = z, _lifted(z)
         self.across, self.total = transposed(self.lifted), self.lifted.sum(axis=0)
+        self.padded = jnp.pad(self.lifted, [(0, 0), (0, -len(self.total) % _LANES)])
 
     def nearest(self, centroids: Array) -> Array:
         """Compare each centroid with the first by their separating hyperplane, in one product."""
@@ -102,10 +103,7 @@ class QuickPoints(Points):
             return _sums(self.lifted, labels, num_clusters)
         smaller = (2 * labels.sum(dtype=jnp.int32) < len(labels)).astype(labels.dtype)
         members = (labels == smaller).astype(self.z.dtype)
-        if len(self.across) < _NARROW:
-            own = einsum("n,dn->d", members, self.across)[None]
-        else:
-            own = matmul(members, self.lifted)[None]
+        own = matmul(members, self.padded)[None, : len(self.total)]
         is_smaller = jnp.arange(2, dtype=labels.dtype)[:, None] == smaller
         sums = jnp.where(is_smaller, own, self.total[None] - own)
         return sums[:, :-1], sums[:, -1:]
