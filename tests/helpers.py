@@ -49,8 +49,9 @@ def blobs(seed, size, clusters=3, dim=2, separation=4.0):
 
 
 def working_bytes(fn, *shapes):
-    """The temporary memory of `fn` compiled for float32 arguments of these shapes."""
-    arguments = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
+    """The temporary memory of `fn` compiled for a CPU, and float32 arguments of these shapes."""
+    cpu = jax.sharding.SingleDeviceSharding(jax.devices("cpu")[0])
+    arguments = [jax.ShapeDtypeStruct(shape, np.float32, sharding=cpu) for shape in shapes]
     return jax.jit(fn).lower(*arguments).compile().memory_analysis().temp_size_in_bytes
 
 

@@ -92,9 +92,10 @@ def lacks(value):
     text = inspect.getdoc(value) or ""
     names = [name for name in inspect.signature(value).parameters if name != "self"]
     missing = [name for name in names if not re.search(rf"(?m)^    (\w+, )*{name}[:,]", text)]
-    # An array or a number needs words. A class of ours, or matplotlib's axes, explains itself.
+    # A class of ours or matplotlib's axes explain themselves, and a summary may be the result.
     result = str(inspect.signature(value).return_annotation)
     plain = re.fullmatch(r"None|.*Self|(<class '(ssml_jax|matplotlib)\..*)|[A-Z]\w+", result)
+    plain = plain or re.match(r"(The|A) |.*( = |mean(_i)?\()|[EP][ (]", text)
     needed = [] if inspect.isclass(value) else [">>>", *["\nReturns:\n"] * (not plain)]
     return missing + [part for part in needed if part not in text]
 

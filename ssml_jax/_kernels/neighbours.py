@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +16,6 @@ from ssml_jax._kernels.tiles import TILE_ENTRIES, map_rows, tiles, untile
 
 _REDONE = 8  # An accelerator recomputes this many doubtful queries between two waits for the host.
 _STRETCH = 1024
-
-Ranker = Callable[[Array], tuple[Array, Array]]
 
 
 def commonest(votes: Array, num_classes: int) -> Array:
@@ -117,21 +114,10 @@ def labels_of_nearest(
 def _top_products(probes: Array, rows: Array, count: int) -> list[Array]:
     """Each probe's `count` largest products with the rows, descending, and those rows' indices.
 
-    Ties come in any order. A probe's last feature is 1.
+    Ties come in any order. A probe's last feature is 1. `top_k` is slow on long rows, so the rows
+    are dealt into piles, and the best lie in the `count` piles with the largest maxima.
     """
-
-    # A CPU runs each `top_k` on one core, and the two tiles of a step side by side.
-    rank, parts = _in_piles(rows, count), tiles(probes, max(TILE_ENTRIES // 2 // len(rows), 16))
-    found = jax.lax.scan(lambda _, tile: (None, rank(tile)), None, parts, unroll=2)[1]
-    return [untile(x, len(probes)) for x in found]
-
-
-def _in_piles(rows: Array, count: int) -> Ranker:
-    """`top_k` in two stages, since it is slow on long rows.
-
-    The entries are split into groups, and the best lie in the `count` groups with the largest
-    maxima.
-    """
+    parts = tiles(probes, max(TILE_ENTRIES // 2 // len(rows), 16))
     width = min(max(2 ** round(math.log2(len(rows) * count / 2) / 2), count), len(rows))
     depth = -(-len(rows) // width)
     padding = jnp.zeros((depth * width - len(rows), rows.shape[1]), rows.dtype)
@@ -150,4 +136,6 @@ def _in_piles(rows: Array, count: int) -> Ranker:
         layer = jnp.where(layer < 0, jnp.take_along_axis(peaks, slot, axis=1), layer)
         return scores, layer * width + jnp.take_along_axis(piles, slot, axis=1)
 
-    return rank
+    # A CPU runs each `top_k` on one core, and the two tiles of a step side by side.
+    found = jax.lax.scan(lambda _, tile: (None, rank(tile)), None, parts, unroll=2)[1]
+    return [untile(x, len(probes)) for x in found]

@@ -210,9 +210,6 @@ class SubjectMatcher(RepeatedMeasures):
             X: Rows of subjects that the fit has not seen, to calibrate on those instead.
             groups: The subjects of those rows.
 
-        Returns:
-            The threshold.
-
         >>> matcher = SubjectMatcher().fit([[0], [1], [8], [9]], groups=list("aabb"))
         >>> others = np.arange(40.0)[:, None] % 20
         >>> bool(matcher.threshold(0.2, others, np.arange(40) % 20) < 0)
@@ -257,9 +254,6 @@ class SubjectMatcher(RepeatedMeasures):
             X: (rows, features).
             y: Stands for `groups`, if that is not given.
             groups: (rows,) each row's subject.
-
-        Returns:
-            The AUC.
 
         >>> matcher = SubjectMatcher().fit([[0], [1], [8], [9]], groups=list("aabb"))
         >>> matcher.score([[2], [3], [6], [7]], groups=list("ccdd"))

@@ -33,13 +33,7 @@ from ssml_jax.learning.objectives import (
 )
 from ssml_jax.learning.parameters import Parameters
 from ssml_jax.learning.stationarity import embedding_residual
-from ssml_jax.learning.training import (
-    as_optimizers,
-    begin,
-    check_resumes,
-    result_of,
-    train,
-)
+from ssml_jax.learning.training import as_optimizers, begin, check_resumes, result_of, train
 
 
 @printed_briefly

@@ -190,7 +190,10 @@ def fit_metric(
     source = Fresh(views) if callable(views) else as_views(as_float(views), groups, num_groups)
     _check(loss, weighting, precondition)
     check_options(loss, margin, num_negatives, raw_sums)
-    usual_batch = 1024 if isinstance(source, Fresh) else max(_num_rows(source.rows) // 16, 1024)
+    usual_batch = 1024
+    if not isinstance(source, Fresh):
+        check_shape("views, with one a row,", source.rows, "rows", "features")
+        usual_batch = max(len(source.rows) // 16, usual_batch)
     objective = Objective.of(loss, source, batch_size, usual_batch, num_negatives, raw_sums)
     centred = _is_centred({"precondition": precondition, "loss": loss})
     sample = described(draws.fold_in(key, _SPARE_KEY - 1), objective, centred)
@@ -303,11 +306,6 @@ def _as_start(init: Any, problem: Problem) -> Array:
     factor = as_float(init.factor if isinstance(init, Metric) else init)
     check_shape("init", factor, len(problem.sample.signal), problem.rank)
     return factor.astype(problem.margin.dtype)
-
-
-def _num_rows(rows: Array) -> int:
-    check_shape("views, with one a row,", rows, "rows", "features")
-    return len(rows)
 
 
 def _check(loss: Loss, weighting: str | None, precondition: bool) -> None:

@@ -24,9 +24,6 @@ def linear_loss(similar: ArrayLike, dissimilar: ArrayLike) -> Array:
         similar: Squared distances between views of one subject.
         dissimilar: Squared distances between views of different subjects.
 
-    Returns:
-        The loss, a scalar.
-
     >>> float(linear_loss([1.0, 3.0], [5.0]))
     -3.0
     """
@@ -53,9 +50,6 @@ def contrastive_loss(
         margin: The margin, in the units of a squared distance.
         similar_weight: The weight of the first term.
 
-    Returns:
-        The loss, a scalar.
-
     >>> float(contrastive_loss([1.0, 3.0], [2.0, 9.0], margin=4.0))
     3.0
     """
@@ -73,9 +67,6 @@ def triplet_loss(similar: ArrayLike, dissimilar: ArrayLike, *, margin: ArrayLike
         similar: Squared distances between views of one subject.
         dissimilar: Squared distances between views of different subjects.
         margin: The margin, in the units of a squared distance.
-
-    Returns:
-        The loss, a scalar.
 
     >>> float(triplet_loss([1.0, 1.0], [1.5, 9.0]))
     0.25
@@ -95,9 +86,6 @@ def n_pair_loss(similar: ArrayLike, dissimilar: ArrayLike, *, margin: ArrayLike 
         similar: Squared distances between views of one subject.
         dissimilar: Squared distances between views of different subjects.
         margin: The temperature.
-
-    Returns:
-        The loss, a scalar.
 
     >>> round(float(n_pair_loss([1.0], [[1.0, 1.0]])), 3)
     1.099
@@ -140,9 +128,6 @@ def spectral_contrastive_loss(anchors: ArrayLike, positives: ArrayLike) -> Array
     Args:
         anchors: (batch, K) the embedding a of one view of each of at least two subjects.
         positives: (batch, K) the embedding p of another view of the same subjects.
-
-    Returns:
-        The loss, a scalar.
 
     >>> float(spectral_contrastive_loss([[1.0, 0], [0, 1]], [[1.0, 0], [1, 1]]))
     -1.5

@@ -14,13 +14,7 @@ from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._boundary.roles import Ids, PerRow, Rows
 from ssml_jax._kernels import draws
-from ssml_jax._kernels.guards import (
-    all_finite,
-    epsilon,
-    only_if,
-    safe_divide,
-    safe_rsqrt,
-)
+from ssml_jax._kernels.guards import all_finite, epsilon, only_if, safe_divide, safe_rsqrt
 from ssml_jax._kernels.permutations import random_places
 from ssml_jax._kernels.subjects import Subjects
 from ssml_jax.matching.model import SubjectModel, in_columns, model_of_moments, span_of
@@ -86,12 +80,8 @@ def fill_gaps(
     if groups is None:
         groups, num_groups = jnp.arange(len(x)), len(x)
     subjects = as_subjects(groups, cast(int, num_groups), len(x))
-    return only_if(subjects.valid, _filled(model, x, jnp.isnan(x), subjects, key, _precise(x)))
-
-
-def _precise(x: Array) -> float:
-    """The relative residual at which the gaps are solved as well as their type allows."""
-    return epsilon(x) ** 0.75
+    tol = epsilon(x) ** 0.75  # The gaps are then solved as well as their type allows.
+    return only_if(subjects.valid, _filled(model, x, jnp.isnan(x), subjects, key, tol))
 
 
 def _filled(

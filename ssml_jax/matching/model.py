@@ -19,12 +19,7 @@ from ssml_jax._kernels.origins import centre
 from ssml_jax._kernels.products import einsum, matmul
 from ssml_jax._kernels.scales import unit_if_extreme
 from ssml_jax._kernels.whitening import shrunk, whitener
-from ssml_jax.metric.moments import (
-    Moments,
-    moments_of,
-    noise_covariance,
-    signal_covariance,
-)
+from ssml_jax.metric.moments import Moments, moments_of, noise_covariance, signal_covariance
 from ssml_jax.metric.spectral import DEFAULT_SHRINKAGE
 from ssml_jax.metric.tuning import check_order
 from ssml_jax.metric.wide import is_wide

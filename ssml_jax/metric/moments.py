@@ -146,9 +146,6 @@ def merge_moments(a: Moments, b: Moments) -> Moments:
         a: The `Moments` of some subjects.
         b: Those of other subjects, with the same features.
 
-    Returns:
-        The `Moments` of all.
-
     >>> a, b = view_moments([[[0.0], [2.0]]]), view_moments([[[4.0], [6.0]]])
     >>> float(merge_moments(a, b).between[0, 0])
     16.0

@@ -8,7 +8,7 @@ import numpy as np
 
 from ssml_jax.montecarlo.grid import describe_point
 from ssml_jax.montecarlo.results.result import SweepResult
-from ssml_jax.montecarlo.results.summaries import mean_and_spread
+from ssml_jax.montecarlo.results.summaries import summarise
 
 FIRST = 100  # Replicates before the first look. Fewer would estimate the error too poorly.
 BATCH = 512  # The most replicates in an accelerator's call, since the last look is not known.
@@ -36,10 +36,9 @@ def shortfall(result: SweepResult, targets: Mapping[str, float]) -> tuple[float,
     found = []
     for name, target in targets.items():
         x = np.moveaxis(result.values[name], len(result.grid), -1).astype(float)
-        good = np.isfinite(x)
         with np.errstate(all="ignore"):
-            errors = mean_and_spread(x, good)[1] / np.sqrt(good.sum(axis=-1))
-            events = effective_events(np.ma.array(x, mask=~good))
+            errors = summarise(x)[1]
+            events = effective_events(np.ma.masked_invalid(x))
             ratios = np.fmax(np.square(errors / target), _EVENTS / events)
         worst = np.unravel_index(ratios.argmax(), ratios.shape)
         if events[worst] < _EVENTS:

@@ -63,9 +63,6 @@ def curve_mixture(
         scales: A scalar, or (K,).
         noise: The variance of white noise added to each value.
 
-    Returns:
-        A `CurveMixture`, for `sample_curves`.
-
     >>> mixture = curve_mixture([0, 0.5, 1], [[0, 0, 0], [1, 1, 1]], spectrum=[0.1])
     >>> mixture.grid.tolist()
     [0.0, 0.5, 1.0]

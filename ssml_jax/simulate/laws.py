@@ -45,9 +45,6 @@ def uniform(key: Array, shape: Shape) -> Array:
         key: A JAX key.
         shape: Of the draws.
 
-    Returns:
-        Draws of that shape.
-
     >>> bool(abs(uniform(jax.random.key(0), (99,))).max() < 1.74)
     True
     """
@@ -61,9 +58,6 @@ def rademacher(key: Array, shape: Shape) -> Array:
     Args:
         key: A JAX key.
         shape: Of the draws.
-
-    Returns:
-        Draws of that shape.
 
     >>> abs(rademacher(jax.random.key(0), (2,))).tolist()
     [1.0, 1.0]
@@ -79,9 +73,6 @@ def exponential(key: Array, shape: Shape) -> Array:
         key: A JAX key.
         shape: Of the draws.
 
-    Returns:
-        Draws of that shape.
-
     >>> bool(exponential(jax.random.key(0), (99,)).min() >= -1)
     True
     """
@@ -95,9 +86,6 @@ def laplace(key: Array, shape: Shape) -> Array:
     Args:
         key: A JAX key.
         shape: Of the draws.
-
-    Returns:
-        Draws of that shape.
 
     >>> round(float(laplace(jax.random.key(0), (100_000,)).var()), 1)
     1.0

@@ -94,9 +94,6 @@ def energy_statistic(z: Rows, y: TwoArms, *, exponent: int = 2) -> Array:
         exponent: D = |a - b|^exponent. 2 is the paper's: it compares means, in linear time. 1 is
             Szekely's: it compares distributions, in quadratic time and linear memory.
 
-    Returns:
-        E, a scalar.
-
     >>> round(float(energy_statistic([0, 2, 5, 6, 10], [0, 0, 1, 1, 1], exponent=1)), 4)
     6.6667
     """

@@ -40,9 +40,6 @@ def identification_threshold(a: Measured, b: Measured, *, level: ArrayLike = 0.0
         b: (N, d) another view of the same samples.
         level: The type I error, between 0 and 1.
 
-    Returns:
-        T, a scalar.
-
     >>> float(identification_threshold(jnp.arange(1.0, 10)[:, None], jnp.zeros((9, 1)), level=0.2))
     64.0
     """

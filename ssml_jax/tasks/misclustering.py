@@ -23,9 +23,6 @@ def misclustering_rate(labels: Clusters, truth: Clusters, *, num_clusters: int) 
         truth: (s,) the true ones.
         num_clusters: An upper bound on the number of clusters in either.
 
-    Returns:
-        The share, a scalar.
-
     >>> float(misclustering_rate([1, 1, 0, 0], [0, 0, 1, 0], num_clusters=2))
     0.25
     """

@@ -64,9 +64,6 @@ def estimation_error(
         weighting: "isotropic" for D**, or "anisotropic" for D*.
         kurtosis: The excess kurtosis of independent factors. Only "anisotropic" feels it.
 
-    Returns:
-        The mean of the square of `metric_error`.
-
     >>> round(float(estimation_error([1.0], dim=11, noise=1.0, num_samples=1000, num_views=10)), 4)
     0.0022
     """
@@ -133,9 +130,6 @@ def minimax_rate(
         weighting: "isotropic" for D**, or "anisotropic" for D*.
         norm: "frobenius" or "operator".
 
-    Returns:
-        The rate.
-
     >>> round(float(minimax_rate([4.0, 1.0], dim=50, noise=1.0, num_samples=1000, num_views=5)), 3)
     0.012
     """
@@ -170,9 +164,6 @@ def upper_rate(
         num_views: n, the number of views of each.
         weighting: "isotropic" for D**, or "anisotropic" for D*.
         norm: "frobenius" or "operator".
-
-    Returns:
-        The rate.
 
     >>> round(float(upper_rate([4.0, 1.0], dim=50, noise=1.0, num_samples=1000, num_views=5)), 3)
     0.083

@@ -31,9 +31,6 @@ def quadratic_form_mean(matrix: ArrayLike, spectrum: ArrayLike) -> Array:
         matrix: (n, n) A, in the quadratic form Q = sum a_ij <X_i, X_j>.
         spectrum: (p,) the eigenvalues of Gamma, the covariance of each X_i.
 
-    Returns:
-        E Q, a scalar.
-
     >>> float(quadratic_form_mean(jnp.eye(3), [1.0, 0.5]))
     4.5
     """
@@ -48,9 +45,6 @@ def quadratic_form_variance(matrix: ArrayLike, spectrum: ArrayLike) -> Array:
     Args:
         matrix: (n, n) A, in the quadratic form Q = sum a_ij <X_i, X_j>.
         spectrum: (p,) the eigenvalues of Gamma, the covariance of each X_i.
-
-    Returns:
-        Var Q, a scalar.
 
     >>> round(float(quadratic_form_variance(jnp.eye(3), [1.0, 0.5])), 3)
     7.5
@@ -84,9 +78,6 @@ def hanson_wright_bound(
             both of its norms (equation 2.5).
         constant: C. The paper leaves it unknown. 1/8 is valid for Gaussians, and 1/6 is not.
         psi_norm: L, the sub-Gaussian norm, which is 1 for N(0, Gamma).
-
-    Returns:
-        The bound on the tail's probability.
 
     >>> round(float(hanson_wright_bound(100.0, jnp.eye(9), [1.0, 1.0])), 6)
     7e-06

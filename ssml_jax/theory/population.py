@@ -66,9 +66,6 @@ def population_loss(
             loss functions. A fit has its own, in `MetricFit.margin`.
         norm: The multiple of the metric to take, such as a `MetricFit`'s `norm`.
 
-    Returns:
-        The expected loss, a scalar.
-
     >>> model = factor_model(jax.random.key(0), dim=3, eigenvalues=[4.0])
     >>> round(float(population_loss(model, target_metric(model), loss="linear")), 3)
     -8.0

@@ -78,9 +78,6 @@ def identification_power(
         difference: (K,) Z1 - Z2.
         level: The type I error.
 
-    Returns:
-        The probability that the two subjects are told apart.
-
     >>> model = factor_model(jax.random.key(0), dim=20, eigenvalues=[4.0, 1.0], shift=[0, 0.5])
     >>> round(float(identification_power(model, None, difference=[0, 0])), 2)
     0.05
@@ -109,9 +106,6 @@ def detection_radius(
         power: The wanted power.
         level: The type I error.
 
-    Returns:
-        The distance, a scalar.
-
     >>> model = factor_model(jax.random.key(0), dim=20, eigenvalues=[4.0, 1.0], shift=[0, 0.5])
     >>> [round(float(detection_radius(model, x)), 1) for x in (None, target_metric(model))]
     [7.8, 5.6]
@@ -137,9 +131,6 @@ def energy_power(
         metric: A `Metric`, or None for the Euclidean distance.
         num_samples: s, the number of points in both classes together.
         level: The type I error.
-
-    Returns:
-        The probability of a rejection.
 
     >>> model = factor_model(jax.random.key(0), dim=20, eigenvalues=[4.0, 1.0], shift=[0, 0.5])
     >>> round(float(energy_power(model, None, num_samples=100)), 2)

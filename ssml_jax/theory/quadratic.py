@@ -43,9 +43,6 @@ def chi_square_tail(x: Rows, weights: ArrayLike, offsets: ArrayLike = 0.0) -> Ar
         weights: (J,) non-negative. A negative one gives NaN.
         offsets: (J,) or a scalar.
 
-    Returns:
-        The probability.
-
     >>> round(float(chi_square_tail(3.841459, [1.0])), 4)
     0.05
     """

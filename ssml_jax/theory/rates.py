@@ -25,9 +25,6 @@ def bayes_error(model: FactorModel) -> Array:
     Args:
         model: A `FactorModel` with a shift, whose classes differ by mu and have the covariance V.
 
-    Returns:
-        The probability of a wrong label.
-
     >>> model = factor_model(jax.random.key(0), dim=20, eigenvalues=[4.0, 1.0], shift=[0, 0.5])
     >>> round(float(bayes_error(model)), 3)
     0.353
@@ -44,9 +41,6 @@ def centroid_error(model: FactorModel, metric: Metric | None) -> Array:
     Args:
         model: A `FactorModel`.
         metric: A `Metric`, or None for the Euclidean distance.
-
-    Returns:
-        The probability of a wrong label.
 
     >>> model = factor_model(jax.random.key(0), dim=20, eigenvalues=[4.0, 1.0], shift=[0, 0.5])
     >>> round(float(centroid_error(model, None)), 3)
@@ -68,9 +62,6 @@ def kmeans_rate(model: FactorModel, metric: Metric | None, *, num_samples: Array
         model: A `FactorModel`.
         metric: A `Metric`, or None for the Euclidean distance.
         num_samples: s, the number of points in both classes together.
-
-    Returns:
-        The bound, a scalar.
 
     >>> model = factor_model(jax.random.key(0), dim=20, eigenvalues=[4.0, 1.0], shift=[0, 0.5])
     >>> round(float(kmeans_rate(model, None, num_samples=500)), 2)
@@ -134,9 +125,6 @@ def knn_rate(
         smoothness: a, the Holder exponent of P(Y = 1 | X).
         margin: b, the exponent of the margin condition.
         condition: kappa = lambda_1 / lambda_K for D*, and 1 otherwise.
-
-    Returns:
-        The rate, a scalar.
 
     >>> round(float(knn_rate(num_samples=10_000, dim=2)), 3)
     0.01

@@ -29,9 +29,6 @@ def squared_snr(
         min_cluster_size: n_min.
         psi_norm: L, which is 1 for Gaussians.
 
-    Returns:
-        SNR^2, a scalar.
-
     >>> float(squared_snr([[0.0], [4.0]], [2.0], min_cluster_size=10))
     8.0
     """
@@ -53,9 +50,6 @@ def recovery_snr(*, num_samples: ArrayLike, min_cluster_size: ArrayLike) -> Arra
     Args:
         num_samples: n, the number of points.
         min_cluster_size: n_min, the size of the smallest cluster.
-
-    Returns:
-        SNR^2, a scalar.
 
     >>> float(recovery_snr(num_samples=200, min_cluster_size=20))
     10.0
@@ -80,9 +74,6 @@ def recovery_separation(
         dim: p, the number of features.
         num_clusters: K.
         noise: sigma^2, the variance of the noise in each feature.
-
-    Returns:
-        D, a scalar.
 
     >>> round(float(recovery_separation(num_samples=200, dim=10, num_clusters=4)), 2)
     6.54

@@ -19,7 +19,7 @@ def test_the_inner_products_are_scikit_learns_for_the_same_landmarks():
     theirs = Nystroem(gamma=1 / 8, n_components=20).fit(landmarks).transform(X)
     np.testing.assert_allclose(points @ points.T, theirs @ theirs.T, atol=1e-4)
     np.testing.assert_allclose(
-        rbf_kernel(X, landmarks, gamma=1 / 8) @ features.basis, points, atol=1e-4
+        rbf_kernel(X, landmarks, gamma=1 / 8) @ np.asarray(features.basis), points, atol=1e-4
     )
 
 

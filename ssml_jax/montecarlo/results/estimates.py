@@ -31,9 +31,6 @@ class Estimate(NamedTuple):
         Args:
             divisor: A positive number.
 
-        Returns:
-            The `Estimate` of the ratio.
-
         >>> exact(3.0).over(2.0).high
         1.5
         """

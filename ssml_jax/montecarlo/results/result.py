@@ -59,11 +59,8 @@ class SweepResult:
         Returns:
             An array over the grid, and over the output's own axes.
 
-        >>> def replicate(key, scale):
-        ...     return {"x": scale * jax.random.normal(key)}
-        >>> result = sweep(replicate, jax.random.key(0), num_replicates=400, grid={"scale": [1, 2]})
-        >>> (abs(result.mean("x")) < 0.4).tolist()
-        [True, True]
+        >>> SweepResult({"x": np.array([[1.0, 3.0], [4.0, 8.0]])}, {"m": [5, 9]}).mean("x").tolist()
+        [2.0, 6.0]
         """
         x = self._draws(output)
         return x.mean(axis=len(self.grid), dtype=complex if np.iscomplexobj(x) else float)
@@ -77,11 +74,8 @@ class SweepResult:
         Returns:
             An array of the shape of `mean`.
 
-        >>> def replicate(key, scale):
-        ...     return {"x": scale * jax.random.normal(key)}
-        >>> result = sweep(replicate, jax.random.key(0), num_replicates=400, grid={"scale": [1, 2]})
-        >>> result.standard_error("x").round(2).tolist()
-        [0.05, 0.1]
+        >>> SweepResult({"x": np.array([[1.0, 3.0]])}, {"m": [5]}).standard_error("x").tolist()
+        [1.0]
         """
         if self.num_replicates == 1:
             return np.full(self.mean(output).shape, np.nan)
@@ -104,20 +98,14 @@ class SweepResult:
         return found
 
     def to_frame(self) -> "pd.DataFrame":
-        """A tidy table, with a row for each grid point and output.
+        """A tidy pandas table, with a row for each grid point and output.
 
         The columns are the grid's axes, `output`, `mean`, `standard_error`, `num_replicates` and
         `num_failed`. As in every table and picture, failed replicates are left out of the means,
         and a complex output x is two, `x.real` and `x.imag`. If an output is an array it has a row
         for each entry, whose flat position is in `index`.
 
-        Returns:
-            The table, as a pandas DataFrame.
-
-        >>> def replicate(key, scale):
-        ...     return {"x": scale * jax.random.normal(key)}
-        >>> result = sweep(replicate, jax.random.key(0), num_replicates=400, grid={"scale": [1, 2]})
-        >>> result.to_frame().shape
+        >>> SweepResult({"x": np.array([[1.0, 3.0], [4.0, 8.0]])}, {"m": [5, 9]}).to_frame().shape
         (2, 6)
         """
         parts = []

@@ -9,10 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ssml_jax._boundary.archive import (
-    DamagedFileError,
-    read_archive,
-)
+from ssml_jax._boundary.archive import DamagedFileError, read_archive
 from ssml_jax.montecarlo.cells import Cells, num_whole
 from ssml_jax.montecarlo.grid import POINTS, Grid, Point, read_grid
 from ssml_jax.montecarlo.results.result import SweepResult

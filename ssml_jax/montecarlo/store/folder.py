@@ -14,10 +14,7 @@ import filelock
 import jax
 import numpy as np
 
-from ssml_jax._boundary.archive import (
-    PARTIAL_SUFFIX,
-    write_archive,
-)
+from ssml_jax._boundary.archive import PARTIAL_SUFFIX, write_archive
 from ssml_jax.montecarlo.cells import Cells
 from ssml_jax.montecarlo.engine.processes import from_first_process
 from ssml_jax.montecarlo.grid import POINTS, Point

@@ -10,20 +10,3 @@ from ssml_jax.montecarlo.engine.pieces.graph import KEY, Graph, Piece, Sources, 
 from ssml_jax.montecarlo.engine.pieces.memory import Footprint
 from ssml_jax.montecarlo.engine.pieces.reading import needs_tree_reductions
 from ssml_jax.montecarlo.engine.pieces.recording import Recording
-
-__all__ = [
-    "KEY",
-    "Fingerprint",
-    "Footprint",
-    "Graph",
-    "Piece",
-    "Recording",
-    "Sources",
-    "Value",
-    "calls_lapack",
-    "digest",
-    "diverges",
-    "largest_bytes",
-    "needs_tree_reductions",
-    "work",
-]
