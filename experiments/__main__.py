@@ -130,7 +130,8 @@ def benchmark_command(
     if not on_accelerator:
         benchmarks.main(Run(out=out), only or (), against)
         return
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs room too.
+    # PyTorch needs room too. One reserved block suits a large batch better than memory that grows.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.6")
     jax.config.update("jax_enable_compilation_cache", False)
     if not accelerator.main(Run(0, replicates, out)).right.all():
         raise typer.Exit(1)

@@ -74,7 +74,11 @@ def main(run: Run) -> pd.DataFrame:
         f"jax {jax.__version__} on {device.device_kind}, "
         f"PyTorch {torch.__version__} on {torch_device}"
     )
-    frame = pd.DataFrame([_race(run, name, torch_device) for name in STUDIES])
+    rows = []
+    for name in STUDIES:
+        rows.append(_race(run, name, torch_device))
+        print(f"{name}: {rows[-1]['warm_s']:.3g} s, {rows[-1]['ratio']:.3g}x PyTorch", flush=True)
+    frame = pd.DataFrame(rows)
     table = frame.to_string(index=False, float_format="{:.3g}".format)
     report = (
         f"{setting}\n\n{table}\n\nAll four take {frame.warm_s.sum():.1f} s warm.\n"

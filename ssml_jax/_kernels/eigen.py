@@ -71,7 +71,7 @@ def _by_scales(matrix: Array, order: Array, count: int) -> tuple[Array, Array]:
         return rest.any() & ((~rest & (values > 0)).sum() < count) & (turn < _SCALES)
 
     axes = jnp.arange(len(matrix), dtype=order.dtype)[:, None] == order[None]
-    start = matrix[0], axes.astype(matrix.dtype), jnp.ones(len(matrix), bool), jnp.int32(0)
+    start: tuple = matrix[0], axes.astype(matrix.dtype), jnp.ones(len(matrix), bool), jnp.int32(0)
     values, vectors, *_ = jax.lax.while_loop(unresolved, solve, start)
     return values, vectors
 

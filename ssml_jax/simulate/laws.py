@@ -81,7 +81,7 @@ def exponential(key: Array, shape: Shape) -> Array:
 
 @reads_no_global
 def laplace(key: Array, shape: Shape) -> Array:
-    """Laplace's law, whose excess kurtosis is 3.
+    """The Laplace law, whose excess kurtosis is 3.
 
     Args:
         key: A JAX key.

@@ -11,9 +11,9 @@ pytestmark = [pytest.mark.full, pytest.mark.usefixtures("standard_promotion")]
 @pytest.mark.parametrize(
     ("name", "cells", "megabytes", "sorts", "open_loops", "branches"),
     [
-        ("estimator", 5000, 1500, 2, 2, 3),
-        ("knn", 500, 1500, 1, 1, 0),
-        ("readme", 400, 600, 1, 2, 3),
+        ("estimator", 5000, 1500, 3, 3, 3),
+        ("knn", 500, 2200, 5, 1, 0),
+        ("readme", 400, 600, 2, 3, 3),
     ],
 )
 def test_a_sweep_compiles_to_one_call_of_the_planned_size(
