@@ -16,8 +16,6 @@ _TESTS = itertools.count(1)
 
 # Beside dcor's array_api_compat, scikit-learn 1.6 cannot import its estimator checks without this.
 os.environ["SCIPY_ARRAY_API"] = "1"
-# Otherwise importing dcor compiles, for half a minute, functions that no test calls.
-os.environ.setdefault("NUMBA_DISABLE_JIT", "1")
 # pytest's workers inherit these. Otherwise their idle threads spin on each other's cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -1,7 +1,6 @@
 import itertools
 import os
 
-import dcor
 import jax
 import numpy as np
 import pytest
@@ -25,6 +24,8 @@ def definition(z, y, exponent):
 @both
 @pytest.mark.filterwarnings("ignore:The energy distance is not guaranteed")
 def test_matches_dcor(exponent, x64):
+    import dcor  # Its first import compiles for half a minute, so only this worker pays.
+
     z = blobs(0, 1301, dim=3, separation=1)[0].astype(float)
     y = np.arange(1301) % 3 == 0
     expected = dcor.energy_distance(z[y], z[~y], exponent=exponent, estimation_stat="u_statistic")
