@@ -25,7 +25,7 @@ def _spread(start: int, stop: int) -> Tensor:
 
 
 def _top_eigenpairs(matrices: Tensor) -> tuple[Tensor, Tensor]:
-    """By twelve turns of subspace iteration, since a GPU decomposes large matrices one by one."""
+    """By twelve turns of subspace iteration, which needs only products and small factors."""
     squares, rows = matrices @ matrices, torch.eye(RANK, DIM)
     for _ in range(12):
         rows = rows @ squares
