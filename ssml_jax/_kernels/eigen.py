@@ -131,7 +131,7 @@ def _scaled(matrix: Array, vectors: Array, scales: Array, slopes: Array) -> Arra
 @_scaled.defjvp
 def _scaled_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     matrix, top, scales, slopes = primals
-    (values, vectors), count = top_eigenpairs(matrix, len(matrix)), len(scales)
+    (values, vectors), count = top_eigenpairs(matrix, len(matrix), True), len(scales)
     vectors = vectors.at[:, :count].set(top)
     change = matmul(vectors.T, matmul((tangents[0] + tangents[0].T) / 2, top))
     gaps = values[None, :count] - values[:, None]

@@ -14,10 +14,18 @@ from ssml_jax._boundary.jit import compiled
 from ssml_jax._boundary.printing import printed_briefly
 from ssml_jax._boundary.roles import Ids, Measured, PerRow, Rows
 from ssml_jax._kernels.eigen import top_eigenpairs
-from ssml_jax._kernels.guards import all_finite, only_if, safe_divide, safe_rsqrt
+from ssml_jax._kernels.guards import (
+    all_finite,
+    epsilon,
+    if_needed,
+    only_if,
+    safe_divide,
+    safe_rsqrt,
+)
 from ssml_jax._kernels.origins import centre
 from ssml_jax._kernels.products import einsum, matmul
 from ssml_jax._kernels.scales import unit_if_extreme
+from ssml_jax._kernels.tiles import map_rows
 from ssml_jax._kernels.whitening import shrunk, whitener
 from ssml_jax.metric.moments import Moments, moments_of, noise_covariance, signal_covariance
 from ssml_jax.metric.spectral import DEFAULT_SHRINKAGE
@@ -144,7 +152,7 @@ def model_of_moments(
     signal, noise = signal_covariance(moments), noise_covariance(moments)
     shrinkage, floor = (jnp.asarray(x, noise.dtype) for x in (shrinkage, signal_floor))
     basis = whitener(shrunk(noise, shrinkage, dim), signal + noise)
-    values, rotation = top_eigenpairs(matmul(matmul(basis.T, signal), basis), len(signal))
+    values, rotation = top_eigenpairs(matmul(matmul(basis.T, signal), basis), len(signal), True)
     outside = safe_rsqrt(shrinkage * jnp.trace(noise) / dim)
     ones, basis = jnp.ones_like(values), matmul(basis, rotation)
     model = SubjectModel(moments.mean, ones, None, basis, relu(values), floor, outside)
@@ -200,7 +208,14 @@ def whitened_scores(model: SubjectModel, a: Array, b: Array, counts: ArrayLike) 
     constants = logs.sum(axis=1) - (a.shape[1] - len(model.mean)) * logs[:, -1]
     own = einsum("ak,bk->ab", jnp.square(a), 1 / (1 + signal) - 1 / spread)
     theirs = constants - (jnp.square(pull * b) / spread).sum(axis=1)
-    return einsum("ak,bk->ab", a, pull * b / spread) + (own + theirs[None]) / 2
+    scores = einsum("ak,bk->ab", a, pull * b / spread) + (own + theirs[None]) / 2
+
+    def by_differences(a: Array) -> Array:
+        misses = jnp.square(a[:, None] - (pull * b)[None]) / spread[None]
+        return (constants[None] + ((jnp.square(a) / (1 + signal))[:, None] - misses).sum(2)) / 2
+
+    cancels = signal.max() * epsilon(signal) > 1e-3  # The products are as large as the signal.
+    return if_needed(cancels, lambda _: map_rows(by_differences, a, max(b.size, 1), 1), scores)
 
 
 @compiled()

@@ -70,7 +70,7 @@ def whitened_factor(
     """Algorithm 1's L, not yet normalised, and eigenvalues, with the shrunk noise made white."""
     basis = whitener(shrunk(noise, jnp.asarray(shrinkage, noise.dtype), dim), signal + noise)
     white = matmul(matmul(basis.T, signal), basis)
-    values, vectors = top_eigenpairs(white, rank)
+    values, vectors = top_eigenpairs(white, rank, graded=True)
     variances = matmul(diagonal(signal + noise), jnp.square(matmul(basis, vectors)))
     factor = weighted_eigenvectors(white, values, vectors, WEIGHTS["whitened"], variances)
     return matmul(basis, factor), values

@@ -122,3 +122,16 @@ def test_normal_scores_follow_the_ranks_with_ties_and_gaps(seed):
         np.testing.assert_allclose(sj.normal_marginals(table).transform(table), expected, atol=1e-5)
     ends = sj.normal_marginals(x).transform([[-1e9, 1e9]])[0]
     np.testing.assert_allclose(ends, [np.nanmin(expected[:, 0]), expected[:, 1].max()], atol=1e-5)
+
+
+def test_a_column_that_is_nearly_constant_in_each_subject_spoils_no_score():
+    rng, ids = np.random.default_rng(0), np.arange(600) // 3
+    x = rng.normal(size=(200, 40))[ids] + rng.normal(size=(600, 40))
+    x[:, 7] += 3e3 * rng.normal(size=200)[ids]
+    x = np.float32(x)
+    model = sj.subject_model(x, ids, num_groups=200, shrinkage=0.3, signal_floor=0.2)
+    signal, noise = two_covariances(np.float64(x), ids, 0.3, 0.2)
+    a, b = (x[i:60:3] - x.mean(axis=0, dtype=float) for i in (0, 1))
+    one, two = (multivariate_normal(cov=joint(signal, noise, n)).logpdf for n in (1, 2))
+    found = np.diag(sj.match_scores(model, x[0:60:3], x[1:60:3]))
+    np.testing.assert_allclose(found, two(np.hstack([a, b])) - one(a) - one(b), atol=0.05)

@@ -1,5 +1,7 @@
 """The float32 metric and its gradient, beside float64 NumPy, for graded and for tied spectra."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,20 +22,20 @@ def signal(top):
     return AXES * np.r_[top, np.linspace(0.1, -0.1, DIM - RANK)] @ AXES.T
 
 
-def ours(r, noise, weighting):
+def ours(r, noise, weighting, rank=RANK):
     moments = balanced_moments(101, 2, jnp.zeros(DIM), 100 * (2 * r + noise), 101 * noise)
     options = {"shrinkage": 0.0} if weighting == "whitened" else {}
-    return sj.spectral_metric(moments, rank=RANK, weighting=weighting, **options).matrix
+    return sj.spectral_metric(moments, rank=rank, weighting=weighting, **options).matrix
 
 
-def exact(r, noise, weighting):
+def exact(r, noise, weighting, rank=RANK):
     values, vectors = scipy.linalg.eigh(r, noise if weighting == "whitened" else None)
     weights = {
         "isotropic": 1 + 0 * values,
         "anisotropic": values,
         "whitened": values / (1 + values),
     }
-    matrix = (vectors * weights[weighting])[:, -RANK:] @ vectors[:, -RANK:].T
+    matrix = (vectors * weights[weighting])[:, -rank:] @ vectors[:, -rank:].T
     return matrix / np.linalg.norm(matrix)
 
 
@@ -43,6 +45,20 @@ def test_a_huge_column_costs_the_others_no_digits(column, variance):
     r[column, column] += variance
     found = ours(np.float32(r), np.float32(noise), "isotropic")
     assert np.linalg.norm(found - exact(r, noise, "isotropic")) < 1e-5
+
+
+@pytest.mark.parametrize("weighting", ["isotropic", "whitened"])
+def test_a_huge_column_at_a_high_rank_spoils_no_metric_or_gradient(weighting):
+    r = AXES * np.r_[np.linspace(4, 2, 20), np.linspace(0.1, -0.1, DIM - 20)] @ AXES.T
+    r[7, 7] += 1e6
+    ends = [exact(r + t * CHANGE, np.eye(DIM), weighting, 21) for t in (0, 1e-4, -1e-4)]
+    fit = functools.partial(ours, noise=jnp.eye(DIM), weighting=weighting, rank=21)
+    found, slope = jax.jvp(fit, (jnp.float32(r),), (jnp.float32(CHANGE),))
+    assert np.linalg.norm(found - ends[0]) < 1e-4
+    expected = (ends[1] - ends[2]) / 2e-4
+    assert np.linalg.norm(slope - expected) < 1e-3 * np.linalg.norm(expected)
+    values = sj.as_metric(matrix=np.float32(r), rank=21).eigenvalues
+    np.testing.assert_allclose(values, np.linalg.eigvalsh(r)[:-22:-1], rtol=1e-4)
 
 
 @pytest.mark.parametrize("weighting", ["isotropic", "anisotropic", "whitened"])
