@@ -19,12 +19,11 @@ def main(run: Run) -> pd.DataFrame:
     model = sj.factor_model(
         run.key, dim=2, eigenvalues=[2.0], noise=0.5, shift=[0.9], directions=[[2.0], [1.0]]
     )
-    slope = 2 * jnp.linalg.solve(model.class_covariance, model.class_mean)
+    slope = 2 * np.linalg.solve(model.class_covariance, model.class_mean)
+    target = sj.target_metric(model, weighting="anisotropic")
     metrics = {
-        "euclidean": lambda x: jnp.square(x - CENTRE[None]).sum(axis=1),
-        "anisotropic": lambda x: sj.target_metric(model, weighting="anisotropic").distance(
-            x, CENTRE
-        ),
+        "euclidean": lambda x: ((x - CENTRE[None]) ** 2).sum(axis=1),
+        "anisotropic": lambda x: target.distance(x, CENTRE),
     }
 
     def replicate(key: Array) -> dict[str, Array]:
@@ -38,18 +37,18 @@ def main(run: Run) -> pd.DataFrame:
     )
 
     figure, (ax,) = panels(f"Figure 1: the {NEIGHBOURS} nearest neighbours of a point")
-    x, y = sj.sample_labelled(run.key, model, num_samples=400)
+    x, y = jax.device_get(sj.sample_labelled(run.key, model, num_samples=400))
     ax.scatter(*x.T, c=np.where(y, "C0", "0.6"), s=8)
     mesh = np.stack(np.meshgrid(np.linspace(-4.5, 4.5, 400), np.linspace(-3, 3, 400)), axis=-1)
     legend = []
     looks = [("gold", "Euclidean"), ("C3", "D*")]
     for distance, (colour, label) in zip(metrics.values(), looks, strict=True):
-        radius = float(jnp.sort(distance(x))[NEIGHBOURS - 1])
-        field = distance(mesh.reshape(-1, 2)).reshape(mesh.shape[:2])
+        radius = np.sort(distance(x))[NEIGHBOURS - 1]
+        field = np.asarray(distance(mesh.reshape(-1, 2))).reshape(mesh.shape[:2])
         ax.contourf(mesh[..., 0], mesh[..., 1], field, [-1, radius], colors=[colour], alpha=0.35)
         legend.append(Patch(color=colour, alpha=0.35, label=label))
     ax.annotate(
-        "B", CENTRE, CENTRE + 2 * np.array(model.loadings[:, 0]), arrowprops={"arrowstyle": "<-"}
+        "B", CENTRE, CENTRE + 2 * np.array(model.loadings)[:, 0], arrowprops={"arrowstyle": "<-"}
     )
     ax.plot(*CENTRE, "k+")
     ax.set(aspect="equal", xlim=(-4.5, 4.5), ylim=(-3, 3), xlabel="$x_1$", ylabel="$x_2$")

@@ -184,7 +184,11 @@ def inertias_of(points: QuickPoints, labels: Array, centroids: Array, squares: A
         return jnp.zeros(1, squares.dtype)
     # The explained squares are as precise as the inertia if they are the smaller of the two.
     found = jax.vmap(explained)(labels, centroids)
-    return if_needed(~(2 * jnp.abs(found).max() < squares), exactly, -found)
+    precise = 2 * jnp.abs(found).max() < squares
+    if centroids.shape[1] <= _FEW:  # Clusters that are well apart often give every run one answer.
+        alike = (centroids[:, :, None] == centroids[:1, None]).all(axis=3).any(axis=2).all()
+        precise, found = precise | alike, jnp.where(alike, 0, found)
+    return if_needed(~precise, exactly, -found)
 
 
 def resolved(centroids: Array, start: Array) -> Array:

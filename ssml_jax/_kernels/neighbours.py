@@ -10,7 +10,7 @@ from jax import Array
 
 from ssml_jax._kernels.guards import all_finite, epsilon, safe_sqrt
 from ssml_jax._kernels.origins import centre
-from ssml_jax._kernels.products import einsum
+from ssml_jax._kernels.products import einsum, squared_distances
 from ssml_jax._kernels.radius import counting_pays, votes_within_radius
 from ssml_jax._kernels.tiles import TILE_ENTRIES, map_rows, tiles, untile
 
@@ -61,8 +61,11 @@ def labels_of_nearest(
         return jnp.where(places < taken, y[neighbours[:, :k]], num_classes)
 
     def by_definition(some: Array) -> Array:
-        distances = jnp.square(z[None] - some[:, None]).sum(axis=2) + absent[None]
-        return labels_of(jax.lax.top_k(-distances, k)[1])
+        if z.shape[1] <= 16:  # A CPU is slow to sum along a short axis.
+            distances = squared_distances(some, z)
+        else:
+            distances = jnp.square(z[None] - some[:, None]).sum(axis=2)
+        return labels_of(jax.lax.top_k(-distances - absent[None], k)[1])
 
     mean = centre(z, used)[1][None]
     # Rows and queries must be centred with the very same rounded mean.

@@ -1,7 +1,7 @@
 """A vote of the k nearest rows with no `top_k`, which on a CPU is a serial heap.
 
 The vote needs only a radius that holds k rows. The rows are dealt into piles, each pile keeps its
-least distances, and bisection on those finds the radius. A distance is held as the integer of its
+least distances, and bisection on those finds the radius. A *key* is the integer of a distance's
 bits, with its row's label in place of the last few. Queries lie on the last axis, so that every
 step works entry by entry across vector lanes.
 """
@@ -44,16 +44,20 @@ def votes_within_radius(
 
     def block(lanes: Array) -> tuple[Array, Array, Array]:
         layers = einsum("nd,qd->nq", rows, lanes).reshape(len(marks), piles, -1)
-        bits = (jnp.maximum(jax.lax.bitcast_convert_type(layer, whole), 0) for layer in layers)
+        bits = (jax.lax.bitcast_convert_type(layer, whole) for layer in layers)
         *kept, spare = _least([x & ~mask | mark for x, mark in zip(bits, marks, strict=True)])
+        kept = [jnp.maximum(x, x & mask) for x in kept]  # A distance that rounded below 0 is 0.
         high = kept[0 if piles >= most else -1].max(axis=0)
-        radius = _radius(kept, count, kept[0].min(axis=0), high)[None]
+        near, short = _bisect(kept, count, kept[0].min(axis=0), high)
+        # `edge` is the key of the last voter or of the next row, and `other` is that of the other.
+        edge = _next_key(kept, near, short >= 0)
+        radius = jnp.where(short > 0, edge, edge - 1)[None]
+        other = _next_key(kept, radius[0], short > 0)
         votes = jnp.stack(
             [_count((x <= radius) & (x & mask == c) for x in kept) for c in range(num_classes)]
         )
-        last = functools.reduce(jnp.maximum, (jnp.where(x <= radius, x, 0) for x in kept))
-        following = functools.reduce(jnp.minimum, (jnp.where(x > radius, x, spare) for x in kept))
-        last, following = last.max(axis=0) | mask, following.min(axis=0) & ~mask
+        last = jnp.where(short > 0, edge, other) | mask
+        following = jnp.minimum(jnp.where(short > 0, other, edge), spare.min(axis=0)) & ~mask
         last, following = (jax.lax.bitcast_convert_type(x, rows.dtype) for x in (last, following))
         last = jnp.where(votes.sum(axis=0, dtype=jnp.int32) == count, last, jnp.inf)
         return votes.T, last, following
@@ -85,15 +89,28 @@ def _count(flags: Iterator[Array]) -> Array:
     return counts.sum(axis=0, dtype=jnp.int32)
 
 
-def _radius(keys: list[Array], count: int | Array, low: Array, high: Array) -> Array:
-    """For each column, a number that just `count` of its keys do not exceed, if there is one."""
+def _next_key(keys: list[Array], radius: Array, upward: Array) -> Array:
+    """For each column, the least key above the radius if `upward`, or else the largest within it.
 
-    def halve(bracket: tuple[Array, Array]) -> tuple[Array, Array]:
-        low, high = bracket
+    The keys are shifted so that those on the wrong side wrap round to the top.
+    """
+    shift, flip = jnp.iinfo(radius.dtype).max - radius, upward.astype(radius.dtype) - 1
+    least = functools.reduce(jnp.minimum, ((x + shift[None]) ^ flip[None] for x in keys))
+    return (least.min(axis=0) ^ flip) - shift
+
+
+def _bisect(keys: list[Array], count: int | Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """For each column, a radius, and by how many keys it falls short of `count`: -1, 0 or 1.
+
+    Ties may leave no such radius. To insist on 0 would take half as many steps again.
+    """
+
+    def halve(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        low, high, _ = state
         middle = low + (high - low) // 2
-        inside = _count(x <= middle[None] for x in keys)
-        low = jnp.where(inside == count, middle, low)
-        low = jnp.where(inside < count, jnp.minimum(middle, high - 1) + 1, low)
-        return low, jnp.where(inside < count, high, middle)
+        short = count - _count(x <= middle[None] for x in keys)
+        low = jnp.where(short > 1, jnp.minimum(middle, high - 1) + 1, low)
+        return jnp.where(abs(short) > 1, low, middle), jnp.where(short > 1, high, middle), short
 
-    return jax.lax.while_loop(lambda x: (x[0] < x[1]).any(), halve, (low, high))[1]
+    start = low, high, jnp.zeros(len(low), jnp.int32)
+    return jax.lax.while_loop(lambda x: (x[0] < x[1]).any(), halve, start)[1:]

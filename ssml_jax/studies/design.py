@@ -75,7 +75,7 @@ class Design:
         """
         check_count("rank", rank, high=self.dim, of="the dimension")
         lam, directions = as_float(lam), None
-        eigenvalues = lam**2 * jnp.arange(rank, 0, -1, dtype=lam.dtype) / rank
+        eigenvalues = lam**2 * np.arange(rank, 0, -1, dtype=lam.dtype) / rank
         if aligned and np.ndim(self.noise) == 0:
             key, directions = jax.random.key(0), np.eye(self.dim, rank, dtype=lam.dtype)
         return factor_model(
@@ -177,5 +177,5 @@ def spread_over(length: ArrayLike, start: int, stop: int, rank: int = 10) -> Arr
     [1.0, 1.0, 1.0, 1.0, 0.0]
     """
     check_count("stop", stop, low=start + 1, high=rank, of="the rank")
-    entry = as_float(length) / math.sqrt(stop - start)
-    return jnp.zeros(rank, entry.dtype).at[start:stop].set(entry)
+    entry, places = as_float(length) / math.sqrt(stop - start), np.arange(rank)
+    return jnp.where((start <= places) & (places < stop), entry, 0)

@@ -161,3 +161,12 @@ def test_lanes_keep_their_own_limits_and_counts():
     sets = np.stack([z, blobs(1, 200, separation=30)[0]])
     counts = jax.vmap(lambda z: sj.lloyd(z, z[:3]).num_iterations)(sets)
     assert counts.tolist() == [sj.lloyd(x, x[:3]).num_iterations for x in sets] != [last, last]
+
+
+def test_runs_that_differ_only_among_near_points_are_ranked_beside_a_far_cluster():
+    """The far cluster's squares swamp the difference, so the inertias have to be found exactly."""
+    near = np.repeat([0.0, 1.0, 2.5], 10) + np.tile(np.linspace(0, 0.1, 10), 3)
+    z = np.float32(np.r_[near, np.full(30, 1e4)])[:, None]
+    best = inertia_of(z, np.repeat([0, 1, 2], [20, 10, 30]))
+    found = jax.vmap(lambda key: sj.kmeans(key, z, num_clusters=3, num_starts=40).inertia)
+    np.testing.assert_allclose(found(jax.random.split(KEY, 20)), best, rtol=1e-4)

@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 from sklearn.neighbors import KNeighborsClassifier
 
 import ssml_jax as sj
+from ssml_jax._kernels.radius import votes_within_radius
 from tests.helpers import blobs, working_bytes
 
 
@@ -122,3 +123,22 @@ def test_a_traced_k_and_a_padded_sample_give_scikit_learns_labels(rows, most):
         if 0 < k <= min(most, used.sum()):
             expected = KNeighborsClassifier(k).fit(z[used], y[used]).predict(queries)
         np.testing.assert_array_equal(labels, expected)
+
+
+@pytest.mark.parametrize(("rows", "k"), [(1000, 8), (1000, 30), (90, 60)])
+def test_the_radius_is_found_for_nearly_all_queries_and_is_never_wrongly_vouched_for(rows, k):
+    """`knn_predict` redoes a query that the radius misses, so its labels cannot show this."""
+    rng = np.random.default_rng(0)
+    z, y = rng.normal(size=(rows, 3)), rng.integers(3, size=rows)
+    queries = np.vstack([rng.normal(size=(150, 3)), z[:50]])
+    table = np.column_stack([-2 * z, np.ones(rows), np.square(z).sum(axis=1)])
+    probes = np.column_stack([queries, np.square(queries).sum(axis=1), np.ones(200)])
+    search = jax.jit(votes_within_radius, static_argnums=(4, 5))
+    votes, last, following = jax.device_get(search(table, probes, y, k, k, 3))
+    distances = cdist(queries, z, "sqeuclidean")
+    order, vouched = distances.argsort(axis=1), following > last
+    assert vouched.mean() > (0.95 if rows > 100 else 0.5)
+    exact = np.array([np.bincount(x, minlength=3) for x in y[order[:, :k]]])
+    np.testing.assert_array_equal(votes[vouched], exact[vouched])
+    edges = np.sort(distances, axis=1)[vouched, k - 1 : k + 1].T
+    np.testing.assert_allclose([last[vouched], following[vouched]], edges, atol=1e-5)
