@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.lax.linalg import EighImplementation
 
-from ssml_jax._kernels.guards import all_finite, epsilon, if_needed, only_if, safe_divide
+from ssml_jax._kernels.guards import all_finite, epsilon, if_needed, only_if
 from ssml_jax._kernels.products import inner_products, matmul, scatter
 
 T = TypeVar("T")
@@ -104,18 +104,17 @@ def by_cholesky(columns: Array) -> Array:
 
     Columns that are too nearly dependent for that get Householder's QR.
     """
-    q = _cholesky_step(_cholesky_step(_cholesky_step(columns, _SHIFT), 0), 0)
+    q = functools.reduce(orthonormal_rows, (_SHIFT * epsilon(columns), 0, 0), columns.T).T
     errors = scatter(q) - jnp.eye(q.shape[1], dtype=q.dtype)
     sound = (jnp.abs(errors) <= 32 * epsilon(q)).all()
     return if_needed(~sound, lambda _: householder(columns), q)
 
 
-def orthonormal_rows(rows: Array, shift: Array) -> Array:
+def orthonormal_rows(rows: Array, shift: Array | float) -> Array:
     """Gram and Schmidt's rows, from one Cholesky factor. They are NaN if that fails.
 
     A `shift` of the relative diagonal keeps it from failing, and leaves them less than orthonormal.
     """
-
     identity = jnp.eye(len(rows), dtype=rows.dtype)
     return matmul(inverse_root(inner_products(rows) * (1 + shift * identity)), rows)
 
@@ -135,10 +134,3 @@ def inverse_root(matrix: Array) -> Array:
         )
 
     return unstacked(solve, matrix)
-
-
-def _cholesky_step(columns: Array, shift: int) -> Array:
-    q = safe_divide(columns, jnp.linalg.norm(columns, axis=0, keepdims=True))
-    gram = scatter(q) + shift * epsilon(q) * jnp.eye(q.shape[1], dtype=q.dtype)
-    factor = jax.lax.linalg.cholesky(gram)
-    return jax.lax.linalg.triangular_solve(factor, q, lower=True, transpose_a=True)

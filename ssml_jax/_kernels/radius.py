@@ -48,16 +48,11 @@ def votes_within_radius(
         *kept, spare = _least([x & ~mask | mark for x, mark in zip(bits, marks, strict=True)])
         kept = [jnp.maximum(x, x & mask) for x in kept]  # A distance that rounded below 0 is 0.
         high = kept[0 if piles >= most else -1].max(axis=0)
-        near, short = _bisect(kept, count, kept[0].min(axis=0), high)
-        # `edge` is the key of the last voter or of the next row, and `other` is that of the other.
-        edge = _next_key(kept, near, short >= 0)
-        radius = jnp.where(short > 0, edge, edge - 1)[None]
-        other = _next_key(kept, radius[0], short > 0)
+        radius, last, following = _edge(kept, count, kept[0].min(axis=0), high)
         votes = jnp.stack(
             [_count((x <= radius) & (x & mask == c) for x in kept) for c in range(num_classes)]
         )
-        last = jnp.where(short > 0, edge, other) | mask
-        following = jnp.minimum(jnp.where(short > 0, other, edge), spare.min(axis=0)) & ~mask
+        last, following = last | mask, jnp.minimum(following, spare.min(axis=0)) & ~mask
         last, following = (jax.lax.bitcast_convert_type(x, rows.dtype) for x in (last, following))
         last = jnp.where(votes.sum(axis=0, dtype=jnp.int32) == count, last, jnp.inf)
         return votes.T, last, following
@@ -89,20 +84,10 @@ def _count(flags: Iterator[Array]) -> Array:
     return counts.sum(axis=0, dtype=jnp.int32)
 
 
-def _next_key(keys: list[Array], radius: Array, upward: Array) -> Array:
-    """For each column, the least key above the radius if `upward`, or else the largest within it.
+def _edge(keys: list[Array], count: int | Array, low: Array, high: Array) -> tuple[Array, ...]:
+    """For each column, a radius that holds `count` keys but for ties, and the keys on each side.
 
-    The keys are shifted so that those on the wrong side wrap round to the top.
-    """
-    shift, flip = jnp.iinfo(radius.dtype).max - radius, upward.astype(radius.dtype) - 1
-    least = functools.reduce(jnp.minimum, ((x + shift[None]) ^ flip[None] for x in keys))
-    return (least.min(axis=0) ^ flip) - shift
-
-
-def _bisect(keys: list[Array], count: int | Array, low: Array, high: Array) -> tuple[Array, Array]:
-    """For each column, a radius, and by how many keys it falls short of `count`: -1, 0 or 1.
-
-    Ties may leave no such radius. To insist on 0 would take half as many steps again.
+    Bisection stops within one key of the count, which saves a third of its steps.
     """
 
     def halve(state: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -112,5 +97,14 @@ def _bisect(keys: list[Array], count: int | Array, low: Array, high: Array) -> t
         low = jnp.where(short > 1, jnp.minimum(middle, high - 1) + 1, low)
         return jnp.where(abs(short) > 1, low, middle), jnp.where(short > 1, high, middle), short
 
-    start = low, high, jnp.zeros(len(low), jnp.int32)
-    return jax.lax.while_loop(lambda x: (x[0] < x[1]).any(), halve, start)[1:]
+    def beside(radius: Array, above: Array) -> Array:
+        """The least key `above` the radius, or else the largest within it. The rest wrap round."""
+        shift, flip = jnp.iinfo(radius.dtype).max - radius, above.astype(radius.dtype) - 1
+        least = functools.reduce(jnp.minimum, ((x + shift[None]) ^ flip[None] for x in keys))
+        return (least.min(axis=0) ^ flip) - shift
+
+    start: tuple = low, high, jnp.zeros(len(low), jnp.int32)
+    _, near, short = jax.lax.while_loop(lambda x: (x[0] < x[1]).any(), halve, start)
+    one = beside(near, short >= 0)
+    other = beside(radius := jnp.where(short > 0, one, one - 1), short > 0)
+    return radius[None], jnp.where(short > 0, one, other), jnp.where(short > 0, other, one)

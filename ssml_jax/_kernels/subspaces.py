@@ -25,7 +25,7 @@ def start_rows(size: int, count: int) -> np.ndarray:
 
 def iterated_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array, Array]:
     """The top eigenpairs, and whether they are proved to be those."""
-    a, unit = _at_unit_scale(matrix)
+    a = matrix * (1 / (unit := jnp.abs(diagonal(matrix)).max()))
     space = _iterate(a, count)
     values, rotation = eigenpairs(space.h)
     residuals = matmul(transposed(rotation), space.residuals)
@@ -44,11 +44,6 @@ class _Subspace(NamedTuple):
     excess: Array
     spread: Array
     turns: Array
-
-
-def _at_unit_scale(matrix: Array) -> tuple[Array, Array]:
-    unit = jnp.abs(diagonal(matrix)).max()
-    return matrix * (1 / unit), unit
 
 
 def _tolerance(rows: Array) -> float:
@@ -93,10 +88,7 @@ def _others_are_below(floor: Array, a: Array, space: _Subspace, found: Array) ->
     def by_cholesky(_: Array) -> Array:
         lift = jnp.abs(space.h).max() - floor
         lifted = matmul(transposed(space.q), space.image - space.residuals + lift * space.q)
-        return _is_positive(lifted - a + floor * jnp.eye(len(a), dtype=a.dtype))
+        root = unstacked(lower_root, lifted - a + floor * jnp.eye(len(a), dtype=a.dtype))
+        return root[-1, -1] > 0
 
     return found & if_needed(found & ~below, by_cholesky, below)
-
-
-def _is_positive(matrix: Array) -> Array:
-    return unstacked(lower_root, matrix)[-1, -1] > 0

@@ -47,10 +47,7 @@ def feature_centroids(features: KernelFeatures, centroids: Array) -> Centroids:
     return Centroids(features.landmarks, weights, jnp.square(centroids).sum(axis=1))
 
 
-@compiled()
-def point_distances(z: Array, centroids: Array) -> Array:
-    """(N, K) the squared distances from points to centroids."""
-    return squared_distances(z, centroids)
+point_distances = compiled()(squared_distances)  # (N, K), from points to centroids.
 
 
 @compiled("whole")

@@ -101,7 +101,9 @@ def recognise(
     z, means = model.whiten(x), safe_divide(gallery.sums, gallery.counts[:, None])
     ratios = whitened_scores(model, z, means, jnp.maximum(gallery.counts, 1))
     best = jnp.where(gallery.counts[None] == 0, -jnp.inf, ratios).argmax(axis=1)
-    scores = whitened_scores(model, z, means, 1) + _scatter(model, gallery, means)[None]
+    # A score is quadratic in each row, so the mean score is that of the mean row plus a scatter.
+    scatter = safe_divide(gallery.anchors, gallery.counts) - _against_mean(model, means)
+    scores = whitened_scores(model, z, means, 1) + scatter[None]
     score = jnp.take_along_axis(scores, best[:, None], axis=1)[:, 0]
     accepted = (score > jnp.asarray(threshold, z.dtype)) & (gallery.counts[best] > 0)
     weights = size_weights(model).astype(z.dtype)
@@ -117,11 +119,6 @@ def mean_sizes(model: SubjectModel, gallery: Gallery) -> Array:
     """The mean size of each subject's rows."""
     origin = _against_mean(model, jnp.zeros_like(gallery.sums[:1]))
     return origin - safe_divide(gallery.anchors, gallery.counts)
-
-
-def _scatter(model: SubjectModel, gallery: Gallery, means: Array) -> Array:
-    """A score is quadratic in each row, so the mean score is that of the mean row plus this."""
-    return safe_divide(gallery.anchors, gallery.counts) - _against_mean(model, means)
 
 
 def _against_mean(model: SubjectModel, z: Array) -> Array:

@@ -92,7 +92,7 @@ def factor_model(
     check_shape("noise", noise, *[dim] * min(noise.ndim, 2))
     if shift is not None:
         check_shape("shift", alpha, rank)
-        alpha = within_unit_ball(alpha)
+        alpha = only_if(jnp.square(alpha).sum() <= 1 + 16 * epsilon(alpha), alpha)
     if directions is None:
         directions = draws.normal(key, (dim, rank), eigenvalues.dtype)
     directions = jnp.asarray(directions, eigenvalues.dtype)
@@ -103,11 +103,6 @@ def factor_model(
         noise_root=psd_root(noise) if noise.ndim == 2 else jnp.sqrt(noise),
         shift=None if shift is None else alpha,
     )
-
-
-def within_unit_ball(shift: Array) -> Array:
-    """The shift, or NaN if it is longer than 1, which leaves the factors no covariance."""
-    return only_if(jnp.square(shift).sum() <= 1 + 16 * epsilon(shift), shift)
 
 
 def colour_noise(model: FactorModel, white: Array) -> Array:

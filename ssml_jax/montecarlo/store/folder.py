@@ -50,7 +50,7 @@ class Store:
         self._folder, self._request, self._cells = folder, request, cells
         self._comparison = identity.Comparison(request)
         self._header: dict[str, Any] = {
-            "key": identity.describe_key(request.key),
+            "key": [str(request.key.dtype), jax.random.key_data(request.key).tolist()],
             "grid": labels.plain_grid(request.grid),
             "points": isinstance(request.grid.get(POINTS, [None])[0], Point),
             "outputs": list(cells.values),

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import numpy as np
 from jax import Array
 
 from ssml_jax._boundary.freshness import traced_afresh
@@ -30,11 +29,6 @@ class Request:
     grid: Grid
     traces: list[Trace]
     rerun: Callable[[Cells], None] | None
-
-
-def describe_key(key: Array) -> list[Any]:
-    """The key's kind and its bits."""
-    return [str(key.dtype), np.asarray(jax.random.key_data(key)).tolist()]
 
 
 def describe(trace: Trace) -> dict[str, Any]:
