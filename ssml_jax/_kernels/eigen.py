@@ -24,18 +24,18 @@ _SMALLEST = 48  # A smaller matrix is decomposed whole.
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
-def top_eigenpairs(matrix: Array, count: int, graded: bool = False) -> tuple[Array, Array]:
+def top_eigenpairs(matrix: Array, count: int, least: float | None = None) -> tuple[Array, Array]:
     """The largest eigenvalues, descending, and their vectors. Others may repeat under `grad`.
 
     A few are found by iteration. Unless that proves its answer, a full decomposition gives it.
-    The columns of a `graded` matrix may differ greatly in size.
+    Given `least`, eigenvalues down to that size keep their digits however large the others are.
     """
 
     def decomposed(_: object = None) -> tuple[Array, Array]:
         # Unless a huge column comes first, `eigh` loses the others' digits in its rounding.
         order = jnp.argsort(-jnp.abs(diagonal(matrix))).astype(jnp.uint32)
-        if graded:
-            values, vectors = _by_scales(matrix, order, count)
+        if least is not None:
+            values, vectors = _by_scales(matrix, order, count, least)
             return values[:count], vectors[:, :count]
         values, vectors = eigenpairs(matrix[order][:, order])
         top = vectors[:, :count]
@@ -47,11 +47,11 @@ def top_eigenpairs(matrix: Array, count: int, graded: bool = False) -> tuple[Arr
     return if_needed(~proved, decomposed, (values, vectors))
 
 
-def _by_scales(matrix: Array, order: Array, count: int) -> tuple[Array, Array]:
+def _by_scales(matrix: Array, order: Array, count: int, least: float) -> tuple[Array, Array]:
     """`eigenpairs`, with the small ones found again in their own subspace if they are wanted.
 
     The solvers divide the matrix, and drop any link between its parts that is small beside the
-    largest eigenvalue.
+    largest eigenvalue. Another pass helps only a vector whose own entries are far below that.
     """
 
     def solve(state: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -61,10 +61,12 @@ def _by_scales(matrix: Array, order: Array, count: int) -> tuple[Array, Array]:
         source = jnp.abs(rotation).argmax(axis=0)  # A zero row's vector is its own axis.
         rest = rest[source]
         values = jnp.where(rest, new, values[source])
-        rest &= jnp.abs(new) < _RESOLVED * epsilon(new) * jnp.abs(new).max()
+        vectors, top = matmul(vectors, rotation), jnp.abs(new).max()
+        own = matmul(jnp.abs(diagonal(matrix)), jnp.square(vectors))  # The size of its own entries.
+        small = jnp.maximum(jnp.abs(new), least) < _RESOLVED * epsilon(new) * top
+        rest &= small & (own > 0) & (8 * own < top)
         order = jnp.argsort(-values)  # Zero rows at the ends are never mixed with the others.
-        vectors = matmul(vectors, rotation[:, order])
-        return values[order], vectors, rest[order], turn + 1
+        return values[order], vectors[:, order], rest[order], turn + 1
 
     def unresolved(state: tuple[Array, ...]) -> Array:
         values, _, rest, turn = state
@@ -78,9 +80,9 @@ def _by_scales(matrix: Array, order: Array, count: int) -> tuple[Array, Array]:
 
 @top_eigenpairs.defjvp
 def _top_eigenpairs_jvp(
-    count: int, graded: bool, primals: tuple[Array], tangents: tuple[Array]
+    count: int, least: float | None, primals: tuple[Array], tangents: tuple[Array]
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-    values, vectors = top_eigenpairs(primals[0], len(primals[0]), graded)
+    values, vectors = top_eigenpairs(primals[0], len(primals[0]), least)
     top_values, top_vectors = values[:count], vectors[:, :count]
     change = matmul(vectors.T, matmul((tangents[0] + tangents[0].T) / 2, top_vectors))
     rotation = change * safe_divide(1, top_values[None] - values[:, None])
@@ -131,7 +133,7 @@ def _scaled(matrix: Array, vectors: Array, scales: Array, slopes: Array) -> Arra
 @_scaled.defjvp
 def _scaled_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     matrix, top, scales, slopes = primals
-    (values, vectors), count = top_eigenpairs(matrix, len(matrix), True), len(scales)
+    (values, vectors), count = top_eigenpairs(matrix, len(matrix), 0.0), len(scales)
     vectors = vectors.at[:, :count].set(top)
     change = matmul(vectors.T, matmul((tangents[0] + tangents[0].T) / 2, top))
     gaps = values[None, :count] - values[:, None]

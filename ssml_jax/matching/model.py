@@ -152,7 +152,7 @@ def model_of_moments(
     signal, noise = signal_covariance(moments), noise_covariance(moments)
     shrinkage, floor = (jnp.asarray(x, noise.dtype) for x in (shrinkage, signal_floor))
     basis = whitener(shrunk(noise, shrinkage, dim), signal + noise)
-    values, rotation = top_eigenpairs(matmul(matmul(basis.T, signal), basis), len(signal), True)
+    values, rotation = top_eigenpairs(matmul(matmul(basis.T, signal), basis), len(signal), 1.0)
     outside = safe_rsqrt(shrinkage * jnp.trace(noise) / dim)
     ones, basis = jnp.ones_like(values), matmul(basis, rotation)
     model = SubjectModel(moments.mean, ones, None, basis, relu(values), floor, outside)

@@ -143,7 +143,7 @@ def as_metric(
         raise ValueError("as_metric needs one of factor and matrix, and not both")
     rank = len(inner) if rank is None else rank
     check_count("rank", rank, high=len(inner), of="the estimate's number of columns")
-    values, vectors = top_eigenpairs(inner, rank, graded=True)
+    values, vectors = top_eigenpairs(inner, rank, least=0.0)
     weight = jnp.positive if factor is None else jnp.sign
     axes = weighted_eigenvectors(inner, values, vectors, weight, jnp.zeros_like(values))
     if factor is None:

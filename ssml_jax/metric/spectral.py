@@ -58,7 +58,7 @@ def spectral_metric(
     if weighting == "whitened":
         noise = noise_covariance(moments)
         return normalised_metric(*whitened_factor(r_hat, noise, rank, shrinkage, len(r_hat)))
-    values, vectors = top_eigenpairs(r_hat, rank, graded=True)
+    values, vectors = top_eigenpairs(r_hat, rank, least=0.0)
     variances = matmul(total_variances(moments), jnp.square(vectors))
     factor = weighted_eigenvectors(r_hat, values, vectors, WEIGHTS[weighting], variances)
     return normalised_metric(factor, unit * (unit * values), orthogonal=True)
@@ -70,7 +70,7 @@ def whitened_factor(
     """Algorithm 1's L, not yet normalised, and eigenvalues, with the shrunk noise made white."""
     basis = whitener(shrunk(noise, jnp.asarray(shrinkage, noise.dtype), dim), signal + noise)
     white = matmul(matmul(basis.T, signal), basis)
-    values, vectors = top_eigenpairs(white, rank, graded=True)
+    values, vectors = top_eigenpairs(white, rank, least=0.0)
     variances = matmul(diagonal(signal + noise), jnp.square(matmul(basis, vectors)))
     factor = weighted_eigenvectors(white, values, vectors, WEIGHTS["whitened"], variances)
     return matmul(basis, factor), values

@@ -30,9 +30,6 @@ def readable(keyword: str, values: list[Any]) -> list[Any]:
         for place, (x, name) in enumerate(zip(distinct, own, strict=True))
         if is_brief(x) or (" at 0x" in repr(x) and not isinstance(x, str))
     }
-    return [names.get(id(x), x["repr"] if _is_stored(x) else x) for x in values]
-
-
-def _is_stored(value: Any) -> bool:
-    """Whether a store kept only this value's text."""
-    return isinstance(value, dict) and list(value) == ["repr"]
+    # Of a value that is no number or string, a store keeps only the text.
+    stored = {id(x): x["repr"] for x in distinct if isinstance(x, dict) and list(x) == ["repr"]}
+    return [names.get(id(x), stored.get(id(x), x)) for x in values]

@@ -84,7 +84,7 @@ def test_large_columns_leave_the_small_eigenpairs_exact(spreads, constants):
     matrix = np.float32(np.pad(rows @ rows.T, (0, constants)))
     # Jacobi's singular values are accurate however the columns are scaled.
     roots, _, exact, *_ = scipy.linalg.lapack.dgejsv(rows.T, joba=2)
-    values, vectors = jax.jit(top_eigenpairs, static_argnums=(1, 2))(matrix, 21, True)
+    values, vectors = jax.jit(top_eigenpairs, static_argnums=(1, 2))(matrix, 21, 0.0)
     np.testing.assert_allclose(values, roots[:21] ** 2, rtol=1e-3)
     top, found = np.pad(exact[:, :21], [(0, constants), (0, 0)]), np.asarray(vectors)
     assert np.linalg.norm(found @ found.T - top @ top.T) < 0.01
