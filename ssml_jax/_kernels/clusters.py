@@ -79,7 +79,8 @@ class QuickPoints(Points):
     def __init__(self, z: Array) -> None:
         self.z, self.lifted = z, _lifted(z)
         self.across, self.total = transposed(self.lifted), self.lifted.sum(axis=0)
-        self.padded = jnp.pad(self.lifted, [(0, 0), (0, -len(self.total) % _LANES)])
+        spare = -len(self.total) % _LANES if z.size <= TILE_ENTRIES else 0  # To pad is to copy.
+        self.padded = jnp.pad(self.lifted, [(0, 0), (0, spare)])
 
     def nearest(self, centroids: Array) -> Array:
         """Compare each centroid with the first by their separating hyperplane, in one product."""

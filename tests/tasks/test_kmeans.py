@@ -170,3 +170,10 @@ def test_runs_that_differ_only_among_near_points_are_ranked_beside_a_far_cluster
     best = inertia_of(z, np.repeat([0, 1, 2], [20, 10, 30]))
     found = jax.vmap(lambda key: sj.kmeans(key, z, num_clusters=3, num_starts=40).inertia)
     np.testing.assert_allclose(found(jax.random.split(KEY, 20)), best, rtol=1e-4)
+
+
+def test_two_clusters_of_many_rows_keep_few_copies_of_them():
+    z, truth = blobs(0, 11_000, 2, dim=100, separation=40)
+    cluster = lambda z: sj.kmeans(KEY, z, num_clusters=2, init="random")  # noqa: E731
+    assert cluster(z).inertia == pytest.approx(inertia_of(z, truth), rel=1e-5)
+    assert working_bytes(cluster, (50_000, 100)) < 5 * 50_000 * 100 * 4
