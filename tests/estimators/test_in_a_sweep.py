@@ -13,6 +13,7 @@ from tests.helpers import KEY, blobs, inertia_of, repeated_rows
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("standard_promotion")]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("skewed", [False, True])
 def test_the_matcher(skewed):
     x, ids = repeated_rows(0, subjects=84, views=4, noise=0.2)

@@ -87,7 +87,7 @@ def test_a_wide_table_forms_no_square_matrix():
 
 
 @pytest.mark.usefixtures("optimised")
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_sweep_studies_what_the_estimator_fits():
     noise = (0.9 ** np.abs(np.subtract.outer(range(20), range(20)))).astype(np.float32)
     model = sj.factor_model(KEY, dim=20, eigenvalues=[1.0, 0.5, 0.25], noise=noise)

@@ -28,6 +28,7 @@ def test_a_first_call_is_within_its_budget(name):
     assert all(count <= 40 for count in later)
 
 
+@pytest.mark.full
 def test_a_fast_path_that_is_compiled_twice_breaks_the_budget(tmp_path):
     package = shutil.copytree(Path(sj.__file__).parent, tmp_path / "ssml_jax")
     source, call = package / "_kernels" / "eigen.py", "iterated_eigenpairs(matrix, count)\n"
